@@ -1,0 +1,1 @@
+//! Compiles `no_std` Rust to PTX with a stable toolchain.

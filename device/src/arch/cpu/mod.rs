@@ -1,0 +1,1 @@
+//! The CPU's protocols and reductions.

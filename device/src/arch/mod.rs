@@ -1,0 +1,4 @@
+//! What differs between machines: waiting, and the innermost move.
+
+#[cfg(not(target_arch = "nvptx64"))]
+pub mod cpu;

@@ -1,0 +1,105 @@
+//! Element types, and the operations that fold them.
+
+/// An element type, with NCCL's number for it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[repr(u32)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "the names are the types'")]
+pub enum DataType {
+    I8 = 0,
+    U8 = 1,
+    I32 = 2,
+    U32 = 3,
+    I64 = 4,
+    U64 = 5,
+    F16 = 6,
+    F32 = 7,
+    F64 = 8,
+    Bf16 = 9,
+    F8E4M3 = 10,
+    F8E5M2 = 11,
+}
+
+impl DataType {
+    /// Every type, in NCCL's order.
+    pub const ALL: &[Self] = &[
+        Self::I8,
+        Self::U8,
+        Self::I32,
+        Self::U32,
+        Self::I64,
+        Self::U64,
+        Self::F16,
+        Self::F32,
+        Self::F64,
+        Self::Bf16,
+        Self::F8E4M3,
+        Self::F8E5M2,
+    ];
+
+    /// The bytes in one element.
+    pub const fn size(self) -> usize {
+        match self {
+            Self::I8 | Self::U8 | Self::F8E4M3 | Self::F8E5M2 => 1,
+            Self::F16 | Self::Bf16 => 2,
+            Self::I32 | Self::U32 | Self::F32 => 4,
+            Self::I64 | Self::U64 | Self::F64 => 8,
+        }
+    }
+
+    /// Whether it is a floating-point type.
+    pub const fn is_float(self) -> bool {
+        !matches!(
+            self,
+            Self::I8 | Self::U8 | Self::I32 | Self::U32 | Self::I64 | Self::U64
+        )
+    }
+
+    /// Its name in nccl-tests.
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::I8 => "int8",
+            Self::U8 => "uint8",
+            Self::I32 => "int32",
+            Self::U32 => "uint32",
+            Self::I64 => "int64",
+            Self::U64 => "uint64",
+            Self::F16 => "half",
+            Self::F32 => "float",
+            Self::F64 => "double",
+            Self::Bf16 => "bfloat16",
+            Self::F8E4M3 => "f8e4m3",
+            Self::F8E5M2 => "f8e5m2",
+        }
+    }
+}
+
+/// How two elements combine, with NCCL's number for it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[repr(u32)]
+#[allow(missing_docs, reason = "the names are the operations'")]
+pub enum Fold {
+    Sum = 0,
+    Prod = 1,
+    Max = 2,
+    Min = 3,
+}
+
+/// All the arithmetic of one call.
+///
+/// A pre-multiplied sum and a float average scale each input as it is read. An integer average divides the
+/// channel's share of the output once all its roles have ended, so no schedule can divide twice or not at all.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(C)]
+pub struct Arithmetic {
+    /// The element type.
+    pub data_type: DataType,
+    /// How two elements combine.
+    pub fold: Fold,
+    /// The element, in the low bytes, that multiplies this rank's input if `scaled`.
+    pub scale: u64,
+    /// What divides an integer output, toward zero; 1 for none.
+    pub divisor: u32,
+    /// Whether `scale` applies.
+    pub scaled: bool,
+}

@@ -1,0 +1,198 @@
+//! How a call's bytes divide into channels, passes, chunks and slices. All lengths are in bytes.
+//!
+//! The outer loop takes a channel's share a pass at a time. A pass has a fixed number of chunks. The inner
+//! loop moves a chunk a slice at a time, and a slice fills at most one slot.
+
+use crate::schedule::Buffer;
+
+/// Shares, chunks and slices start at multiples of this, so aligned buffers move in whole packs.
+pub const PACK: u32 = 16;
+
+/// Where chunks lie in the caller's buffers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[repr(u32)]
+pub enum Blocks {
+    /// Input and output are one block each, and the chunks of a pass follow one another in it.
+    One,
+    /// The output has a block per rank, and chunk `r` lies in block `r`.
+    InOutput,
+    /// The input has a block per rank, and chunk `r` lies in block `r`.
+    InInput,
+}
+
+/// The part of a plan that places every chunk. It is the same on all ranks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[repr(C)]
+pub struct Geometry {
+    /// The length of one block.
+    pub block_len: u64,
+    /// The share of a block that each channel takes; the last may get less.
+    pub channel_len: u64,
+    /// The length of a chunk in a full pass. Times `chunks`, it is below 2^31.
+    pub chunk_len: u32,
+    /// The most of one chunk that goes into one slot.
+    pub slice_len: u32,
+    /// The chunks in a pass.
+    pub chunks: u32,
+    /// Where chunks lie.
+    pub blocks: Blocks,
+}
+
+/// One pass of the outer loop.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Pass {
+    /// Where it starts in a block.
+    pub offset: u64,
+    /// How much of a block it covers.
+    pub len: u32,
+    /// The length of its first chunk, rounded up to a pack. A short last pass spreads over all chunks.
+    pub chunk_len: u32,
+}
+
+/// One slice of one chunk.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Piece {
+    chunk: u32,
+    /// Its start within the chunk.
+    skip: u32,
+    /// Its start within a block.
+    offset: u64,
+    /// Its length. An empty piece has no meaningful place.
+    pub len: u32,
+}
+
+impl Geometry {
+    /// The start and end, within a block, of the share of the call's `index`th channel.
+    #[inline(always)]
+    pub fn share(&self, index: u32) -> (u64, u64) {
+        let start = (u64::from(index) * self.channel_len).min(self.block_len);
+        (start, (start + self.channel_len).min(self.block_len))
+    }
+
+    /// The pass that starts at `offset` of a share that ends at `end`.
+    ///
+    /// A channel runs at least one pass, so that an empty send is still a message.
+    #[inline(always)]
+    pub fn pass(&self, offset: u64, end: u64) -> Pass {
+        let side_by_side = if matches!(self.blocks, Blocks::One) {
+            self.chunks
+        } else {
+            1
+        };
+        let full = self.chunk_len * side_by_side;
+        if end - offset >= u64::from(full) {
+            return Pass {
+                offset,
+                len: full,
+                chunk_len: self.chunk_len,
+            };
+        }
+        let len = (end - offset) as u32;
+        let each = if side_by_side > 1 {
+            len.div_ceil(side_by_side)
+        } else {
+            len
+        };
+        Pass {
+            offset,
+            len,
+            chunk_len: each.next_multiple_of(PACK),
+        }
+    }
+
+    /// The slice of `chunk` that starts `skip` bytes into it.
+    ///
+    /// Every primitive of a pass runs the slices at 0, `slice_len` and so on while below the pass's
+    /// `chunk_len`, and at least one, even where its own chunks are shorter.
+    #[inline(always)]
+    pub fn piece(&self, pass: &Pass, chunk: u32, skip: u32) -> Piece {
+        let before = if matches!(self.blocks, Blocks::One) {
+            chunk * pass.chunk_len
+        } else {
+            0
+        };
+        let end = (before + pass.chunk_len).min(pass.len);
+        let start = (before + skip).min(end);
+        Piece {
+            chunk,
+            skip,
+            offset: pass.offset + u64::from(start),
+            len: (end - start).min(self.slice_len),
+        }
+    }
+
+    /// The longest piece of the slice that starts `skip` bytes into each chunk. The pieces of a range lie in
+    /// a slot at multiples of this length's size on the wire.
+    #[inline(always)]
+    pub fn pitch(&self, pass: &Pass, skip: u32) -> u32 {
+        (pass.chunk_len - skip).min(self.slice_len)
+    }
+
+    /// Where a piece starts in a buffer.
+    #[inline(always)]
+    pub fn locate(&self, piece: &Piece, buffer: Buffer) -> u64 {
+        match (buffer, self.blocks) {
+            (Buffer::Scratch, _) => u64::from(piece.chunk * self.chunk_len + piece.skip),
+            (Buffer::Input, Blocks::InInput) | (Buffer::Output, Blocks::InOutput) => {
+                u64::from(piece.chunk) * self.block_len + piece.offset
+            }
+            _ => piece.offset,
+        }
+    }
+
+    /// The scratch that one channel needs, if its schedule uses any.
+    #[inline(always)]
+    pub fn scratch_len(&self) -> u32 {
+        self.chunks * self.chunk_len
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Every range of the output that the loops touch, in order of position.
+    fn touched(geometry: &Geometry, channels: u32) -> Vec<(u64, u32)> {
+        let mut found = Vec::new();
+        for channel in 0..channels {
+            let (mut offset, end) = geometry.share(channel);
+            while offset < end {
+                let pass = geometry.pass(offset, end);
+                for chunk in 0..geometry.chunks {
+                    for skip in (0..pass.chunk_len).step_by(geometry.slice_len as usize) {
+                        let piece = geometry.piece(&pass, chunk, skip);
+                        assert!(piece.len <= geometry.pitch(&pass, skip));
+                        found.push((geometry.locate(&piece, Buffer::Output), piece.len));
+                    }
+                }
+                offset += u64::from(pass.len);
+            }
+        }
+        found.retain(|&(_, len)| len > 0);
+        found.sort_unstable();
+        found
+    }
+
+    #[test]
+    fn pieces_tile_the_output() {
+        for (blocks, count) in [(Blocks::One, 1), (Blocks::InOutput, 3)] {
+            for block_len in 1..900_u64 {
+                let channel_len = block_len.div_ceil(2).next_multiple_of(16);
+                let geometry = Geometry {
+                    block_len,
+                    channel_len,
+                    chunk_len: 96,
+                    slice_len: 32,
+                    chunks: 3,
+                    blocks,
+                };
+                let mut next = 0;
+                for (start, len) in touched(&geometry, 2) {
+                    assert_eq!(start, next, "{geometry:?}");
+                    next += u64::from(len);
+                }
+                assert_eq!(next, block_len * count);
+            }
+        }
+    }
+}

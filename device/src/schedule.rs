@@ -1,0 +1,260 @@
+//! The interface between a generated schedule and the machine that runs it.
+
+use crate::integer::wrap;
+
+/// The most peers that one primitive receives from, or sends to.
+pub const MAX_FAN: usize = 32;
+/// The most concurrent roles.
+pub const MAX_ROLES: usize = 4;
+
+/// A collective's body, as generated from the language.
+pub trait Schedule {
+    /// The most roles that any rank has.
+    const ROLES: usize;
+
+    /// The weight of each of this rank's roles; 0 for a role that it lacks.
+    fn shares(at: &impl Place) -> [u32; MAX_ROLES];
+
+    /// Issues the primitives of one role for one pass of the outer loop.
+    fn pass(role: u32, at: &impl Place, run: &mut impl Primitives);
+}
+
+/// Carries out, or records, the primitives of one role.
+pub trait Primitives {
+    /// One primitive on the chunks `first..first + count`. Chunks and peers have yet to be wrapped.
+    ///
+    /// `count` is positive. A primitive with no peer on a side simply lacks that side.
+    fn transfer(
+        &mut self,
+        primitive: Primitive,
+        first: i32,
+        count: i32,
+        from: impl Peers,
+        to: impl Peers,
+    );
+}
+
+/// What a rank knows of its place on one channel. Arguments are in range.
+#[allow(
+    missing_docs,
+    clippy::len_without_is_empty,
+    reason = "these are the language's facts"
+)]
+pub trait Place {
+    fn rank(&self) -> i32;
+    fn len(&self) -> i32;
+    fn root(&self) -> i32;
+    fn node(&self) -> i32;
+    fn nodes(&self) -> i32;
+    fn local_rank(&self) -> i32;
+    fn even_nodes(&self) -> bool;
+    fn index(&self) -> i32;
+    fn next(&self) -> i32;
+    fn prev(&self) -> i32;
+    /// Negative at the tree's root.
+    fn parent(&self) -> i32;
+    fn child_count(&self) -> i32;
+    fn child(&self, index: i32) -> i32;
+    fn ring_rank(&self, position: i32) -> i32;
+    fn ring_position(&self, rank: i32) -> i32;
+    fn node_len(&self, node: i32) -> i32;
+    fn node_rank(&self, node: i32, local_rank: i32) -> i32;
+
+    #[inline(always)]
+    fn local_len(&self) -> i32 {
+        self.node_len(self.node())
+    }
+
+    #[inline(always)]
+    fn has_parent(&self) -> bool {
+        self.parent() >= 0
+    }
+
+    #[inline(always)]
+    fn has_children(&self) -> bool {
+        self.child_count() > 0
+    }
+
+    /// [`Self::ring_rank`] of a position that wraps.
+    #[inline(always)]
+    fn rank_at(&self, position: i32) -> i32 {
+        self.ring_rank(wrap(position, self.len()))
+    }
+
+    /// [`Self::ring_position`] of a rank that wraps.
+    #[inline(always)]
+    fn index_of(&self, rank: i32) -> i32 {
+        self.ring_position(wrap(rank, self.len()))
+    }
+
+    /// [`Self::node_rank`] of a node and place that wrap.
+    #[inline(always)]
+    fn rank_of(&self, node: i32, local_rank: i32) -> i32 {
+        let node = wrap(node, self.nodes());
+        self.node_rank(node, wrap(local_rank, self.node_len(node)))
+    }
+}
+
+/// Every primitive folds what it receives with a local operand, stores the result and sends it, each part
+/// being optional.
+///
+/// The fold goes from left to right through the peers as listed, with the local operand before the first
+/// peer of a higher rank.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Primitive {
+    /// How data arrives.
+    pub inbound: Option<Inbound>,
+    /// Where the local operand is read.
+    pub source: Option<Buffer>,
+    /// Where the result is stored.
+    pub target: Option<Buffer>,
+    /// How the result leaves.
+    pub outbound: Option<Outbound>,
+    /// Whether floats narrower than `f32` are folded in `f32` and rounded once.
+    pub wide: bool,
+}
+
+/// A rank's memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u32)]
+pub enum Buffer {
+    /// The caller's input. Reading it applies the rank's scale factor.
+    Input = 0,
+    /// The caller's output.
+    Output = 1,
+    /// Room for one pass, reused by the next.
+    Scratch = 2,
+}
+
+/// How data arrives. The direct forms fall back to the FIFO on links without direct access.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Inbound {
+    /// Through the FIFO.
+    Fifo,
+    /// The one peer writes this rank's output, which is the target. There is no source.
+    Written,
+    /// This rank reads the buffer that each peer offers.
+    Read,
+}
+
+/// How data leaves.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Outbound {
+    /// Through the FIFO.
+    Fifo,
+    /// Straight into each peer's output.
+    Write,
+    /// Each peer reads the source, which is the input or the output. There is no inbound part or target.
+    Offer,
+}
+
+/// An ordered list of ranks.
+pub trait Peers: Copy {
+    /// A bound on [`Self::count`] that lets a kernel unroll, or drop, its loop over peers.
+    const MOST: usize;
+
+    /// How many there are.
+    fn count(self) -> i32;
+
+    /// The rank at an index below the count.
+    fn get(self, index: i32) -> i32;
+}
+
+impl<const N: usize> Peers for [i32; N] {
+    const MOST: usize = N;
+
+    #[inline(always)]
+    fn count(self) -> i32 {
+        N as i32
+    }
+
+    #[inline(always)]
+    fn get(self, index: i32) -> i32 {
+        // Indexing by a variable would put the array on the GPU's stack.
+        let mut found = 0;
+        let mut place = 0;
+        while place < N {
+            if place == 0 || place as i32 == index {
+                found = self[place];
+            }
+            place += 1;
+        }
+        found
+    }
+}
+
+/// The ranks from the first up to, but without, the second.
+#[derive(Clone, Copy)]
+pub struct Between(pub i32, pub i32);
+
+impl Peers for Between {
+    const MOST: usize = MAX_FAN;
+
+    #[inline(always)]
+    fn count(self) -> i32 {
+        (self.1 - self.0).max(0)
+    }
+
+    #[inline(always)]
+    fn get(self, index: i32) -> i32 {
+        self.0 + index
+    }
+}
+
+/// A rank's children in the tree.
+pub struct Children<'a, P>(pub &'a P);
+
+impl<P> Clone for Children<'_, P> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<P> Copy for Children<'_, P> {}
+
+impl<P: Place> Peers for Children<'_, P> {
+    /// Two nodes below, and the next rank of its own node.
+    const MOST: usize = 3;
+
+    #[inline(always)]
+    fn count(self) -> i32 {
+        self.0.child_count()
+    }
+
+    #[inline(always)]
+    fn get(self, index: i32) -> i32 {
+        self.0.child(index)
+    }
+}
+
+/// Every rank but one, ascending.
+#[derive(Clone, Copy)]
+pub struct Others {
+    rank: i32,
+    len: i32,
+}
+
+impl Others {
+    /// The ranks other than this one.
+    #[inline(always)]
+    pub fn of(at: &impl Place) -> Self {
+        Self {
+            rank: at.rank(),
+            len: at.len(),
+        }
+    }
+}
+
+impl Peers for Others {
+    const MOST: usize = MAX_FAN;
+
+    #[inline(always)]
+    fn count(self) -> i32 {
+        self.len - 1
+    }
+
+    #[inline(always)]
+    fn get(self, index: i32) -> i32 {
+        index + i32::from(index >= self.rank)
+    }
+}

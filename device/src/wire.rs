@@ -1,0 +1,198 @@
+//! The bytes of a connection, the same on the GPU and the CPU. Words are little-endian.
+//!
+//! A connection goes one way and speaks one protocol. It has [`SLOTS`] slots and a 64-bit step counter at each
+//! end that persists across calls; step `s` uses slot `s % SLOTS`. The sender may fill it once
+//! `head + SLOTS > s`, and the receiver sets `head` to `s + 1` when it has read it. Every slot opens with a
+//! header that holds the digest of the call's signature, which the receiver checks before it reads on.
+
+/// Changes whenever ranks of two builds could not work together.
+pub const VERSION: u32 = 1;
+
+/// The slots of a FIFO.
+pub const SLOTS: u64 = 8;
+
+/// Where the receiver publishes the steps that it has read. Each word that one end polls has 128 bytes to
+/// itself, as CPUs fetch cache lines in pairs.
+pub const HEAD: usize = 0;
+/// Where the sender publishes the steps that it has written, under Simple.
+pub const TAIL: usize = 128;
+/// The [`grant`] by which the sender lets the receiver read its buffers.
+pub const SENDER_GRANT: usize = 256;
+/// The [`grant`] by which the receiver lets the sender write its output.
+pub const RECEIVER_GRANT: usize = 384;
+/// Where the first slot starts.
+pub const FIRST_SLOT: usize = 512;
+
+/// How data and its readiness travel.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[repr(u32)]
+#[non_exhaustive]
+pub enum Protocol {
+    /// Raw payload, then a release of the tail counter: full bandwidth.
+    Simple = 0,
+    /// A flag beside every 4 bytes, and no fence: the lowest latency, at half the bandwidth.
+    Ll = 1,
+    /// A flag after every 120 bytes.
+    Ll128 = 2,
+}
+
+impl Protocol {
+    /// Every protocol.
+    pub const ALL: &[Self] = &[Self::Simple, Self::Ll, Self::Ll128];
+
+    /// Its name in NCCL.
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::Simple => "Simple",
+            Self::Ll => "LL",
+            Self::Ll128 => "LL128",
+        }
+    }
+}
+
+/// The sizes that make up one protocol's slots.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Format {
+    /// The bytes before a slot's first line.
+    pub header: u32,
+    /// The bytes of a line.
+    pub line: u32,
+    /// The payload in a line.
+    pub payload: u32,
+    /// The bytes of all slots on a GPU, headers aside: NCCL's.
+    pub gpu_buffer: u32,
+}
+
+impl Format {
+    /// The format of a protocol.
+    #[inline(always)]
+    pub const fn of(protocol: Protocol) -> Self {
+        match protocol {
+            Protocol::Simple => Self {
+                header: 128,
+                line: 16,
+                payload: 16,
+                gpu_buffer: 4 << 20,
+            },
+            Protocol::Ll => Self {
+                header: 16,
+                line: 16,
+                payload: 8,
+                gpu_buffer: 512 << 10,
+            },
+            Protocol::Ll128 => Self {
+                header: 128,
+                line: 128,
+                payload: 120,
+                gpu_buffer: 4_915_200,
+            },
+        }
+    }
+
+    /// The whole lines that carry `len` bytes of payload.
+    #[inline(always)]
+    pub const fn lines(self, len: u32) -> u32 {
+        len.div_ceil(self.payload)
+    }
+
+    /// The distance between slots that hold `slot_len` bytes of lines, a multiple of 128.
+    #[inline(always)]
+    pub const fn stride(slot_len: u32) -> u32 {
+        slot_len + 128
+    }
+
+    /// The bytes of a connection with such slots.
+    pub const fn connection_len(slot_len: u32) -> usize {
+        FIRST_SLOT + SLOTS as usize * Self::stride(slot_len) as usize
+    }
+}
+
+/// Simple: a header, then raw payload. The sender releases [`TAIL`] and the receiver acquires it.
+///
+/// A direct transfer takes a step like any other, but its slot holds only the header.
+pub mod simple {
+    /// Where the header holds the digest.
+    pub const DIGEST: usize = 0;
+    /// Where the header of a direct offer says which [`Buffer`](crate::schedule::Buffer) to read.
+    pub const OFFERED: usize = 8;
+}
+
+/// LL: a line is two 64-bit words, each with 4 bytes of payload below a 32-bit flag.
+///
+/// The header is one such line, whose payload is the digest. A last line travels whole.
+pub mod ll {
+    /// The flag of a step.
+    #[inline(always)]
+    pub const fn flag(step: u64) -> u32 {
+        step.wrapping_add(1) as u32
+    }
+
+    /// The two words that carry 8 bytes of payload.
+    #[inline(always)]
+    pub const fn encode(payload: u64, flag: u32) -> [u64; 2] {
+        let flag = (flag as u64) << 32;
+        [(payload & 0xffff_ffff) | flag, (payload >> 32) | flag]
+    }
+
+    /// Whether both words of a line bear the flag.
+    #[inline(always)]
+    pub const fn has_arrived(line: [u64; 2], flag: u32) -> bool {
+        ((line[0] >> 32) as u32 == flag) & ((line[1] >> 32) as u32 == flag)
+    }
+
+    /// The payload of a line.
+    #[inline(always)]
+    pub const fn decode(line: [u64; 2]) -> u64 {
+        (line[0] & 0xffff_ffff) | (line[1] << 32)
+    }
+
+    /// Whether the sender must stamp every line of this step's slot, used or not.
+    ///
+    /// Flags repeat every 2^32 steps. Renewing all eight slots every 2^31 leaves no flag old enough to match.
+    #[inline(always)]
+    pub const fn must_stamp_all(step: u64) -> bool {
+        step & 0x7fff_fff8 == 0x7fff_fff8
+    }
+}
+
+/// LL128: a line is 120 consecutive bytes of payload, then a 64-bit flag.
+///
+/// The header is one such line, with the digest in the word before the flag. A last line travels whole.
+pub mod ll128 {
+    /// Where a line holds its flag.
+    pub const FLAG: usize = 120;
+    /// Where the header holds the digest.
+    pub const DIGEST: usize = 112;
+
+    /// The flag of a step.
+    #[inline(always)]
+    pub const fn flag(step: u64) -> u64 {
+        step + 1
+    }
+}
+
+/// A grant: leave to touch a peer's buffers, for one call.
+///
+/// The owner writes the addresses and lengths, then releases the state as [`open`](grant::open). Before any
+/// access the peer acquires that state and checks the lengths. The owner's call ends only once every slot
+/// that it offered has been read, every write has been received, and the state is [`CLOSED`](grant::CLOSED).
+pub mod grant {
+    /// Where a grant holds its state.
+    pub const STATE: usize = 0;
+    /// Where a grant holds the input's address and length, then the output's.
+    pub const BUFFERS: usize = 8;
+    /// The state in which nothing may be touched.
+    pub const CLOSED: u64 = 0;
+
+    /// The state that admits the call with this digest.
+    #[inline(always)]
+    pub const fn open(digest: u64) -> u64 {
+        digest << 2 | 1
+    }
+
+    /// The state while a peer is touching the buffers, where an owner can revoke a grant on abort.
+    #[inline(always)]
+    pub const fn in_use(digest: u64) -> u64 {
+        digest << 2 | 2
+    }
+}

@@ -1,0 +1,298 @@
+//! The IR: one pass of the outer loop on one channel, for any rank of any layout.
+//!
+//! The parser has resolved names, types and default peers, so a [`Program`] is well formed. Whether it is
+//! *right* is the checker's question.
+
+use serde::{Deserialize, Serialize};
+
+/// The slots of a connection's FIFO.
+pub const SLOTS: usize = 8;
+/// The slots that one transfer may fill, in a program that cannot deadlock that way.
+pub const DEEP_CHUNK_SLOTS: usize = 4;
+/// The most peers that one primitive receives from, or sends to.
+pub const MAX_FAN: usize = 32;
+/// The most roles in one `concurrently`.
+pub const MAX_ROLES: usize = 4;
+/// The most chunks that one primitive moves.
+pub const MAX_RANGE: usize = 512;
+
+/// A place in the source: an index into the parser's table of spans.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Site(pub u32);
+
+/// What an algorithm promises to leave in the output.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum Collective {
+    /// Every rank gets the reduction of all inputs.
+    AllReduce,
+    /// Every rank gets all inputs, in rank order.
+    AllGather,
+    /// Rank `r` gets the reduction of every input's block `r`.
+    ReduceScatter,
+    /// Every rank gets the root's input.
+    Broadcast,
+    /// The root gets the reduction of all inputs.
+    Reduce,
+    /// The receiver gets the sender's input.
+    SendRecv,
+}
+
+/// How ranks are arranged, which decides the facts and default peers that a body may use.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Shape {
+    /// A cycle, in an order that the topology chooses.
+    Ring,
+    /// One tree of the double binary tree; channels alternate between the two.
+    Tree,
+    /// All pairs: peers come from rank arithmetic.
+    Mesh,
+    /// The two ends of a send: the sender is rank 0 and the receiver rank 1.
+    Pair,
+}
+
+/// One algorithm.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Program {
+    /// The name by which it is forced.
+    pub name: String,
+    /// What it promises.
+    pub collective: Collective,
+    /// How its ranks are arranged.
+    pub shape: Shape,
+    /// What must hold of a communicator for it to run there.
+    pub preconditions: Vec<Precondition>,
+    /// The chunks in one pass. It uses only facts that all ranks share, and no variables.
+    pub chunks: Expr,
+    /// One pass.
+    pub body: Vec<Statement>,
+    /// The function's name.
+    pub site: Site,
+}
+
+/// A `require(..)`. It uses only facts that all ranks share, and no variables.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Precondition {
+    /// What must be true.
+    pub condition: Expr,
+    /// Where it was stated.
+    pub site: Site,
+}
+
+/// A statement. Variables are scoped and shadowed as in Rust.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[allow(missing_docs, reason = "the fields are those of the Rust construct")]
+pub enum Statement {
+    Let {
+        name: String,
+        value: Expr,
+        site: Site,
+    },
+    /// A loop over `start..end`.
+    For {
+        name: String,
+        start: Expr,
+        end: Expr,
+        reversed: bool,
+        body: Vec<Statement>,
+        site: Site,
+    },
+    /// An `if`, or an arm of a `match` on the position.
+    If {
+        condition: Expr,
+        then: Vec<Statement>,
+        otherwise: Vec<Statement>,
+        site: Site,
+    },
+    /// Roles that each run their own outer loop. It is in no loop or role, and no other transfer shares its
+    /// path through the body. A path without one is role 0.
+    Concurrently {
+        roles: Vec<Role>,
+        site: Site,
+    },
+    Transfer(Transfer),
+}
+
+/// One branch of a `concurrently`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Role {
+    /// Its weight, from 1 to 100, when a block's warps are split among the roles.
+    pub share: u32,
+    /// One pass.
+    pub body: Vec<Statement>,
+}
+
+/// One use of a primitive.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Transfer {
+    /// What it does.
+    pub primitive: Primitive,
+    /// The first chunk. Indices wrap.
+    pub first: Expr,
+    /// One past the last chunk, where a range moves as one transfer. An empty range does nothing.
+    pub end: Option<Expr>,
+    /// Whom it receives from.
+    pub from: Peers,
+    /// Whom it sends to.
+    pub to: Peers,
+    /// Where it was written.
+    pub site: Site,
+}
+
+/// Every primitive folds what it receives with a local operand, stores the result and sends it, each part
+/// being optional.
+///
+/// The fold goes from left to right through the peers as listed, with the local operand before the first
+/// peer of a higher rank.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Primitive {
+    /// How data arrives.
+    pub inbound: Option<Inbound>,
+    /// Where the local operand is read.
+    pub source: Option<Buffer>,
+    /// Where the result is stored.
+    pub target: Option<Buffer>,
+    /// How the result leaves.
+    pub outbound: Option<Outbound>,
+    /// Whether floats narrower than `f32` are folded in `f32` and rounded once.
+    pub wide: bool,
+}
+
+/// A rank's memory. A chunk has the same index in each.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Buffer {
+    /// The caller's input. Reading it applies the rank's scale factor.
+    Input,
+    /// The caller's output.
+    Output,
+    /// Room for one pass, reused by the next.
+    Scratch,
+}
+
+/// How data arrives. The direct forms fall back to the FIFO on links without direct access.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Inbound {
+    /// Through the FIFO; meets [`Outbound::Fifo`].
+    Fifo,
+    /// The peer writes this rank's output; meets [`Outbound::Write`]. There is one peer and no source.
+    Written,
+    /// This rank reads the peer's buffer; meets [`Outbound::Offer`].
+    Read,
+}
+
+/// How data leaves.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Outbound {
+    /// Through the FIFO.
+    Fifo,
+    /// Straight into the peer's output.
+    Write,
+    /// The peer reads the source, which is the input or the output. There is no inbound part or target.
+    Offer,
+}
+
+/// An ordered list of ranks. Ranks wrap.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Peers {
+    /// These ranks; none where the primitive lacks that side.
+    List(Vec<Expr>),
+    /// The ranks `start..end`.
+    Range(Expr, Expr),
+    /// `at.children`.
+    Children,
+    /// `at.others`: every other rank, ascending.
+    Others,
+}
+
+/// An `i32` or a `bool`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[allow(missing_docs, reason = "the variants are those of Rust's expressions")]
+pub enum Expr {
+    Int(i32),
+    Bool(bool),
+    Variable(String),
+    Fact(Fact),
+    Unary(UnaryOp, Box<Expr>),
+    Binary(BinaryOp, Box<Expr>, Box<Expr>),
+    /// The condition, then the two values.
+    If(Box<Expr>, Box<Expr>, Box<Expr>),
+}
+
+/// What a rank knows of its place.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Fact {
+    /// This rank.
+    Rank,
+    /// The number of ranks. Shared.
+    Len,
+    /// The root's rank, in a broadcast or reduce.
+    Root,
+    /// This rank's node.
+    Node,
+    /// The number of nodes. Shared.
+    Nodes,
+    /// This rank's place among the ranks of its node.
+    LocalRank,
+    /// The number of ranks on this rank's node.
+    LocalLen,
+    /// Whether all nodes hold equally many ranks. Shared.
+    EvenNodes,
+    /// This rank's position in the ring.
+    Index,
+    /// The rank after this one in the ring.
+    Next,
+    /// The rank before this one in the ring.
+    Prev,
+    /// The rank above this one in the tree. The tree's root has none, and must not ask.
+    Parent,
+    /// Whether this rank is not the tree's root.
+    HasParent,
+    /// Whether this rank is not a leaf.
+    HasChildren,
+}
+
+/// An operator or method with one operand.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[allow(missing_docs, reason = "the others are Rust's")]
+pub enum UnaryOp {
+    Neg,
+    /// On a `bool` only.
+    Not,
+    Ilog2,
+    IsPowerOfTwo,
+    NextPowerOfTwo,
+    /// `at.rank_at(position)`, in a ring. The position wraps.
+    RankAt,
+    /// `at.index_of(rank)`, in a ring. The rank wraps.
+    IndexOf,
+}
+
+/// An operator or method with two operands. Overflow and division by zero are errors of the program.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[allow(missing_docs, reason = "the others are Rust's")]
+pub enum BinaryOp {
+    Add,
+    Sub,
+    Mul,
+    /// Euclidean.
+    Div,
+    /// Euclidean, so never negative.
+    Rem,
+    BitAnd,
+    BitOr,
+    BitXor,
+    Shl,
+    Shr,
+    Min,
+    Max,
+    Eq,
+    Ne,
+    Lt,
+    Le,
+    Gt,
+    Ge,
+    And,
+    Or,
+    /// `at.rank_of(node, local_rank)`. Both wrap, the second within that node.
+    RankOf,
+}

@@ -23,6 +23,14 @@ pub const RECEIVER_GRANT: usize = 384;
 /// Where the first slot starts.
 pub const FIRST_SLOT: usize = 512;
 
+/// What a call's headers carry: the hash of its signature, and its place in the order of calls.
+///
+/// Two calls with one signature never share a digest, since the factor is odd.
+#[inline(always)]
+pub const fn digest(signature_hash: u64, sequence: u64) -> u64 {
+    signature_hash.wrapping_add(sequence.wrapping_mul(0x9e37_79b9_7f4a_7c15))
+}
+
 /// How data and its readiness travel.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[repr(u32)]

@@ -1,0 +1,138 @@
+use std::ffi::OsString;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use tempfile::TempDir;
+use xxhash_rust::xxh3::Xxh3;
+
+use crate::rustc::{self, Rustc};
+use crate::sysroot::Core;
+use crate::{Error, Target, ptx};
+
+/// The code that chooses flags or edits PTX, so that a change to it invalidates callers' caches.
+const RECIPE: [&str; 6] = [
+    include_str!("compiler.rs"),
+    include_str!("normalise.rs"),
+    include_str!("ptx.rs"),
+    include_str!("rustc.rs"),
+    include_str!("sysroot.rs"),
+    include_str!("target.rs"),
+];
+
+/// A Rust compiler that can produce PTX. Several threads may use it at once.
+#[derive(Clone, Debug)]
+pub struct Compiler {
+    rustc: Rustc,
+    core: Core,
+    build_dir: PathBuf,
+}
+
+/// A crate compiled for one target, for kernels to use. Dropping it deletes its files.
+#[derive(Debug)]
+pub struct Library {
+    name: String,
+    dir: TempDir,
+}
+
+impl Compiler {
+    /// Finds the compiler (`RUSTC`, or else `rustc`) and a `core` for the GPU. Compiles nothing yet.
+    ///
+    /// `core` is the toolchain's own if it has the target. Otherwise the first compilation builds it into
+    /// `cache_dir`, from the toolchain's `rust-src` or from the prefix `cache_dir/rust-src-<version>`.
+    pub fn find(cache_dir: &Path) -> Result<Self, Error> {
+        let rustc = Rustc::from_env()?;
+        let core = Core::find(&rustc, cache_dir)?;
+        Ok(Self {
+            rustc,
+            core,
+            build_dir: cache_dir.to_owned(),
+        })
+    }
+
+    /// Builds `core`, if it must be built, under `dir` instead of the cache folder.
+    #[must_use]
+    pub fn building_core_in(self, dir: &Path) -> Self {
+        Self {
+            build_dir: dir.to_owned(),
+            ..self
+        }
+    }
+
+    /// A hash of everything but the sources and arguments that decides the PTX, for use in a cache key.
+    pub fn fingerprint(&self) -> u128 {
+        let mut hasher = Xxh3::new();
+        hasher.update(self.rustc.description.as_bytes());
+        hasher.update(&[u8::from(self.core == Core::Installed)]);
+        RECIPE
+            .iter()
+            .for_each(|source| hasher.update(source.as_bytes()));
+        hasher.digest128()
+    }
+
+    /// Compiles the edition 2024 crate rooted at the file `root`, which may depend on `core` alone.
+    pub fn library(&self, name: &str, root: &Path, target: Target) -> Result<Library, Error> {
+        let dir = scratch_dir()?;
+        let root = std::path::absolute(root).map_err(Error::at(root))?;
+        let mut command = self.command(name, &root, target, dir.path())?;
+        rustc::run(name, command.arg("--crate-type=rlib"))?;
+        Ok(Library {
+            name: name.to_owned(),
+            dir,
+        })
+    }
+
+    /// Compiles a crate of `extern "ptx-kernel"` functions to self-contained PTX.
+    ///
+    /// `source` is the whole crate; it or a library supplies the panic handler. Every entry is declared to run with
+    /// at most `max_threads` threads a block, which caps its registers so that such a block can launch.
+    pub fn kernels(
+        &self,
+        source: &str,
+        libraries: &[&Library],
+        target: Target,
+        max_threads: u32,
+    ) -> Result<String, Error> {
+        let dir = scratch_dir()?;
+        let root = dir.path().join("lib.rs");
+        fs::write(&root, source).map_err(Error::at(&root))?;
+
+        let mut command = self.command("kernels", &root, target, dir.path())?;
+        // Without `link`, rustc skips LTO and leaves the libraries' functions undefined.
+        command.args(["--crate-type=staticlib", "-Clto=fat", "--emit=asm,link"]);
+        for library in libraries {
+            let mut location = OsString::from(format!("{}=", library.name));
+            location.push(library.dir.path().join(format!("lib{}.rlib", library.name)));
+            command.arg("--extern").arg(location);
+        }
+        rustc::run("kernels", &mut command)?;
+
+        let output = dir.path().join("kernels.s");
+        let ptx = fs::read_to_string(&output).map_err(Error::at(&output))?;
+        let unresolved = ptx::external_functions(&ptx);
+        if !unresolved.is_empty() {
+            return Err(Error::Unresolved(unresolved));
+        }
+        Ok(ptx::limit_threads(&ptx, max_threads))
+    }
+
+    fn command(
+        &self,
+        name: &str,
+        root: &Path,
+        target: Target,
+        out_dir: &Path,
+    ) -> Result<Command, Error> {
+        let mut command = self.rustc.compile(name, root, out_dir);
+        command
+            .args(target.rustc_flags())
+            .args(root.parent().map(|folder| rustc::remap(folder, name)))
+            .arg("--sysroot")
+            .arg(self.core.sysroot(&self.rustc, &self.build_dir)?);
+        Ok(command)
+    }
+}
+
+fn scratch_dir() -> Result<TempDir, Error> {
+    TempDir::with_prefix("nvptx-builder-").map_err(Error::at(&std::env::temp_dir()))
+}

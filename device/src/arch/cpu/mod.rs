@@ -1,1 +1,3 @@
 //! The CPU's protocols and reductions.
+
+pub mod reduce;

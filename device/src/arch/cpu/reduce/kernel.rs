@@ -1,0 +1,183 @@
+//! The loops over memory. Each is inlined into a function compiled for the instruction set `S`.
+//!
+//! Their callers promise what [`Reducer`](super::Reducer)'s do, and that the CPU has `S`.
+
+use super::Mode;
+use super::format::Format;
+use super::number::{Integer, Operation, Prod};
+use super::simd::{BLOCK, Block, Simd};
+
+/// A count of sources or targets that is known only at run time.
+pub const ANY: usize = 0;
+
+/// The blocks that a loop with fixed counts loads before it stores any.
+const UNROLL: usize = 4;
+
+/// Folds `SOURCES` sources, where one is a copy and [`ANY`] is at least two, into `TARGETS` targets.
+///
+/// The first target must be aligned to a block if `mode.stream_first`.
+#[inline(always)]
+pub unsafe fn fold<S: Simd, F: Format, O: Operation, const SOURCES: usize, const TARGETS: usize>(
+    sources: &[*const u8],
+    targets: &[*mut u8],
+    len: usize,
+    mode: Mode,
+) {
+    // SAFETY: the slices have the stated counts, and every access lies within `len`. A block is stored only
+    // after every source's has been loaded, so a target may be a source.
+    unsafe {
+        // Local copies stay in registers, though the stores might alias the caller's arrays.
+        let fixed_sources = sources.as_ptr().cast::<[*const u8; SOURCES]>().read();
+        let fixed_targets = targets.as_ptr().cast::<[*mut u8; TARGETS]>().read();
+        let sources = if SOURCES == ANY {
+            sources
+        } else {
+            &fixed_sources
+        };
+        let targets = if TARGETS == ANY {
+            targets
+        } else {
+            &fixed_targets
+        };
+        let (&first_target, other_targets) = targets.split_first().unwrap_unchecked();
+
+        let mut at = 0;
+        if SOURCES != ANY && TARGETS != ANY {
+            while len - at >= UNROLL * BLOCK {
+                let blocks: [Block; UNROLL] = [
+                    gather::<S, F, O, SOURCES>(sources, at, BLOCK, mode),
+                    gather::<S, F, O, SOURCES>(sources, at + BLOCK, BLOCK, mode),
+                    gather::<S, F, O, SOURCES>(sources, at + 2 * BLOCK, BLOCK, mode),
+                    gather::<S, F, O, SOURCES>(sources, at + 3 * BLOCK, BLOCK, mode),
+                ];
+                store::<S, UNROLL>(first_target.add(at), blocks, mode.stream_first);
+                for target in other_targets {
+                    store::<S, UNROLL>(target.add(at), blocks, false);
+                }
+                at += UNROLL * BLOCK;
+            }
+        }
+        while len - at >= BLOCK {
+            let block = [gather::<S, F, O, SOURCES>(sources, at, BLOCK, mode)];
+            store::<S, 1>(first_target.add(at), block, mode.stream_first);
+            for target in other_targets {
+                store::<S, 1>(target.add(at), block, false);
+            }
+            at += BLOCK;
+        }
+        if at < len {
+            let rest = len % BLOCK;
+            let block = gather::<S, F, O, SOURCES>(sources, at, rest, mode);
+            for target in targets {
+                S::store_part(target.add(at), rest, block);
+            }
+        }
+    }
+}
+
+/// Folds `len <= BLOCK` bytes from offset `at` of every source.
+#[inline(always)]
+unsafe fn gather<S: Simd, F: Format, O: Operation, const SOURCES: usize>(
+    sources: &[*const u8],
+    at: usize,
+    len: usize,
+    mode: Mode,
+) -> Block {
+    // SAFETY: there is a source, or two unless `SOURCES` is 1, and each holds these bytes.
+    unsafe {
+        let first = load::<S>(sources.get_unchecked(0).add(at), len);
+        if SOURCES == 1 {
+            return first;
+        }
+        let rounds_each_step = F::SIZE < size_of::<F::Lane>() && !mode.wide;
+        let mut total = F::widen::<S>(first);
+        let mut index = 1;
+        loop {
+            let next = load::<S>(sources.get_unchecked(index).add(at), len);
+            total = combine::<F, O>(total, F::widen::<S>(next));
+            index += 1;
+            if index == sources.len() {
+                return F::narrow::<S>(total);
+            }
+            if rounds_each_step {
+                total = F::widen::<S>(F::narrow::<S>(total));
+            }
+        }
+    }
+}
+
+#[inline(always)]
+fn combine<F: Format, O: Operation>(mut left: F::Lanes, right: F::Lanes) -> F::Lanes {
+    for (left, right) in left.as_mut().iter_mut().zip(right.as_ref()) {
+        *left = O::apply(*left, *right);
+    }
+    left
+}
+
+#[inline(always)]
+unsafe fn load<S: Simd>(source: *const u8, len: usize) -> Block {
+    // SAFETY: the source holds `len <= BLOCK` bytes.
+    unsafe {
+        if len == BLOCK {
+            source.cast::<Block>().read_unaligned()
+        } else {
+            S::load_part(source, len)
+        }
+    }
+}
+
+#[inline(always)]
+unsafe fn store<S: Simd, const N: usize>(target: *mut u8, blocks: [Block; N], stream: bool) {
+    // SAFETY: the target holds `N` blocks, and is aligned if `stream`.
+    unsafe {
+        if stream {
+            for (index, block) in blocks.iter().enumerate() {
+                S::stream(target.add(index * BLOCK), *block);
+            }
+        } else {
+            for (index, block) in blocks.iter().enumerate() {
+                target.cast::<Block>().add(index).write_unaligned(*block);
+            }
+        }
+    }
+}
+
+#[inline(always)]
+pub unsafe fn scale<S: Simd, F: Format>(
+    source: *const u8,
+    target: *mut u8,
+    len: usize,
+    scalar: u64,
+) {
+    let element_mask = u64::MAX >> (64 - 8 * F::SIZE);
+    let repeated = [(scalar & element_mask).wrapping_mul(u64::MAX / element_mask); BLOCK / 8];
+    // SAFETY: `repeated` is a block, and every other access lies within `len`.
+    unsafe {
+        let factor = F::widen::<S>(load::<S>(repeated.as_ptr().cast(), BLOCK));
+        let mut at = 0;
+        while len - at >= BLOCK {
+            let lanes = F::widen::<S>(load::<S>(source.add(at), BLOCK));
+            let block = F::narrow::<S>(combine::<F, Prod>(lanes, factor));
+            store::<S, 1>(target.add(at), [block], false);
+            at += BLOCK;
+        }
+        if at < len {
+            let rest = len % BLOCK;
+            let lanes = F::widen::<S>(S::load_part(source.add(at), rest));
+            let block = F::narrow::<S>(combine::<F, Prod>(lanes, factor));
+            S::store_part(target.add(at), rest, block);
+        }
+    }
+}
+
+/// `divisor` must not be zero.
+#[inline(always)]
+pub unsafe fn divide<N: Integer>(data: *mut u8, len: usize, divisor: u32) {
+    for index in 0..len / size_of::<N>() {
+        // SAFETY: the element lies within `len`, and the divisor is not zero.
+        unsafe {
+            let element = data.cast::<N>().add(index);
+            element.write_unaligned(element.read_unaligned().quotient(divisor));
+        }
+    }
+}

@@ -1,0 +1,180 @@
+//! The innermost move: copying, folding, scaling and dividing bytes with the CPU's widest vectors.
+//!
+//! `docs/arithmetic.md` states the rounding, NaN and overflow rules.
+
+mod format;
+mod kernel;
+mod minifloat;
+mod number;
+mod simd;
+mod table;
+#[cfg(test)]
+mod tests;
+#[cfg(target_arch = "x86_64")]
+mod x86;
+
+use std::sync::LazyLock;
+
+use crate::element::{DataType, Fold};
+use simd::{BLOCK, Portable};
+use table::{Kernels, Table};
+
+/// The most sources, and the most targets, of one fold.
+const MAX_OPERANDS: usize = 33;
+
+/// From this length on, stores that straddle cache lines cost more than an extra call to avoid them.
+const ALIGN_FROM: usize = 2048;
+
+/// How one fold rounds and stores.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Mode {
+    /// Fold f16, bf16 and fp8 in f32 and round once. No effect on other types.
+    pub wide: bool,
+    /// Write the first target with non-temporal stores, then fence. Ordinary stores are used on CPUs other than
+    /// x86-64, and when folding into a target that is not aligned to its element.
+    pub stream_first: bool,
+}
+
+/// The arithmetic of one element type and operation.
+#[derive(Clone, Copy, Debug)]
+pub struct Reducer {
+    kernels: &'static Kernels,
+}
+
+impl Reducer {
+    /// Looks up the code for this CPU's widest vectors.
+    #[inline]
+    pub fn new(data_type: DataType, fold: Fold) -> Self {
+        static WIDEST: LazyLock<&Table> = LazyLock::new(|| {
+            #[cfg(target_arch = "x86_64")]
+            if let Some(table) = x86::avx512().or_else(x86::avx2) {
+                return table;
+            }
+            portable()
+        });
+        Self::from_table(*WIDEST, data_type, fold)
+    }
+
+    #[inline]
+    fn from_table(table: &'static Table, data_type: DataType, fold: Fold) -> Self {
+        Self {
+            kernels: &table[data_type as usize][fold as usize],
+        }
+    }
+
+    /// Writes `(sources[0] op sources[1]) op sources[2] ...` to every target, in one pass over `len` bytes.
+    ///
+    /// One source is a bit-exact copy.
+    ///
+    /// # Safety
+    ///
+    /// There are 1 to 33 sources and 1 to 33 targets, each valid for `len` bytes, at any alignment. A target is
+    /// exactly one of the sources, or overlaps nothing. With several sources, `len` is whole elements.
+    #[inline]
+    pub unsafe fn fold(&self, sources: &[*const u8], targets: &[*mut u8], len: usize, mode: Mode) {
+        debug_assert!((1..=MAX_OPERANDS).contains(&sources.len()));
+        debug_assert!((1..=MAX_OPERANDS).contains(&targets.len()));
+        debug_assert!(sources.len() == 1 || len & (self.kernels.element_size - 1) == 0);
+        // SAFETY: the caller's promise is the kernels', and only `fold_aligned` lets them stream.
+        unsafe {
+            if mode.stream_first || len >= ALIGN_FROM {
+                self.fold_aligned(sources, targets, len, mode);
+            } else {
+                self.kernels.fold(sources.len(), targets.len())(sources, targets, len, mode);
+            }
+        }
+    }
+
+    /// Folds up to the first target's next cache line, then the rest.
+    unsafe fn fold_aligned(
+        &self,
+        sources: &[*const u8],
+        targets: &[*mut u8],
+        len: usize,
+        mode: Mode,
+    ) {
+        let kernel = self.kernels.fold(sources.len(), targets.len());
+        let unstreamed = Mode {
+            stream_first: false,
+            ..mode
+        };
+        let head = targets[0].addr().wrapping_neg() % BLOCK;
+        let splits_element = sources.len() > 1 && head & (self.kernels.element_size - 1) != 0;
+        // SAFETY: the calls cover `len` bytes once, in whole elements, and stream only to an aligned target.
+        unsafe {
+            if head == 0 {
+                kernel(sources, targets, len, mode);
+            } else if head >= len || splits_element {
+                kernel(sources, targets, len, unstreamed);
+            } else {
+                kernel(sources, targets, head, unstreamed);
+                let mut later_sources = [std::ptr::null(); MAX_OPERANDS];
+                let mut later_targets = [std::ptr::null_mut(); MAX_OPERANDS];
+                for (later, source) in later_sources.iter_mut().zip(sources) {
+                    *later = source.add(head);
+                }
+                for (later, target) in later_targets.iter_mut().zip(targets) {
+                    *later = target.add(head);
+                }
+                kernel(
+                    &later_sources[..sources.len()],
+                    &later_targets[..targets.len()],
+                    len - head,
+                    mode,
+                );
+            }
+        }
+        #[cfg(target_arch = "x86_64")]
+        if mode.stream_first {
+            x86::fence_streamed_stores();
+        }
+    }
+
+    /// Writes `source * scalar` to `target`, rounded to the element type. Integers wrap.
+    ///
+    /// The low bytes of `scalar` hold one element; the rest are ignored.
+    ///
+    /// # Safety
+    ///
+    /// Both pointers are valid for `len` bytes of whole elements, and are equal or do not overlap.
+    #[inline]
+    pub unsafe fn scale(&self, source: *const u8, target: *mut u8, len: usize, scalar: u64) {
+        // SAFETY: the caller's promise is the kernel's.
+        unsafe { (self.kernels.scale)(source, target, len, scalar) }
+    }
+
+    /// Divides integers in place, toward zero. Floats, and any data with a divisor below 2, stay as they are.
+    ///
+    /// # Safety
+    ///
+    /// `data` is valid for `len` bytes of whole elements.
+    #[inline]
+    pub unsafe fn divide(&self, data: *mut u8, len: usize, divisor: u32) {
+        if let (Some(divide), 2..) = (self.kernels.divide, divisor) {
+            // SAFETY: the caller's promise is the kernel's, and the divisor is not zero.
+            unsafe { divide(data, len, divisor) }
+        }
+    }
+}
+
+/// What a float average multiplies each input by: `1 / ranks` as an element, in the low bytes.
+///
+/// Types narrower than f32 are rounded by way of f32, as in NCCL. Integer types give 1.
+pub fn reciprocal(data_type: DataType, ranks: u32) -> u64 {
+    let double = 1.0 / f64::from(ranks);
+    let single = double as f32;
+    match data_type {
+        DataType::F64 => double.to_bits(),
+        DataType::F32 => single.to_bits().into(),
+        DataType::F16 => minifloat::F16.encode(single).into(),
+        DataType::Bf16 => half::bf16::from_f32(single).to_bits().into(),
+        DataType::F8E4M3 => minifloat::E4M3.encode(single).into(),
+        DataType::F8E5M2 => minifloat::E5M2.encode(single).into(),
+        _ => 1,
+    }
+}
+
+fn portable() -> &'static Table {
+    static TABLE: Table = table::build::<Portable>();
+    &TABLE
+}

@@ -1,0 +1,182 @@
+//! What an instruction set supplies. Everything else is loops over lanes, which the compiler vectorises.
+
+use std::mem::transmute;
+
+use super::Mode;
+use super::format::Format;
+use super::minifloat::F16;
+use super::number::{Integer, Operation};
+
+/// The bytes handled at a time: one cache line, whatever the width of a register.
+pub const BLOCK: usize = 64;
+
+/// [`BLOCK`] bytes.
+pub type Block = [u32; 16];
+
+/// An instruction set. The defaults are portable.
+///
+/// # Safety
+///
+/// Every method needs a CPU that has the instruction set, and pointers valid for the bytes that it names.
+pub trait Simd: Compiled {
+    /// Reads `len < BLOCK` bytes, and pads them with zeros.
+    #[inline(always)]
+    unsafe fn load_part(source: *const u8, len: usize) -> Block {
+        // SAFETY: the caller's promise is the same.
+        unsafe { load_padded(source, len) }
+    }
+
+    /// Writes the first `len < BLOCK` bytes.
+    #[inline(always)]
+    unsafe fn store_part(target: *mut u8, len: usize, block: Block) {
+        // SAFETY: both hold `len` bytes.
+        unsafe { copy_short(block.as_ptr().cast(), target, len) }
+    }
+
+    /// Writes a block to an aligned target, past the cache if possible.
+    #[inline(always)]
+    unsafe fn stream(target: *mut u8, block: Block) {
+        // SAFETY: the target holds a block.
+        unsafe { target.cast::<Block>().write(block) }
+    }
+
+    #[inline(always)]
+    unsafe fn widen_f16(block: Block) -> [f32; 32] {
+        let mut lanes = [0.0; 32];
+        for (index, word) in block.into_iter().enumerate() {
+            lanes[index] = F16.decode(word);
+            lanes[index + 16] = F16.decode(word >> 16);
+        }
+        lanes
+    }
+
+    /// Rounds the lanes, in the order that `widen_f16` gave them, and makes NaNs canonical.
+    #[inline(always)]
+    unsafe fn narrow_f16(lanes: [f32; 32]) -> Block {
+        let mut block = [0; 16];
+        for (index, word) in block.iter_mut().enumerate() {
+            *word = F16.encode(lanes[index]) | F16.encode(lanes[index + 16]) << 16;
+        }
+        block
+    }
+
+    /// Rounds the block's low halves from lanes 0 to 15 and its high halves from the rest, and makes NaNs
+    /// canonical.
+    ///
+    /// A NaN here came from a bf16 or from the hardware, so its low bits are zero and rounding leaves it a NaN.
+    #[inline(always)]
+    unsafe fn narrow_bf16(lanes: [f32; 32]) -> Block {
+        let round = |lane: f32| {
+            let bits = lane.to_bits();
+            bits.wrapping_add(0x7fff + ((bits >> 16) & 1))
+        };
+        let mut block = [0; 16];
+        for (index, word) in block.iter_mut().enumerate() {
+            *word = round(lanes[index]) >> 16 | round(lanes[index + 16]) & 0xffff_0000;
+        }
+        // SAFETY: both are 64 bytes of plain integers.
+        unsafe {
+            let mut halves = transmute::<Block, [i16; 32]>(block);
+            for half in &mut halves {
+                *half = if *half & 0x7fff > 0x7f80 {
+                    0x7fff
+                } else {
+                    *half
+                };
+            }
+            transmute::<[i16; 32], Block>(halves)
+        }
+    }
+}
+
+/// The functions of [`kernel`](super::kernel), compiled for one instruction set by [`compile_kernels`].
+pub trait Compiled {
+    unsafe fn fold<F: Format, O: Operation, const SOURCES: usize, const TARGETS: usize>(
+        sources: &[*const u8],
+        targets: &[*mut u8],
+        len: usize,
+        mode: Mode,
+    );
+    unsafe fn scale<F: Format>(source: *const u8, target: *mut u8, len: usize, scalar: u64);
+    unsafe fn divide<N: Integer>(data: *mut u8, len: usize, divisor: u32);
+}
+
+macro_rules! compile_kernels {
+    ($simd:ty $(, $features:literal)?) => {
+        const _: () = {
+            use super::{Mode, format::Format, kernel, number::{Integer, Operation}, simd::Compiled};
+
+            impl Compiled for $simd {
+                $(#[target_feature(enable = $features)])?
+                unsafe fn fold<F: Format, O: Operation, const SOURCES: usize, const TARGETS: usize>(
+                    sources: &[*const u8],
+                    targets: &[*mut u8],
+                    len: usize,
+                    mode: Mode,
+                ) {
+                    // SAFETY: the caller's promise is the same.
+                    unsafe { kernel::fold::<Self, F, O, SOURCES, TARGETS>(sources, targets, len, mode) }
+                }
+
+                $(#[target_feature(enable = $features)])?
+                unsafe fn scale<F: Format>(source: *const u8, target: *mut u8, len: usize, scalar: u64) {
+                    // SAFETY: the caller's promise is the same.
+                    unsafe { kernel::scale::<Self, F>(source, target, len, scalar) }
+                }
+
+                $(#[target_feature(enable = $features)])?
+                unsafe fn divide<N: Integer>(data: *mut u8, len: usize, divisor: u32) {
+                    // SAFETY: the caller's promise is the same.
+                    unsafe { kernel::divide::<N>(data, len, divisor) }
+                }
+            }
+        };
+    };
+}
+#[cfg(target_arch = "x86_64")]
+pub(super) use compile_kernels;
+
+/// What every CPU of the target has: SSE2 on x86-64, NEON on aarch64.
+pub struct Portable;
+
+compile_kernels!(Portable);
+
+impl Simd for Portable {
+    #[cfg(target_arch = "x86_64")]
+    #[inline(always)]
+    unsafe fn stream(target: *mut u8, block: Block) {
+        // SAFETY: the caller's promise is the same.
+        unsafe { super::x86::stream_sse2(target, block) }
+    }
+}
+
+/// [`Simd::load_part`] by way of the stack.
+#[inline(always)]
+pub unsafe fn load_padded(source: *const u8, len: usize) -> Block {
+    let mut block = [0; 16];
+    // SAFETY: both hold `len` bytes.
+    unsafe { copy_short(source, block.as_mut_ptr().cast(), len) };
+    block
+}
+
+/// Copies `len < BLOCK` bytes between disjoint places as two overlapping moves, which is cheaper than a call.
+#[inline(always)]
+unsafe fn copy_short(source: *const u8, target: *mut u8, len: usize) {
+    // SAFETY: each arm's moves lie within the first `len` bytes.
+    unsafe {
+        let both_ends = |width: usize| {
+            target.copy_from_nonoverlapping(source, width);
+            let last = len - width;
+            (target.add(last)).copy_from_nonoverlapping(source.add(last), width);
+        };
+        match len {
+            32.. => both_ends(32),
+            16.. => both_ends(16),
+            8.. => both_ends(8),
+            4.. => both_ends(4),
+            2.. => both_ends(2),
+            1 => both_ends(1),
+            0 => {}
+        }
+    }
+}

@@ -1,0 +1,88 @@
+//! Which loop serves each element type, operation and count of operands.
+
+use super::Mode;
+use super::format::{Bf16, F8E4M3, F8E5M2, F16, Format};
+use super::kernel::ANY;
+use super::number::{Integer, Max, Min, Operation, Prod, Sum};
+use super::simd::Simd;
+
+type FoldKernel = unsafe fn(&[*const u8], &[*mut u8], usize, Mode);
+
+/// One instruction set's kernels, by the numbers of the element type and the operation.
+pub type Table = [[Kernels; 4]; 12];
+
+/// The loops of one element type and operation.
+#[derive(Clone, Copy, Debug)]
+pub struct Kernels {
+    /// For one, two and more sources; for one, two and more targets.
+    folds: [[FoldKernel; 3]; 3],
+    pub scale: unsafe fn(*const u8, *mut u8, usize, u64),
+    pub divide: Option<unsafe fn(*mut u8, usize, u32)>,
+    pub element_size: usize,
+}
+
+impl Kernels {
+    #[inline]
+    pub fn fold(&self, sources: usize, targets: usize) -> FoldKernel {
+        self.folds[sources.wrapping_sub(1).min(2)][targets.wrapping_sub(1).min(2)]
+    }
+}
+
+pub const fn build<S: Simd>() -> Table {
+    [
+        integer::<S, i8, u8>(),
+        integer::<S, u8, u8>(),
+        with_unrolled_sum::<S, u32>(integer::<S, i32, u32>()),
+        with_unrolled_sum::<S, u32>(integer::<S, u32, u32>()),
+        with_unrolled_sum::<S, u64>(integer::<S, i64, u64>()),
+        with_unrolled_sum::<S, u64>(integer::<S, u64, u64>()),
+        with_unrolled_sum::<S, F16>(row::<S, F16, F16>()),
+        with_unrolled_sum::<S, f32>(row::<S, f32, f32>()),
+        with_unrolled_sum::<S, f64>(row::<S, f64, f64>()),
+        with_unrolled_sum::<S, Bf16>(row::<S, Bf16, Bf16>()),
+        row::<S, F8E4M3, F8E4M3>(),
+        row::<S, F8E5M2, F8E5M2>(),
+    ]
+}
+
+/// `Wrapping` adds and multiplies to the same bits as `F`, so signed and unsigned types share those loops.
+const fn row<S: Simd, F: Format, Wrapping: Format>() -> [Kernels; 4] {
+    [
+        general::<S, Wrapping, Sum, Wrapping>(),
+        general::<S, Wrapping, Prod, Wrapping>(),
+        general::<S, F, Max, Wrapping>(),
+        general::<S, F, Min, Wrapping>(),
+    ]
+}
+
+const fn general<S: Simd, F: Format, O: Operation, Scaled: Format>() -> Kernels {
+    let copies = [
+        S::fold::<u8, Sum, 1, 1> as FoldKernel,
+        S::fold::<u8, Sum, 1, 2>,
+        S::fold::<u8, Sum, 1, ANY>,
+    ];
+    let folds = [S::fold::<F, O, ANY, ANY> as FoldKernel; 3];
+    Kernels {
+        folds: [copies, folds, folds],
+        scale: S::scale::<Scaled>,
+        divide: None,
+        element_size: F::SIZE,
+    }
+}
+
+const fn integer<S: Simd, N: Format + Integer, Wrapping: Format>() -> [Kernels; 4] {
+    let mut row = row::<S, N, Wrapping>();
+    let mut index = 0;
+    while index < row.len() {
+        row[index].divide = Some(S::divide::<N>);
+        index += 1;
+    }
+    row
+}
+
+const fn with_unrolled_sum<S: Simd, F: Format>(mut row: [Kernels; 4]) -> [Kernels; 4] {
+    let two_sources = &mut row[crate::element::Fold::Sum as usize].folds[1];
+    two_sources[0] = S::fold::<F, Sum, 2, 1>;
+    two_sources[1] = S::fold::<F, Sum, 2, 2>;
+    row
+}

@@ -14,7 +14,8 @@ pub trait Format {
     /// The bytes in one element.
     const SIZE: usize;
     type Lane: Number;
-    type Lanes: Copy + AsRef<[Self::Lane]> + AsMut<[Self::Lane]>;
+    /// The blocks of lanes that one block of elements widens to.
+    type Lanes: Copy + AsRef<[Block]> + AsMut<[Block]>;
 
     /// Converts exactly. The CPU must have `S`.
     unsafe fn widen<S: Simd>(block: Block) -> Self::Lanes;
@@ -24,25 +25,27 @@ pub trait Format {
 
 macro_rules! native {
     ($($lane:ty),*) => {$(
-        #[allow(clippy::useless_transmute, reason = "a block is already the lanes of u32")]
         impl Format for $lane {
             const SIZE: usize = size_of::<Self>();
             type Lane = Self;
-            type Lanes = [Self; BLOCK / size_of::<Self>()];
+            type Lanes = [Block; 1];
 
             #[inline(always)]
             unsafe fn widen<S: Simd>(block: Block) -> Self::Lanes {
-                // SAFETY: both are 64 bytes of plain numbers.
-                unsafe { transmute::<Block, Self::Lanes>(block) }
+                [block]
             }
 
             #[inline(always)]
-            unsafe fn narrow<S: Simd>(mut lanes: Self::Lanes) -> Block {
-                for lane in &mut lanes {
-                    *lane = lane.canonical();
-                }
+            unsafe fn narrow<S: Simd>([block]: Self::Lanes) -> Block {
+                type Lanes = [$lane; BLOCK / size_of::<$lane>()];
                 // SAFETY: both are 64 bytes of plain numbers.
-                unsafe { transmute::<Self::Lanes, Block>(lanes) }
+                unsafe {
+                    let mut lanes = transmute::<Block, Lanes>(block);
+                    for lane in &mut lanes {
+                        *lane = lane.canonical();
+                    }
+                    transmute::<Lanes, Block>(lanes)
+                }
             }
         }
     )*};
@@ -55,18 +58,18 @@ pub struct F16;
 impl Format for F16 {
     const SIZE: usize = 2;
     type Lane = f32;
-    type Lanes = [f32; 32];
+    type Lanes = [Block; 2];
 
     #[inline(always)]
     unsafe fn widen<S: Simd>(block: Block) -> Self::Lanes {
         // SAFETY: the CPU has `S`.
-        unsafe { S::widen_f16(block) }
+        unsafe { transmute::<[f32; 32], Self::Lanes>(S::widen_f16(block)) }
     }
 
     #[inline(always)]
     unsafe fn narrow<S: Simd>(lanes: Self::Lanes) -> Block {
         // SAFETY: the CPU has `S`.
-        unsafe { S::narrow_f16(lanes) }
+        unsafe { S::narrow_f16(transmute::<Self::Lanes, [f32; 32]>(lanes)) }
     }
 }
 
@@ -75,23 +78,18 @@ pub struct Bf16;
 impl Format for Bf16 {
     const SIZE: usize = 2;
     type Lane = f32;
-    type Lanes = [f32; 32];
+    type Lanes = [Block; 2];
 
-    // Lanes may come in any order, and taking the low halves of the words first needs no shuffle.
     #[inline(always)]
     unsafe fn widen<S: Simd>(block: Block) -> Self::Lanes {
-        let mut lanes = [0.0; 32];
-        for (index, word) in block.into_iter().enumerate() {
-            lanes[index] = f32::from_bits(word << 16);
-            lanes[index + 16] = f32::from_bits(word & 0xffff_0000);
-        }
-        lanes
+        // SAFETY: the CPU has `S`.
+        unsafe { transmute::<[f32; 32], Self::Lanes>(S::widen_bf16(block)) }
     }
 
     #[inline(always)]
     unsafe fn narrow<S: Simd>(lanes: Self::Lanes) -> Block {
         // SAFETY: the CPU has `S`.
-        unsafe { S::narrow_bf16(lanes) }
+        unsafe { S::narrow_bf16(transmute::<Self::Lanes, [f32; 32]>(lanes)) }
     }
 }
 
@@ -102,27 +100,30 @@ macro_rules! fp8 {
         impl Format for $name {
             const SIZE: usize = 1;
             type Lane = f32;
-            type Lanes = [f32; BLOCK];
+            type Lanes = [Block; 4];
 
             #[inline(always)]
             unsafe fn widen<S: Simd>(block: Block) -> Self::Lanes {
-                // SAFETY: the CPU has `S`.
-                let bytes = unsafe { u8::widen::<S>(block) };
+                // SAFETY: both are 64 bytes of plain numbers.
+                let bytes = unsafe { transmute::<Block, [u8; BLOCK]>(block) };
                 let mut lanes = [0.0; BLOCK];
                 for (lane, byte) in lanes.iter_mut().zip(&bytes) {
                     *lane = $minifloat.decode(u32::from(*byte));
                 }
-                lanes
+                // SAFETY: both are 256 bytes of plain numbers.
+                unsafe { transmute::<[f32; BLOCK], Self::Lanes>(lanes) }
             }
 
             #[inline(always)]
             unsafe fn narrow<S: Simd>(lanes: Self::Lanes) -> Block {
+                // SAFETY: both are 256 bytes of plain numbers.
+                let lanes = unsafe { transmute::<Self::Lanes, [f32; BLOCK]>(lanes) };
                 let mut bytes = [0; BLOCK];
                 for (byte, lane) in bytes.iter_mut().zip(&lanes) {
                     *byte = $minifloat.encode(*lane) as u8;
                 }
-                // SAFETY: the CPU has `S`.
-                unsafe { u8::narrow::<S>(bytes) }
+                // SAFETY: both are 64 bytes of plain numbers.
+                unsafe { transmute::<[u8; BLOCK], Block>(bytes) }
             }
         }
     )*};

@@ -4,8 +4,8 @@
 
 use super::Mode;
 use super::format::Format;
-use super::number::{Integer, Operation, Prod};
-use super::simd::{BLOCK, Block, Simd};
+use super::number::{Integer, Number, Operation, Prod};
+use super::simd::{BLOCK, Block, Simd, combine_lanes};
 
 /// A count of sources or targets that is known only at run time.
 pub const ANY: usize = 0;
@@ -42,7 +42,8 @@ pub unsafe fn fold<S: Simd, F: Format, O: Operation, const SOURCES: usize, const
         let (&first_target, other_targets) = targets.split_first().unwrap_unchecked();
 
         let mut at = 0;
-        if SOURCES != ANY && TARGETS != ANY {
+        let fits_registers = 2 * UNROLL * size_of::<F::Lanes>() <= S::REGISTER_BLOCKS * BLOCK;
+        if fits_registers && SOURCES != ANY && TARGETS != ANY {
             while len - at >= UNROLL * BLOCK {
                 let blocks: [Block; UNROLL] = [
                     gather::<S, F, O, SOURCES>(sources, at, BLOCK, mode),
@@ -94,7 +95,7 @@ unsafe fn gather<S: Simd, F: Format, O: Operation, const SOURCES: usize>(
         let mut index = 1;
         loop {
             let next = load::<S>(sources.get_unchecked(index).add(at), len);
-            total = combine::<F, O>(total, F::widen::<S>(next));
+            total = combine::<S, F, O>(total, F::widen::<S>(next));
             index += 1;
             if index == sources.len() {
                 return F::narrow::<S>(total);
@@ -107,9 +108,17 @@ unsafe fn gather<S: Simd, F: Format, O: Operation, const SOURCES: usize>(
 }
 
 #[inline(always)]
-fn combine<F: Format, O: Operation>(mut left: F::Lanes, right: F::Lanes) -> F::Lanes {
+unsafe fn combine<S: Simd, F: Format, O: Operation>(
+    mut left: F::Lanes,
+    right: F::Lanes,
+) -> F::Lanes {
     for (left, right) in left.as_mut().iter_mut().zip(right.as_ref()) {
-        *left = O::apply(*left, *right);
+        *left = if F::Lane::IS_F32 {
+            // SAFETY: the CPU has `S`.
+            unsafe { S::combine_f32::<O>(*left, *right) }
+        } else {
+            combine_lanes::<F::Lane, O>(*left, *right)
+        };
     }
     left
 }
@@ -157,14 +166,14 @@ pub unsafe fn scale<S: Simd, F: Format>(
         let mut at = 0;
         while len - at >= BLOCK {
             let lanes = F::widen::<S>(load::<S>(source.add(at), BLOCK));
-            let block = F::narrow::<S>(combine::<F, Prod>(lanes, factor));
+            let block = F::narrow::<S>(combine::<S, F, Prod>(lanes, factor));
             store::<S, 1>(target.add(at), [block], false);
             at += BLOCK;
         }
         if at < len {
             let rest = len % BLOCK;
             let lanes = F::widen::<S>(S::load_part(source.add(at), rest));
-            let block = F::narrow::<S>(combine::<F, Prod>(lanes, factor));
+            let block = F::narrow::<S>(combine::<S, F, Prod>(lanes, factor));
             S::store_part(target.add(at), rest, block);
         }
     }

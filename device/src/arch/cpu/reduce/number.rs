@@ -1,7 +1,12 @@
 //! The operations on one lane, written without branches so that loops over lanes vectorise.
 
+#[cfg(target_arch = "x86_64")]
+use crate::element::Fold;
+
 /// A type that the CPU computes in.
 pub trait Number: Copy {
+    const IS_F32: bool = false;
+
     fn sum(self, other: Self) -> Self;
     fn prod(self, other: Self) -> Self;
     fn greater(self, other: Self) -> Self;
@@ -71,6 +76,8 @@ integers! {
 macro_rules! floats {
     ($($float:ty: $bits:ty),*) => {$(
         impl Number for $float {
+            const IS_F32: bool = size_of::<Self>() == 4;
+
             #[inline(always)]
             fn sum(self, other: Self) -> Self {
                 self + other
@@ -104,6 +111,9 @@ floats!(f32: u32, f64: u64);
 
 /// A [`Fold`](crate::element::Fold) as a type.
 pub trait Operation {
+    #[cfg(target_arch = "x86_64")]
+    const FOLD: Fold;
+
     fn apply<N: Number>(left: N, right: N) -> N;
 }
 
@@ -112,6 +122,9 @@ macro_rules! operations {
         pub struct $name;
 
         impl Operation for $name {
+            #[cfg(target_arch = "x86_64")]
+            const FOLD: Fold = Fold::$name;
+
             #[inline(always)]
             fn apply<N: Number>(left: N, right: N) -> N {
                 left.$method(right)

@@ -5,13 +5,29 @@ use std::mem::transmute;
 use super::Mode;
 use super::format::Format;
 use super::minifloat::F16;
-use super::number::{Integer, Operation};
+use super::number::{Integer, Number, Operation};
 
 /// The bytes handled at a time: one cache line, whatever the width of a register.
 pub const BLOCK: usize = 64;
 
+/// [`BLOCK`] bytes. The compiler keeps a vector type in whole registers of any width, but splits an array.
+#[cfg(target_arch = "x86_64")]
+pub type Block = std::arch::x86_64::__m512i;
 /// [`BLOCK`] bytes.
-pub type Block = [u32; 16];
+#[cfg(not(target_arch = "x86_64"))]
+pub type Block = [u128; 4];
+
+#[inline(always)]
+fn to_words(block: Block) -> [u32; 16] {
+    // SAFETY: both are 64 bytes of plain integers.
+    unsafe { transmute(block) }
+}
+
+#[inline(always)]
+fn from_words(words: [u32; 16]) -> Block {
+    // SAFETY: both are 64 bytes of plain integers.
+    unsafe { transmute(words) }
+}
 
 /// An instruction set. The defaults are portable.
 ///
@@ -19,6 +35,9 @@ pub type Block = [u32; 16];
 ///
 /// Every method needs a CPU that has the instruction set, and pointers valid for the bytes that it names.
 pub trait Simd: Compiled {
+    /// How many blocks fill the vector registers.
+    const REGISTER_BLOCKS: usize;
+
     /// Reads `len < BLOCK` bytes, and pads them with zeros.
     #[inline(always)]
     unsafe fn load_part(source: *const u8, len: usize) -> Block {
@@ -30,7 +49,7 @@ pub trait Simd: Compiled {
     #[inline(always)]
     unsafe fn store_part(target: *mut u8, len: usize, block: Block) {
         // SAFETY: both hold `len` bytes.
-        unsafe { copy_short(block.as_ptr().cast(), target, len) }
+        unsafe { copy_short((&raw const block).cast(), target, len) }
     }
 
     /// Writes a block to an aligned target, past the cache if possible.
@@ -40,10 +59,16 @@ pub trait Simd: Compiled {
         unsafe { target.cast::<Block>().write(block) }
     }
 
+    /// [`combine_lanes`] for f32, which the compiler tends to split into narrow vectors.
+    #[inline(always)]
+    unsafe fn combine_f32<O: Operation>(left: Block, right: Block) -> Block {
+        combine_lanes::<f32, O>(left, right)
+    }
+
     #[inline(always)]
     unsafe fn widen_f16(block: Block) -> [f32; 32] {
         let mut lanes = [0.0; 32];
-        for (index, word) in block.into_iter().enumerate() {
+        for (index, word) in to_words(block).into_iter().enumerate() {
             lanes[index] = F16.decode(word);
             lanes[index + 16] = F16.decode(word >> 16);
         }
@@ -57,11 +82,21 @@ pub trait Simd: Compiled {
         for (index, word) in block.iter_mut().enumerate() {
             *word = F16.encode(lanes[index]) | F16.encode(lanes[index + 16]) << 16;
         }
-        block
+        from_words(block)
     }
 
-    /// Rounds the block's low halves from lanes 0 to 15 and its high halves from the rest, and makes NaNs
-    /// canonical.
+    /// Lanes may come in any order, and taking the low halves of the words first needs no shuffle.
+    #[inline(always)]
+    unsafe fn widen_bf16(block: Block) -> [f32; 32] {
+        let mut lanes = [0.0; 32];
+        for (index, word) in to_words(block).into_iter().enumerate() {
+            lanes[index] = f32::from_bits(word << 16);
+            lanes[index + 16] = f32::from_bits(word & 0xffff_0000);
+        }
+        lanes
+    }
+
+    /// Rounds the lanes, in the order that `widen_bf16` gave them, and makes NaNs canonical.
     ///
     /// A NaN here came from a bf16 or from the hardware, so its low bits are zero and rounding leaves it a NaN.
     #[inline(always)]
@@ -76,7 +111,7 @@ pub trait Simd: Compiled {
         }
         // SAFETY: both are 64 bytes of plain integers.
         unsafe {
-            let mut halves = transmute::<Block, [i16; 32]>(block);
+            let mut halves = transmute::<[u32; 16], [i16; 32]>(block);
             for half in &mut halves {
                 *half = if *half & 0x7fff > 0x7f80 {
                     0x7fff
@@ -142,6 +177,8 @@ pub struct Portable;
 compile_kernels!(Portable);
 
 impl Simd for Portable {
+    const REGISTER_BLOCKS: usize = 4;
+
     #[cfg(target_arch = "x86_64")]
     #[inline(always)]
     unsafe fn stream(target: *mut u8, block: Block) {
@@ -150,12 +187,23 @@ impl Simd for Portable {
     }
 }
 
+/// Applies `O` to each pair of lanes.
+#[inline(always)]
+pub fn combine_lanes<N: Number, O: Operation>(mut left: Block, right: Block) -> Block {
+    let (total, other) = ((&raw mut left).cast::<N>(), (&raw const right).cast::<N>());
+    for index in 0..BLOCK / size_of::<N>() {
+        // SAFETY: the lane lies within its aligned block, and any bits are a number.
+        unsafe { *total.add(index) = O::apply(*total.add(index), *other.add(index)) };
+    }
+    left
+}
+
 /// [`Simd::load_part`] by way of the stack.
 #[inline(always)]
 pub unsafe fn load_padded(source: *const u8, len: usize) -> Block {
-    let mut block = [0; 16];
+    let mut block = from_words([0; 16]);
     // SAFETY: both hold `len` bytes.
-    unsafe { copy_short(source, block.as_mut_ptr().cast(), len) };
+    unsafe { copy_short(source, (&raw mut block).cast(), len) };
     block
 }
 

@@ -5,6 +5,7 @@ use super::format::{Bf16, F8E4M3, F8E5M2, F16, Format};
 use super::kernel::ANY;
 use super::number::{Integer, Max, Min, Operation, Prod, Sum};
 use super::simd::Simd;
+use crate::element::Fold;
 
 type FoldKernel = unsafe fn(&[*const u8], &[*mut u8], usize, Mode);
 
@@ -32,14 +33,14 @@ pub const fn build<S: Simd>() -> Table {
     [
         integer::<S, i8, u8>(),
         integer::<S, u8, u8>(),
-        with_unrolled_sum::<S, u32>(integer::<S, i32, u32>()),
-        with_unrolled_sum::<S, u32>(integer::<S, u32, u32>()),
-        with_unrolled_sum::<S, u64>(integer::<S, i64, u64>()),
-        with_unrolled_sum::<S, u64>(integer::<S, u64, u64>()),
-        with_unrolled_sum::<S, F16>(row::<S, F16, F16>()),
-        with_unrolled_sum::<S, f32>(row::<S, f32, f32>()),
-        with_unrolled_sum::<S, f64>(row::<S, f64, f64>()),
-        with_unrolled_sum::<S, Bf16>(row::<S, Bf16, Bf16>()),
+        with_fast_sums::<S, u32>(integer::<S, i32, u32>()),
+        with_fast_sums::<S, u32>(integer::<S, u32, u32>()),
+        with_fast_sums::<S, u64>(integer::<S, i64, u64>()),
+        with_fast_sums::<S, u64>(integer::<S, u64, u64>()),
+        with_fast_sums::<S, F16>(row::<S, F16, F16>()),
+        with_fast_sums::<S, f32>(row::<S, f32, f32>()),
+        with_fast_sums::<S, f64>(row::<S, f64, f64>()),
+        with_fast_sums::<S, Bf16>(row::<S, Bf16, Bf16>()),
         row::<S, F8E4M3, F8E4M3>(),
         row::<S, F8E5M2, F8E5M2>(),
     ]
@@ -80,9 +81,10 @@ const fn integer<S: Simd, N: Format + Integer, Wrapping: Format>() -> [Kernels; 
     row
 }
 
-const fn with_unrolled_sum<S: Simd, F: Format>(mut row: [Kernels; 4]) -> [Kernels; 4] {
-    let two_sources = &mut row[crate::element::Fold::Sum as usize].folds[1];
+const fn with_fast_sums<S: Simd, F: Format>(mut row: [Kernels; 4]) -> [Kernels; 4] {
+    let [_, two_sources, more_sources] = &mut row[Fold::Sum as usize].folds;
     two_sources[0] = S::fold::<F, Sum, 2, 1>;
     two_sources[1] = S::fold::<F, Sum, 2, 2>;
+    more_sources[0] = S::fold::<F, Sum, ANY, 1>;
     row
 }

@@ -103,7 +103,7 @@ fn copies_are_exact_at_any_length_and_offset() {
 #[test]
 fn sums_stay_within_their_bytes_at_any_length_and_offset() {
     for &data_type in DataType::ALL {
-        for (sources, targets) in [(2, 1), (2, 2), (3, 3)] {
+        for (sources, targets) in [(2, 1), (2, 2), (3, 1), (3, 3)] {
             check(data_type, sources, targets, &spans(data_type.size()));
         }
     }

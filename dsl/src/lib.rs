@@ -1,3 +1,21 @@
 //! Roundel's language for collectives: its parser, IR and checker. This crate does no I/O.
 
+mod check;
+mod collective;
+mod error;
+mod eval;
 pub mod ir;
+mod layout;
+#[cfg(feature = "parse")]
+pub mod parse;
+mod pass;
+mod primitive;
+mod profile;
+mod text;
+mod trace;
+
+pub use check::{Combination, Report, check, check_layout, combinations, is_covered};
+pub use error::CheckError;
+pub use ir::{Collective, Program, Shape, Site};
+pub use layout::{Layout, TreeSide};
+pub use profile::{Load, Profile, profile};

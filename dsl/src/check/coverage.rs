@@ -1,0 +1,118 @@
+//! The layouts that the checker tries.
+
+use crate::ir::{Expr, Peers, Program, Shape, Statement};
+use crate::layout::{Layout, TreeSide};
+
+/// Every rank count up to this one is checked.
+pub(super) const ALWAYS_UP_TO: usize = 16;
+/// How far the checker looks when a program admits none of those.
+pub(super) const SOUGHT_UP_TO: usize = 128;
+/// How many admitted rank counts it then checks.
+pub(super) const COUNTS_SOUGHT: usize = 3;
+
+/// Whether [`check`](super::check) covers this very layout, for any program that admits it.
+pub fn is_covered(layout: &Layout) -> bool {
+    let ranks = layout.ranks();
+    (2..=ALWAYS_UP_TO).contains(&ranks)
+        && spreads(ranks).contains(&layout.node_of())
+        && rings(ranks).iter().any(|ring| ring == layout.ring())
+}
+
+/// The layouts of so many ranks that a program can tell apart, the plainest first.
+pub(super) fn layouts(program: &Program, ranks: usize) -> Vec<Layout> {
+    let is_tree = program.shape == Shape::Tree;
+    let spreads = if is_tree || sees_nodes(program) {
+        spreads(ranks)
+    } else {
+        vec![vec![0; ranks]]
+    };
+    let mut rings = rings(ranks);
+    if program.shape != Shape::Ring {
+        rings.truncate(1);
+    }
+    let sides: &[TreeSide] = if is_tree {
+        &[TreeSide::A, TreeSide::B]
+    } else {
+        &[TreeSide::A]
+    };
+    let mut layouts = Vec::new();
+    for node_of in &spreads {
+        for ring in &rings {
+            layouts.extend(sides.iter().map(|&side| Layout::new(node_of, ring, side)));
+        }
+    }
+    layouts
+}
+
+/// Ways to spread ranks over nodes, as each rank's node.
+fn spreads(ranks: usize) -> Vec<Vec<usize>> {
+    let spread = |node_of: &dyn Fn(usize) -> usize| (0..ranks).map(node_of).collect();
+    let even_sizes = (1..=ranks).rev().filter(|&size| ranks.is_multiple_of(size));
+    let mut all: Vec<Vec<usize>> = even_sizes.map(|size| spread(&|rank| rank / size)).collect();
+    all.push(spread(&|rank| rank % 2));
+    all.push(spread(&|rank| usize::from(rank == ranks - 1)));
+    // Nodes of 1, 2, 4 and 8 ranks, the last of them cut short.
+    all.push(spread(&|rank| (rank + 1).ilog2() as usize));
+    distinct(all)
+}
+
+/// Rank order, its reverse, and the odd ranks before the even.
+fn rings(ranks: usize) -> Vec<Vec<usize>> {
+    distinct(vec![
+        (0..ranks).collect(),
+        (0..ranks).rev().collect(),
+        (1..ranks).step_by(2).chain((0..ranks).step_by(2)).collect(),
+    ])
+}
+
+fn distinct(all: Vec<Vec<usize>>) -> Vec<Vec<usize>> {
+    let mut kept = Vec::new();
+    for candidate in all {
+        if !kept.contains(&candidate) {
+            kept.push(candidate);
+        }
+    }
+    kept
+}
+
+fn sees_nodes(program: &Program) -> bool {
+    program
+        .preconditions
+        .iter()
+        .any(|precondition| precondition.condition.sees_nodes())
+        || program.chunks.sees_nodes()
+        || block_sees_nodes(&program.body)
+}
+
+fn block_sees_nodes(block: &[Statement]) -> bool {
+    block.iter().any(|statement| match statement {
+        Statement::Let { value, .. } => value.sees_nodes(),
+        Statement::For {
+            start, end, body, ..
+        } => start.sees_nodes() || end.sees_nodes() || block_sees_nodes(body),
+        Statement::If {
+            condition,
+            then,
+            otherwise,
+            ..
+        } => condition.sees_nodes() || block_sees_nodes(then) || block_sees_nodes(otherwise),
+        Statement::Concurrently { roles, .. } => {
+            roles.iter().any(|role| block_sees_nodes(&role.body))
+        }
+        Statement::Transfer(transfer) => {
+            transfer.first.sees_nodes()
+                || transfer.end.as_ref().is_some_and(Expr::sees_nodes)
+                || peers_see_nodes(&transfer.from)
+                || peers_see_nodes(&transfer.to)
+        }
+    })
+}
+
+fn peers_see_nodes(peers: &Peers) -> bool {
+    match peers {
+        Peers::List(list) => list.iter().any(Expr::sees_nodes),
+        Peers::Range(start, end) => start.sees_nodes() || end.sees_nodes(),
+        Peers::Children => true,
+        Peers::Others => false,
+    }
+}

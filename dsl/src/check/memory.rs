@@ -1,0 +1,212 @@
+//! Which accesses to the ranks' buffers are safe.
+//!
+//! Any link may be direct or fall back to its FIFO. So a direct write may land at its send or at its receive,
+//! and an offer be read when made or when taken: each counts as both accesses, with a claim in between.
+//!
+//! Passes cannot race with each other. Only scratch outlives a pass, no peer reaches it, and the rules here
+//! leave each of its cells to one role, which writes it before reading it.
+
+use super::clock::Clocks;
+use crate::error::{Fault, fault};
+use crate::ir::Buffer;
+use crate::pass::{Event, Pass};
+use crate::trace::Case;
+
+/// Whether the input and the output are the same memory.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Placement {
+    OutOfPlace,
+    InPlace,
+}
+
+/// One chunk of one buffer of one rank.
+#[derive(Clone, Copy)]
+pub(super) struct Address {
+    pub rank: usize,
+    pub buffer: Buffer,
+    pub chunk: usize,
+}
+
+impl Address {
+    /// How many there are.
+    pub fn count(ranks: usize, chunks: usize) -> usize {
+        ranks * chunks * 3
+    }
+
+    /// A number below [`Self::count`].
+    pub fn index(self, chunks: usize) -> usize {
+        (self.rank * chunks + self.chunk) * 3 + self.buffer as usize
+    }
+}
+
+impl std::fmt::Display for Address {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(
+            f,
+            "chunk {} of rank {}'s {}",
+            self.chunk, self.rank, self.buffer
+        )
+    }
+}
+
+#[derive(Clone, Default)]
+struct Cell {
+    last_write: Option<Event>,
+    /// Since the last write.
+    reads: Vec<Event>,
+    /// The strand of the cell's own rank that has written it.
+    writing_role: Option<usize>,
+    /// A direct write that its receive has yet to meet.
+    landing: Option<Event>,
+    /// How many peers have yet to read an offer of it.
+    offers: usize,
+}
+
+pub(super) struct Memory<'a> {
+    case: Case<'a>,
+    pass: &'a Pass<'a>,
+    placement: Placement,
+    clocks: Clocks,
+    cells: Vec<Cell>,
+}
+
+impl<'a> Memory<'a> {
+    pub fn new(case: Case<'a>, pass: &'a Pass<'a>, placement: Placement) -> Self {
+        Self {
+            case,
+            pass,
+            placement,
+            clocks: Clocks::new(pass),
+            cells: vec![Cell::default(); Address::count(case.layout.ranks(), pass.trace.chunks)],
+        }
+    }
+
+    /// Comes before a step's accesses.
+    pub fn start(&mut self, event: Event) {
+        self.clocks.start(self.pass, event);
+    }
+
+    pub fn read(&mut self, address: Address, event: Event) -> Result<(), Fault> {
+        let index = self.access(address, event, "reads")?;
+        let (rank, site) = (self.pass.rank(event), self.pass.step(event).site);
+        let cell = &mut self.cells[index];
+        match (address.buffer, cell.last_write) {
+            (Buffer::Input, Some(_)) => fault!(
+                site,
+                "rank {rank} reads {address} after it was overwritten as output"
+            ),
+            (Buffer::Output | Buffer::Scratch, None) => {
+                fault!(site, "rank {rank} reads {address} before it is written")
+            }
+            _ => cell.reads.push(event),
+        }
+        Ok(())
+    }
+
+    pub fn write(&mut self, address: Address, event: Event) -> Result<(), Fault> {
+        let index = self.access(address, event, "writes")?;
+        let (rank, site) = (self.pass.rank(event), self.pass.step(event).site);
+        let cell = &mut self.cells[index];
+        if cell.offers > 0 {
+            fault!(
+                site,
+                "rank {rank} writes {address} while an offer of it may still be unread"
+            );
+        }
+        for &read in &cell.reads {
+            if !self.clocks.ordered(read, event) {
+                fault!(
+                    site,
+                    "rank {rank} writes {address} while {} may still be reading it",
+                    other(self.pass, read, event)
+                );
+            }
+        }
+        cell.reads.clear();
+        cell.last_write = Some(event);
+        if rank == address.rank {
+            cell.writing_role = Some(event.strand);
+        }
+        Ok(())
+    }
+
+    /// The sender's half of a direct write.
+    pub fn send_direct(&mut self, address: Address, event: Event) -> Result<(), Fault> {
+        self.write(address, event)?;
+        self.cell(address).landing = Some(event);
+        Ok(())
+    }
+
+    /// The receiver's half of a direct write.
+    pub fn receive_direct(&mut self, address: Address, event: Event) -> Result<(), Fault> {
+        self.cell(address).landing = None;
+        self.write(address, event)
+    }
+
+    /// Lends a cell that was just read to so many peers.
+    pub fn offer(&mut self, address: Address, peers: usize) {
+        self.cell(address).offers += peers;
+    }
+
+    /// A peer's half of an offer.
+    pub fn read_offered(&mut self, address: Address, event: Event) -> Result<(), Fault> {
+        self.cell(address).offers -= 1;
+        self.read(address, event)
+    }
+
+    fn index(&self, mut address: Address) -> usize {
+        if let (Placement::InPlace, Buffer::Input) = (self.placement, address.buffer) {
+            address.buffer = Buffer::Output;
+        }
+        address.index(self.pass.trace.chunks)
+    }
+
+    fn cell(&mut self, address: Address) -> &mut Cell {
+        let index = self.index(address);
+        &mut self.cells[index]
+    }
+
+    /// Applies the rules that reads and writes share, and finds the cell.
+    fn access(&self, address: Address, event: Event, verb: &str) -> Result<usize, Fault> {
+        let (rank, site) = (self.pass.rank(event), self.pass.step(event).site);
+        let collective = self.case.program.collective;
+        if let Some(reason) =
+            collective.lack(address.buffer, address.rank, address.chunk, self.case.root)
+        {
+            fault!(site, "rank {rank} {verb} {address}, but {reason}");
+        }
+        let index = self.index(address);
+        let cell = &self.cells[index];
+        if let Some(landing) = cell.landing {
+            let writer = self.pass.rank(landing);
+            fault!(
+                site,
+                "rank {rank} {verb} {address} while a direct write from rank {writer} may be landing there"
+            );
+        }
+        if rank == address.rank && cell.writing_role.is_some_and(|role| role != event.strand) {
+            fault!(
+                site,
+                "rank {rank} {verb} {address}, which another of its roles writes"
+            );
+        }
+        if let Some(write) = cell.last_write
+            && !self.clocks.ordered(write, event)
+        {
+            fault!(
+                site,
+                "rank {rank} {verb} {address} while {} may still be writing it",
+                other(self.pass, write, event)
+            );
+        }
+        Ok(index)
+    }
+}
+
+/// Who made an earlier access, as seen from the current one.
+fn other(pass: &Pass<'_>, earlier: Event, current: Event) -> String {
+    match pass.rank(earlier) {
+        rank if rank == pass.rank(current) => "another of its roles".to_owned(),
+        rank => format!("rank {rank}"),
+    }
+}

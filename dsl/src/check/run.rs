@@ -1,0 +1,163 @@
+//! Runs a pass: once for its accesses to memory, and once for its values.
+
+use super::memory::{Address, Memory, Placement};
+use super::value::{Value, Values};
+use crate::error::{Fault, fault};
+use crate::ir::{Buffer, Inbound, Outbound, Site};
+use crate::pass::{Event, Pass};
+use crate::trace::Case;
+
+/// Finds races, and accesses to chunks that are missing, unwritten or overwritten.
+pub(super) fn hazards(
+    case: Case<'_>,
+    pass: &Pass<'_>,
+    order: &[Event],
+    placement: Placement,
+) -> Result<(), Fault> {
+    let mut memory = Memory::new(case, pass, placement);
+    for &event in order {
+        memory.start(event);
+        let (step, rank) = (pass.step(event), pass.rank(event));
+        let primitive = step.primitive;
+        for offset in 0..step.chunks.count {
+            let chunk = (step.chunks.first + offset) % pass.trace.chunks;
+            let at = |rank, buffer| Address {
+                rank,
+                buffer,
+                chunk,
+            };
+            if let Some(Inbound::Read) = primitive.inbound {
+                for (place, &peer) in step.from.iter().enumerate() {
+                    if let Some(offered) = pass.step(pass.sender(event, place)).primitive.source {
+                        memory.read_offered(at(peer, offered), event)?;
+                    }
+                }
+            }
+            if let Some(source) = primitive.source {
+                memory.read(at(rank, source), event)?;
+                if let Some(Outbound::Offer) = primitive.outbound {
+                    memory.offer(at(rank, source), step.to.len());
+                }
+            }
+            match (primitive.inbound, primitive.target) {
+                (Some(Inbound::Written), _) => {
+                    memory.receive_direct(at(rank, Buffer::Output), event)?
+                }
+                (_, Some(target)) => memory.write(at(rank, target), event)?,
+                (_, None) => {}
+            }
+            if let Some(Outbound::Write) = primitive.outbound {
+                for &peer in &step.to {
+                    memory.send_direct(at(peer, Buffer::Output), event)?;
+                }
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Shows that, out of place, every output ends as promised, and gives the result in each chunk.
+pub(super) fn results(
+    case: Case<'_>,
+    pass: &Pass<'_>,
+    order: &[Event],
+    values: &mut Values,
+) -> Result<Vec<Value>, Fault> {
+    hazards(case, pass, order, Placement::OutOfPlace)?;
+    let contents = compute(case, pass, order, values);
+    let (collective, ranks) = (case.program.collective, case.layout.ranks());
+    let mut results = Vec::new();
+    for chunk in 0..pass.trace.chunks {
+        let mut first: Option<(usize, Value)> = None;
+        for rank in 0..ranks {
+            let buffer = Buffer::Output;
+            if collective.lack(buffer, rank, chunk, case.root).is_some() {
+                continue;
+            }
+            let address = Address {
+                rank,
+                buffer,
+                chunk,
+            };
+            let Some((value, site)) = contents[address.index(pass.trace.chunks)] else {
+                fault!(case.program.site, "{address} is never written");
+            };
+            if first.is_some_and(|(_, first)| values.form(first) == values.form(value)) {
+                continue;
+            }
+            let origin = collective.origin(chunk, case.root);
+            if let Some(flaw) = flaw(&values.contributions(value, ranks), origin) {
+                fault!(site, "rank {rank}'s chunk {chunk} {flaw}");
+            }
+            if let Some((other, _)) = first {
+                fault!(
+                    site,
+                    "ranks {other} and {rank} reduce chunk {chunk} in different orders or precisions, so their bits may differ"
+                );
+            }
+            first = Some((rank, value));
+        }
+        results.extend(first.map(|(_, value)| value));
+    }
+    Ok(results)
+}
+
+/// What each address holds at the end, and which statement wrote it. The pass must be free of hazards, so
+/// that a direct transfer gives what the FIFO would.
+fn compute(
+    case: Case<'_>,
+    pass: &Pass<'_>,
+    order: &[Event],
+    values: &mut Values,
+) -> Vec<Option<(Value, Site)>> {
+    let chunks = pass.trace.chunks;
+    let mut contents = vec![None; Address::count(case.layout.ranks(), chunks)];
+    let mut sent: Vec<Vec<Vec<Value>>> = pass.table(Vec::new());
+    let mut operands = Vec::new();
+    for &event in order {
+        let (step, rank) = (pass.step(event), pass.rank(event));
+        for offset in 0..step.chunks.count {
+            let chunk = (step.chunks.first + offset) % chunks;
+            let index = |buffer| {
+                Address {
+                    rank,
+                    buffer,
+                    chunk,
+                }
+                .index(chunks)
+            };
+            operands.clear();
+            for place in 0..step.from.len() {
+                let sender = pass.sender(event, place);
+                operands.push(sent[sender.strand][sender.index][offset]);
+            }
+            if let Some(source) = step.primitive.source {
+                // Only the input is read without having been written.
+                let local = contents[index(source)].map_or(Value::Input(rank), |(value, _)| value);
+                let place = step.from.iter().position(|&peer| peer > rank);
+                operands.insert(place.unwrap_or(operands.len()), local);
+            }
+            let value = values.fold(&operands, step.primitive.wide);
+            if let Some(target) = step.primitive.target {
+                contents[index(target)] = Some((value, step.site));
+            }
+            sent[event.strand][event.index].push(value);
+        }
+    }
+    contents
+}
+
+/// What is wrong with a chunk that should hold `origin`'s input, or else every rank's, once.
+fn flaw(counts: &[usize], origin: Option<usize>) -> Option<String> {
+    counts.iter().enumerate().find_map(|(rank, &count)| {
+        match (count, origin.is_none_or(|origin| origin == rank)) {
+            (0, false) | (1, true) => None,
+            (0, true) => Some(format!("lacks rank {rank}'s input")),
+            (_, false) => Some(format!(
+                "holds rank {rank}'s input, which does not belong there"
+            )),
+            (2, true) => Some(format!("holds rank {rank}'s input twice")),
+            (_, true) => Some(format!("holds rank {rank}'s input more than twice")),
+        }
+    })
+}

@@ -1,0 +1,224 @@
+//! Primitives and their modifiers.
+
+use syn::{ExprMethodCall, Ident};
+
+use super::{Parser, as_call, as_ident, bare, unknown};
+use crate::ir::{Buffer, Expr, Fact, MAX_FAN, Outbound, Peers, Primitive, Shape, Transfer};
+use crate::primitive::NAMED;
+
+const MODIFIERS: [&str; 5] = ["from", "to", "reading", "writing", "accumulate"];
+
+fn snake_case(name: &str) -> String {
+    let mut snake = String::new();
+    for letter in name.chars() {
+        if letter.is_ascii_uppercase() {
+            snake.push('_');
+        }
+        snake.push(letter.to_ascii_lowercase());
+    }
+    snake
+}
+
+impl Parser {
+    pub(super) fn transfer(&mut self, expr: &syn::Expr) -> Option<Transfer> {
+        let mut modifiers = Vec::new();
+        let mut call = bare(expr);
+        while let syn::Expr::MethodCall(modifier) = call {
+            modifiers.insert(0, modifier);
+            call = bare(&modifier.receiver);
+        }
+        let Some((name, arguments)) = as_call(call) else {
+            self.error(expr, "expected a primitive, such as `send(chunk(0))`");
+            return None;
+        };
+        let primitive = self.primitive(name)?;
+        let (first, end) = self.chunks(name, &arguments);
+        let mut transfer = Transfer {
+            primitive,
+            first,
+            end,
+            from: Peers::List(Vec::new()),
+            to: Peers::List(Vec::new()),
+            site: self.site(name.span()),
+        };
+        let mut given: Vec<String> = Vec::new();
+        for modifier in modifiers {
+            let method = modifier.method.to_string();
+            if given.contains(&method) {
+                self.error(&modifier.method, format!("`{method}` is given twice"));
+            }
+            self.modify(&mut transfer, name, modifier);
+            given.push(method);
+        }
+        let lacks = |modifier| !given.iter().any(|method| method == modifier);
+        if primitive.inbound.is_some() && lacks("from") {
+            transfer.from = self.default_peer(name, "from", Fact::Prev, 0);
+        }
+        if primitive.outbound.is_some() && lacks("to") {
+            transfer.to = self.default_peer(name, "to", Fact::Next, 1);
+        }
+        Some(transfer)
+    }
+
+    fn primitive(&mut self, ident: &Ident) -> Option<Primitive> {
+        let name = ident.to_string();
+        let found = NAMED
+            .iter()
+            .find(|(known, _)| name == *known || name == snake_case(known));
+        let Some(&(_, primitive)) = found else {
+            let spell = if name.contains('_') {
+                snake_case
+            } else {
+                str::to_owned
+            };
+            let known = NAMED.map(|(known, _)| spell(known));
+            self.error(ident, unknown("primitive", &name, &known));
+            return None;
+        };
+        if primitive.reduces() && !self.collective.reduces() {
+            self.error(
+                ident,
+                format!(
+                    "`{name}` reduces, and `{:?}` has no reduction",
+                    self.collective
+                ),
+            );
+        }
+        Some(primitive)
+    }
+
+    fn chunks(&mut self, primitive: &Ident, arguments: &[&syn::Expr]) -> (Expr, Option<Expr>) {
+        if let [argument] = arguments
+            && let Some((name, indices)) = as_call(argument)
+            && name == "chunk"
+            && let [index] = indices[..]
+        {
+            let syn::Expr::Range(range) = bare(index) else {
+                return (self.int(index), None);
+            };
+            let (first, end) = self.range(range);
+            return (first, Some(end));
+        }
+        self.error(
+            primitive,
+            format!("`{primitive}` takes one argument: `chunk(i)` or `chunk(a..b)`"),
+        );
+        (Expr::Int(0), None)
+    }
+
+    fn modify(&mut self, transfer: &mut Transfer, name: &Ident, modifier: &ExprMethodCall) {
+        let method = modifier.method.to_string();
+        if !MODIFIERS.contains(&method.as_str()) {
+            return self.error(&modifier.method, unknown("modifier", &method, &MODIFIERS));
+        }
+        let (&[argument], None) = (&Vec::from_iter(&modifier.args)[..], &modifier.turbofish) else {
+            return self.error(&modifier.method, format!("`{method}` takes one argument"));
+        };
+        let primitive = &mut transfer.primitive;
+        match method.as_str() {
+            "from" if primitive.inbound.is_some() => {
+                transfer.from = self.peers(argument);
+                if !primitive.reduces()
+                    && matches!(&transfer.from, Peers::List(list) if list.len() != 1)
+                {
+                    self.error(
+                        argument,
+                        format!("`{name}` does not reduce, so it receives from one peer"),
+                    );
+                }
+            }
+            "to" if primitive.outbound.is_some() => transfer.to = self.peers(argument),
+            "reading" if primitive.source.is_some() => {
+                let mut allowed = vec![Buffer::Input, Buffer::Output];
+                if primitive.outbound != Some(Outbound::Offer) {
+                    allowed.push(Buffer::Scratch);
+                }
+                primitive.source = self
+                    .buffer(argument, &format!("`{name}` reads"), &allowed)
+                    .or(primitive.source);
+            }
+            "writing" if primitive.target.is_some() => {
+                let mut allowed = vec![Buffer::Output];
+                if !primitive
+                    .name()
+                    .is_some_and(|name| name.starts_with("directRecv"))
+                {
+                    allowed.push(Buffer::Scratch);
+                }
+                primitive.target = self
+                    .buffer(argument, &format!("`{name}` writes"), &allowed)
+                    .or(primitive.target);
+            }
+            "accumulate" if primitive.reduces() => {
+                if as_ident(argument).is_none_or(|accumulator| accumulator != "f32") {
+                    self.error(argument, "the only accumulator is `f32`");
+                }
+                primitive.wide = true;
+            }
+            _ => {
+                let lack = match method.as_str() {
+                    "from" => "receives nothing",
+                    "to" => "sends nothing",
+                    "reading" => "reads no buffer of its own",
+                    "writing" => "stores nothing",
+                    _ => "does not reduce",
+                };
+                self.error(
+                    &modifier.method,
+                    format!("`{name}` {lack}, so it takes no `{method}`"),
+                );
+            }
+        }
+    }
+
+    fn buffer(&mut self, argument: &syn::Expr, access: &str, allowed: &[Buffer]) -> Option<Buffer> {
+        let names: Vec<String> = allowed.iter().map(Buffer::to_string).collect();
+        let place =
+            as_ident(argument).and_then(|given| names.iter().position(|name| given == name));
+        if place.is_none() {
+            self.error(
+                argument,
+                format!("{access} only `{}`", names.join("` or `")),
+            );
+        }
+        place.map(|place| allowed[place])
+    }
+
+    fn peers(&mut self, argument: &syn::Expr) -> Peers {
+        match (self.as_fact(argument), bare(argument)) {
+            (Some(name), _) if name == "others" => Peers::Others,
+            (Some(name), _) if name == "children" => {
+                self.require_shape(name, Shape::Tree);
+                Peers::Children
+            }
+            (_, syn::Expr::Range(range)) => {
+                let (start, end) = self.range(range);
+                Peers::Range(start, end)
+            }
+            (_, syn::Expr::Array(list)) => {
+                if list.elems.len() > MAX_FAN {
+                    self.error(
+                        list,
+                        format!("a primitive has at most {MAX_FAN} peers on each side"),
+                    );
+                }
+                Peers::List(list.elems.iter().map(|peer| self.int(peer)).collect())
+            }
+            (_, peer) => Peers::List(vec![self.int(peer)]),
+        }
+    }
+
+    fn default_peer(&mut self, name: &Ident, side: &str, in_ring: Fact, in_pair: i32) -> Peers {
+        Peers::List(match self.shape {
+            Shape::Ring => vec![Expr::Fact(in_ring)],
+            Shape::Pair => vec![Expr::Int(in_pair)],
+            shape => {
+                self.error(
+                    name,
+                    format!("a `{shape:?}` has no default peers, so `{name}` needs `.{side}(..)`"),
+                );
+                Vec::new()
+            }
+        })
+    }
+}

@@ -1,0 +1,358 @@
+//! Unrolls a program into the primitives that each role of each rank issues in one pass.
+
+use crate::error::{CheckError, Fault, counted, fault};
+use crate::eval::{Scope, wrap};
+use crate::ir::{
+    Expr, MAX_FAN, MAX_RANGE, Peers, Primitive, Program, Shape, Site, Statement, Transfer,
+};
+use crate::layout::{Layout, TreeSide};
+use crate::primitive::COPY;
+
+/// The most chunks in one pass.
+const MAX_CHUNKS: usize = 4096;
+/// The most loop iterations and primitives, together, in one rank's pass.
+const MAX_WORK: usize = 32_768;
+
+/// One call of a program.
+#[derive(Clone, Copy)]
+pub(crate) struct Case<'a> {
+    pub program: &'a Program,
+    pub layout: &'a Layout,
+    pub root: usize,
+}
+
+impl Case<'_> {
+    /// Runs `analysis` on a case that comes from outside the crate, and so may make no sense.
+    pub fn analyse<T>(
+        self,
+        analysis: impl FnOnce(Case<'_>) -> Result<T, Fault>,
+    ) -> Result<T, CheckError> {
+        let pair = self.program.pair_within(self.layout);
+        let layout = pair.as_ref().unwrap_or(self.layout);
+        let case = Case { layout, ..self };
+        let result = case.validate().and_then(|()| analysis(case));
+        result.map_err(|fault| case.error(fault, self.root != 0))
+    }
+
+    fn validate(self) -> Result<(), Fault> {
+        if self.program.collective.is_rooted() && self.root >= self.layout.ranks() {
+            fault!(self.program.site, "the root is not one of the ranks");
+        }
+        match self.program.refusal(self.layout)? {
+            Some(refusal) => fault!(
+                refusal.site,
+                "the program does not apply: {}",
+                refusal.message
+            ),
+            None => Ok(()),
+        }
+    }
+
+    /// Says where a fault shows, naming only what sets this case apart from the plainest.
+    pub fn error(self, fault: Fault, root_matters: bool) -> CheckError {
+        let (program, layout) = (self.program, self.layout);
+        let mut message = format!("with {}", counted(layout.ranks(), "rank"));
+        if layout.nodes() > 1 {
+            message += &format!(" on nodes {:?}", layout.node_of());
+        }
+        if program.shape == Shape::Ring && !layout.ring().is_sorted() {
+            message += &format!(" in ring order {:?}", layout.ring());
+        }
+        if program.shape == Shape::Tree && layout.side() == TreeSide::B {
+            message += " in the second tree";
+        }
+        if program.collective.is_rooted() && root_matters {
+            message += &format!(" and root {}", self.root);
+        }
+        CheckError {
+            site: fault.site,
+            ranks: layout.ranks(),
+            message: format!("{message}, {}", fault.message),
+        }
+    }
+}
+
+/// A run of chunks, which may wrap past the last.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) struct Chunks {
+    pub first: usize,
+    pub count: usize,
+}
+
+impl std::fmt::Display for Chunks {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self.count {
+            1 => write!(f, "chunk {}", self.first),
+            count => write!(f, "chunks {}..{}", self.first, self.first + count),
+        }
+    }
+}
+
+/// One primitive, with its arguments known.
+pub(crate) struct Step {
+    pub primitive: Primitive,
+    pub chunks: Chunks,
+    pub from: Vec<usize>,
+    pub to: Vec<usize>,
+    pub site: Site,
+}
+
+/// What one role of one rank does.
+pub(crate) struct Strand {
+    pub rank: usize,
+    pub steps: Vec<Step>,
+}
+
+/// One pass of all ranks.
+pub(crate) struct Trace {
+    pub chunks: usize,
+    pub strands: Vec<Strand>,
+}
+
+impl Trace {
+    pub fn of(case: Case<'_>) -> Result<Self, Fault> {
+        let Case {
+            program,
+            layout,
+            root,
+        } = case;
+        if layout.ranks() == 1 {
+            return Ok(Self::lone_copy(program.site));
+        }
+        let chunks = match Scope::new(layout, 0, root).eval(&program.chunks) {
+            Ok(chunks) if (1..=MAX_CHUNKS as i32).contains(&chunks) => chunks as usize,
+            Ok(chunks) => fault!(
+                program.site,
+                "`chunks({})` is {chunks}, but a pass has 1 to {MAX_CHUNKS} chunks",
+                program.chunks
+            ),
+            Err(problem) => fault!(program.site, "{problem}"),
+        };
+        let mut strands = Vec::new();
+        for rank in 0..layout.ranks() {
+            let mut tracer = Tracer {
+                scope: Scope::new(layout, rank, root),
+                chunks,
+                work: 0,
+                roles: Vec::new(),
+            };
+            let mut steps = Vec::new();
+            tracer.block(&program.body, &mut steps)?;
+            let roles = tracer.roles.into_iter().chain([steps]);
+            let busy = roles.filter(|steps| !steps.is_empty());
+            strands.extend(busy.map(|steps| Strand { rank, steps }));
+        }
+        Ok(Self { chunks, strands })
+    }
+
+    /// What the runtime does for one rank, whatever the program.
+    fn lone_copy(site: Site) -> Self {
+        let steps = vec![Step {
+            primitive: COPY,
+            chunks: Chunks { first: 0, count: 1 },
+            from: Vec::new(),
+            to: Vec::new(),
+            site,
+        }];
+        Self {
+            chunks: 1,
+            strands: vec![Strand { rank: 0, steps }],
+        }
+    }
+}
+
+struct Tracer<'a> {
+    scope: Scope<'a>,
+    chunks: usize,
+    work: usize,
+    roles: Vec<Vec<Step>>,
+}
+
+impl<'a> Tracer<'a> {
+    fn block(&mut self, block: &'a [Statement], steps: &mut Vec<Step>) -> Result<(), Fault> {
+        let outer = self.scope.variables.len();
+        for statement in block {
+            self.statement(statement, steps)?;
+        }
+        self.scope.variables.truncate(outer);
+        Ok(())
+    }
+
+    fn statement(&mut self, statement: &'a Statement, steps: &mut Vec<Step>) -> Result<(), Fault> {
+        match statement {
+            Statement::Let { name, value, site } => {
+                let value = self.eval(value, *site)?;
+                self.scope.variables.push((name, value));
+            }
+            Statement::For {
+                name,
+                start,
+                end,
+                reversed,
+                body,
+                site,
+            } => {
+                let mut range = self.eval(start, *site)?..self.eval(end, *site)?;
+                while let Some(value) = if *reversed {
+                    range.next_back()
+                } else {
+                    range.next()
+                } {
+                    self.spend(*site)?;
+                    self.scope.variables.push((name, value));
+                    self.block(body, steps)?;
+                    self.scope.variables.pop();
+                }
+            }
+            Statement::If {
+                condition,
+                then,
+                otherwise,
+                site,
+            } => {
+                let holds = self.eval(condition, *site)? != 0;
+                self.block(if holds { then } else { otherwise }, steps)?;
+            }
+            Statement::Concurrently { roles, .. } => {
+                for role in roles {
+                    let mut steps = Vec::new();
+                    self.block(&role.body, &mut steps)?;
+                    self.roles.push(steps);
+                }
+            }
+            Statement::Transfer(transfer) => {
+                self.spend(transfer.site)?;
+                if let Some(chunks) = self.chunks(transfer)? {
+                    steps.push(self.step(transfer, chunks)?);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn eval(&self, expr: &Expr, site: Site) -> Result<i32, Fault> {
+        match self.scope.eval(expr) {
+            Ok(value) => Ok(value),
+            Err(problem) => fault!(site, "on rank {}, {problem}", self.scope.rank),
+        }
+    }
+
+    fn spend(&mut self, site: Site) -> Result<(), Fault> {
+        self.work += 1;
+        if self.work > MAX_WORK {
+            fault!(
+                site,
+                "rank {} runs more than {MAX_WORK} loop iterations and primitives in one pass",
+                self.scope.rank
+            );
+        }
+        Ok(())
+    }
+
+    /// The start and length of a range; the length is 0 if it is empty.
+    fn range(&self, start: &Expr, end: &Expr, site: Site) -> Result<(i32, usize), Fault> {
+        let (first, past) = (self.eval(start, site)?, self.eval(end, site)?);
+        match past.checked_sub(first) {
+            Some(count) => Ok((first, count.max(0) as usize)),
+            None => fault!(
+                site,
+                "on rank {}, the length of `{start}..{end}` overflows",
+                self.scope.rank
+            ),
+        }
+    }
+
+    fn chunks(&self, transfer: &Transfer) -> Result<Option<Chunks>, Fault> {
+        let (rank, site) = (self.scope.rank, transfer.site);
+        let (first, count) = match &transfer.end {
+            Some(end) => self.range(&transfer.first, end, site)?,
+            None => (self.eval(&transfer.first, site)?, 1),
+        };
+        if count > self.chunks {
+            fault!(
+                site,
+                "rank {rank} moves {count} chunks at once, but a pass has only {}",
+                self.chunks
+            );
+        }
+        if count > MAX_RANGE {
+            fault!(
+                site,
+                "rank {rank} moves {count} chunks at once; the limit is {MAX_RANGE}"
+            );
+        }
+        let first = wrap(first, self.chunks);
+        Ok((count > 0).then_some(Chunks { first, count }))
+    }
+
+    fn step(&self, transfer: &Transfer, chunks: Chunks) -> Result<Step, Fault> {
+        let (rank, primitive, site) = (self.scope.rank, transfer.primitive, transfer.site);
+        let from = self.peers(&transfer.from, "receives from", site)?;
+        let to = self.peers(&transfer.to, "sends to", site)?;
+        if primitive.source.is_none() && from.is_empty() {
+            fault!(
+                site,
+                "rank {rank} receives from nobody here, so it has no data to store or pass on"
+            );
+        }
+        if primitive.source.is_none() && from.len() > 1 {
+            fault!(
+                site,
+                "rank {rank} receives from {} peers with a primitive that does not reduce",
+                from.len()
+            );
+        }
+        Ok(Step {
+            primitive,
+            chunks,
+            from,
+            to,
+            site,
+        })
+    }
+
+    fn peers(&self, peers: &Peers, verb: &str, site: Site) -> Result<Vec<usize>, Fault> {
+        let (layout, rank) = (self.scope.layout, self.scope.rank);
+        let len = layout.ranks();
+        let within_fan = |count: usize| {
+            if count > MAX_FAN {
+                fault!(
+                    site,
+                    "rank {rank} {verb} {count} peers at once; the limit is {MAX_FAN}"
+                );
+            }
+            Ok(())
+        };
+        let mut ranks = Vec::new();
+        match peers {
+            Peers::List(list) => {
+                within_fan(list.len())?;
+                for peer in list {
+                    ranks.push(wrap(self.eval(peer, site)?, len));
+                }
+            }
+            Peers::Range(start, end) => {
+                let (first, count) = self.range(start, end, site)?;
+                within_fan(count)?;
+                ranks.extend((0..count).map(|offset| (wrap(first, len) + offset) % len));
+            }
+            Peers::Children => return Ok(layout.children(rank).to_vec()),
+            Peers::Others => {
+                within_fan(len - 1)?;
+                return Ok((0..rank).chain(rank + 1..len).collect());
+            }
+        }
+        for (index, peer) in ranks.iter().enumerate() {
+            if *peer == rank {
+                fault!(site, "rank {rank} {verb} itself");
+            }
+            if index > 0 && ranks[..index].contains(peer) {
+                fault!(
+                    site,
+                    "rank {rank} {verb} rank {peer} twice in one primitive"
+                );
+            }
+        }
+        Ok(ranks)
+    }
+}

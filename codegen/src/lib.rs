@@ -1,6 +1,15 @@
 //! Turns Roundel collectives into Rust kernels, and those into PTX.
 
+mod build;
 #[doc(hidden)]
 pub mod kernels;
 #[doc(hidden)]
 pub mod schedule;
+
+pub use build::{Error, build, compile};
+
+/// For the build scripts of Roundel's own packages.
+#[doc(hidden)]
+pub mod internals {
+    pub use crate::build::{build_quietly, cache_dir, ptx_is_required, rerun_when_created};
+}

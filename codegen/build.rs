@@ -1,0 +1,35 @@
+//! Embeds the device crate's GPU sources, so that an installed binary can still compile kernels.
+
+use std::path::{Path, PathBuf};
+use std::{env, fs, io};
+
+fn main() -> io::Result<()> {
+    let root = Path::new(roundel_device::SOURCE_DIR);
+    println!("cargo::rerun-if-changed={}", root.display());
+
+    let mut files = Vec::new();
+    collect(root, &mut files)?;
+    files.sort();
+    let mut table = String::from("&[\n");
+    for file in &files {
+        let name = file.strip_prefix(root).map_err(io::Error::other)?;
+        // Leaving these out keeps cached PTX valid when only the CPU's code changes.
+        if !name.starts_with("arch/cpu") {
+            table += &format!("({name:?}, include_str!({file:?})),\n");
+        }
+    }
+    let out_dir = env::var("OUT_DIR").map_err(io::Error::other)?;
+    fs::write(Path::new(&out_dir).join("device_sources.rs"), table + "]\n")
+}
+
+fn collect(folder: &Path, files: &mut Vec<PathBuf>) -> io::Result<()> {
+    for entry in fs::read_dir(folder)? {
+        let path = entry?.path();
+        if path.is_dir() {
+            collect(&path, files)?;
+        } else if path.is_file() && path.extension().is_some_and(|extension| extension == "rs") {
+            files.push(path);
+        }
+    }
+    Ok(())
+}

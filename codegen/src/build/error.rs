@@ -1,0 +1,39 @@
+use std::io;
+use std::path::{Path, PathBuf};
+
+/// Why a collective was not compiled to PTX.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// An environment variable is missing, has a bad value, or asks for the impossible.
+    #[error("{0}")]
+    Setting(String),
+    /// The toolchain cannot compile for the target.
+    #[error(transparent)]
+    Toolchain(#[from] nvptx_builder::Error),
+    /// One collective's kernels did not compile.
+    #[error("collective `{name}`, for {target}: {cause}")]
+    Kernels {
+        /// The collective's name.
+        name: String,
+        /// The GPU architecture.
+        target: nvptx_builder::Target,
+        /// What the compiler said.
+        cause: nvptx_builder::Error,
+    },
+    /// A file could not be written.
+    #[error("{}: {cause}", path.display())]
+    Io {
+        /// The file or folder.
+        path: PathBuf,
+        /// What the system said.
+        cause: io::Error,
+    },
+}
+
+impl Error {
+    pub(super) fn at(path: &Path) -> impl FnOnce(io::Error) -> Self + use<> {
+        let path = path.to_owned();
+        |cause| Self::Io { path, cause }
+    }
+}

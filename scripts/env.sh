@@ -1,0 +1,43 @@
+# shellcheck shell=bash
+# Sourced by the other scripts: where tools live, and a PATH that includes them.
+
+if [[ -n ${ROUNDEL_CACHE_DIR:-} ]]; then
+    cache=$ROUNDEL_CACHE_DIR
+elif [[ ${XDG_CACHE_HOME:-} == /* ]]; then
+    cache=$XDG_CACHE_HOME/roundel
+else
+    cache=$HOME/.cache/roundel
+fi
+if [[ $cache != /* ]]; then
+    echo "ROUNDEL_CACHE_DIR must be an absolute path, not \`$cache\`" >&2
+    exit 1
+fi
+
+has() { command -v "$1" >/dev/null; }
+
+# Succeeds if cargo runs and rustc is as new as the workspace asks.
+rust_is_usable() {
+    local version
+    cargo --version >/dev/null 2>&1 && version=$(rust_version) &&
+        printf '%s\n' "$minimum_rust" "$version" | sort -C -V
+}
+
+rust_version() { "${RUSTC:-rustc}" -vV 2>/dev/null | sed -n 's/^release: //p' | grep .; }
+
+# Prefers the user's own Rust to one that scripts/setup installed.
+select_rust() {
+    has cargo || PATH=$PATH:${CARGO_HOME:-$HOME/.cargo}/bin
+    rust_is_usable && return
+    if [[ -x $cache/rust/bin/cargo ]]; then
+        PATH=$cache/rust/bin:$PATH
+        # It comes with a C compiler to link with, under a longer name.
+        has cc || export "CARGO_TARGET_$(uname -m | tr '[:lower:]' '[:upper:]')_UNKNOWN_LINUX_GNU_LINKER=$conda_cc"
+    elif has rustup && rustup toolchain list 2>/dev/null | grep "^$minimum_rust" >/dev/null; then
+        export RUSTUP_TOOLCHAIN=$minimum_rust.0
+    fi
+    rust_is_usable
+}
+
+conda_cc=$(uname -m)-conda-linux-gnu-cc
+minimum_rust=$(sed -n 's/^rust-version = "\([0-9]*\.[0-9]*\).*/\1/p' Cargo.toml)
+select_rust || true

@@ -57,10 +57,11 @@ impl Parser {
                 .extract_if(.., |(name, _)| named.contains(name))
                 .map(|(_, condition)| condition)
                 .reduce(|a, b| Expr::Binary(BinaryOp::Or, Box::new(a), Box::new(b)));
-            if condition.is_none() && !named.is_empty() {
-                self.error(&arm.pat, "earlier arms already cover this one");
+            match condition {
+                Some(condition) => arms.push((condition, &*arm.body)),
+                None if named.is_empty() => {}
+                None => self.error(&arm.pat, "earlier arms already cover this one"),
             }
-            arms.push((condition.unwrap_or(Expr::Bool(false)), &*arm.body));
         }
         if !left.is_empty() && self.errors.len() == errors {
             let missing: Vec<&str> = left.iter().map(|(name, _)| *name).collect();

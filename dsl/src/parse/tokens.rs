@@ -15,7 +15,9 @@ pub(super) fn bound_depth(stream: &TokenStream) -> syn::Result<()> {
         let mut after_block = false;
         for token in stream {
             let starts_anew = match &token {
-                TokenTree::Punct(punct) => matches!(punct.as_char(), ';' | ',' | '#'),
+                // Each line of the function's documentation is an attribute.
+                TokenTree::Punct(punct) if punct.as_char() == '#' => nesting == 0,
+                TokenTree::Punct(punct) => matches!(punct.as_char(), ';' | ','),
                 TokenTree::Ident(ident) => after_block && ident != "else" && ident != "as",
                 _ => false,
             };

@@ -1,8 +1,20 @@
 //! Programs that are right, and what is learnt of them.
 
-use roundel_dsl::check;
+use roundel_dsl::Combination::{self, Input};
+use roundel_dsl::{Layout, Load, TreeSide, check, check_layout, combinations, profile};
 
-use crate::right;
+use crate::{program, right};
+
+fn node(ranks: usize) -> Layout {
+    Layout::single_node(ranks, TreeSide::A)
+}
+
+fn fold<const N: usize>(operands: [Combination; N]) -> Combination {
+    Combination::Fold {
+        operands: operands.into(),
+        wide: false,
+    }
+}
 
 #[test]
 fn right_programs_pass_with_their_reports() {
@@ -27,4 +39,146 @@ fn right_programs_pass_with_their_reports() {
         assert_eq!(report.reproducible, reproducible, "{name}");
         assert!(report.deep_chunks, "{name}");
     }
+}
+
+#[test]
+fn chunks_are_deep_while_two_transfers_of_room_suffice() {
+    for (ahead, deep) in [(2, true), (3, false), (8, false)] {
+        let body = format!(
+            "require(at.len == 2); chunks({ahead});
+             for c in 0..{ahead} {{ send(chunk(c)); }}
+             for c in 0..{ahead} {{ recvReduceCopy(chunk(c)); }}"
+        );
+        assert_eq!(
+            check(&program("AllReduce Ring", &body))
+                .unwrap()
+                .deep_chunks,
+            deep
+        );
+    }
+}
+
+#[test]
+fn a_wide_fold_of_two_operands_equals_a_narrow_one() {
+    let body = "require(at.len == 2); send(chunk(0)).to(at.others);
+        if at.rank == 0 { recvReduceCopy(chunk(0)).from(1).accumulate(f32) } else { recvReduceCopy(chunk(0)).from(0) }";
+    assert!(
+        check(&program("AllReduce Mesh", body))
+            .unwrap()
+            .reproducible
+    );
+}
+
+#[test]
+fn preconditions_name_themselves() {
+    let one_shot = right("one_shot");
+    let refusal = "it requires `at.len <= 16`, and there are 17 ranks";
+    assert_eq!(one_shot.admits(&node(16)), Ok(()));
+    assert_eq!(one_shot.admits(&node(17)).unwrap_err(), refusal);
+    assert!(
+        check_layout(&one_shot, &node(17))
+            .unwrap_err()
+            .message
+            .ends_with(refusal)
+    );
+    assert_eq!(
+        program("AllReduce Mesh", "require(at.nodes > 1);")
+            .admits(&node(4))
+            .unwrap_err(),
+        "it requires `at.nodes > 1`, and there are 4 ranks on 1 node"
+    );
+}
+
+#[test]
+fn a_layout_beyond_the_covered_ones_is_checked_alone() {
+    let ring: Vec<usize> = (0..21).map(|position| position * 5 % 21).collect();
+    let nodes: Vec<usize> = (0..21).map(|rank| rank * rank % 7).collect();
+    let layout = Layout::new(&nodes, &ring, TreeSide::B);
+    for name in [
+        "direct_ring",
+        "all_gather",
+        "reduce",
+        "tree",
+        "two_level",
+        "send_recv",
+    ] {
+        check_layout(&right(name), &layout).unwrap();
+    }
+    let unbounded = program(
+        "AllReduce Mesh",
+        "send(chunk(0)).to(at.others); recvReduceCopy(chunk(0)).from(at.others);",
+    );
+    check(&unbounded).unwrap();
+    assert_eq!(
+        check_layout(&unbounded, &node(34)).unwrap_err().message,
+        "with 34 ranks, rank 0 sends to 33 peers at once; the limit is 32"
+    );
+}
+
+#[test]
+fn combinations_follow_the_order_of_each_fold() {
+    assert_eq!(
+        combinations(&right("ring"), &node(3), 0).unwrap(),
+        [
+            fold([Input(0), fold([Input(1), Input(2)])]),
+            fold([fold([Input(0), Input(2)]), Input(1)]),
+            fold([fold([Input(0), Input(1)]), Input(2)]),
+        ]
+    );
+    assert_eq!(
+        combinations(&right("tree"), &node(4), 0).unwrap(),
+        [fold([Input(0), fold([Input(1), Input(2), Input(3)])])]
+    );
+    assert_eq!(
+        combinations(&right("all_gather"), &node(2), 0).unwrap(),
+        [Input(0), Input(1)]
+    );
+    assert_eq!(
+        combinations(&right("broadcast"), &node(3), 2).unwrap(),
+        [Input(2)]
+    );
+    assert_eq!(
+        combinations(&right("ring"), &node(1), 0).unwrap(),
+        [Input(0)]
+    );
+    assert_eq!(
+        combinations(&right("reduce"), &node(3), 3)
+            .unwrap_err()
+            .message,
+        "with 3 ranks and root 3, the root is not one of the ranks"
+    );
+}
+
+#[test]
+fn profiles_count_depth_and_work() {
+    for (name, chunks, widest_range, depth, (messages, touches, direct_touches)) in [
+        ("ring", 4, 1, 6, (12, 20, 20)),
+        ("direct_ring", 4, 1, 6, (12, 20, 16)),
+        ("one_shot", 1, 1, 1, (6, 9, 9)),
+        ("two_shot", 4, 1, 2, (12, 20, 8)),
+        ("tree", 1, 1, 4, (2, 4, 4)),
+        ("halving_doubling", 4, 4, 4, (8, 35, 35)),
+    ] {
+        let profile = profile(&right(name), &node(4), 0).unwrap();
+        assert_eq!(
+            (profile.chunks, profile.widest_range, profile.depth),
+            (chunks, widest_range, depth),
+            "{name}"
+        );
+        assert_eq!(
+            profile.ranks[0],
+            Load {
+                messages,
+                touches,
+                direct_touches
+            },
+            "{name}"
+        );
+        assert!(!profile.uses_scratch);
+    }
+    assert!(
+        profile(&right("binomial"), &node(4), 1)
+            .unwrap()
+            .uses_scratch
+    );
 }

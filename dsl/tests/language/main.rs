@@ -1,6 +1,11 @@
 //! The language, from source text to the checker's verdict.
 
 mod accepted;
+mod layout;
+mod manual;
+mod mutation;
+mod rejected;
+mod syntax;
 
 use roundel_dsl::Program;
 use roundel_dsl::parse::{self, Definition};
@@ -18,4 +23,14 @@ fn right(name: &str) -> Program {
         .into_iter()
         .map(|definition| definition.program);
     programs.find(|program| program.name == name).unwrap()
+}
+
+/// The source of a body under a heading such as "AllReduce Ring".
+fn source(heading: &str, body: &str) -> String {
+    let (collective, shape) = heading.split_once(' ').unwrap();
+    format!("#[collective({collective})] fn trial(at: {shape}) {{ {body} }}")
+}
+
+fn program(heading: &str, body: &str) -> Program {
+    definitions(&source(heading, body)).remove(0).program
 }

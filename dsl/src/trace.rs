@@ -295,7 +295,7 @@ impl<'a> Tracer<'a> {
                 "rank {rank} receives from nobody here, so it has no data to store or pass on"
             );
         }
-        if primitive.source.is_none() && from.len() > 1 {
+        if !primitive.reduces() && from.len() > 1 {
             fault!(
                 site,
                 "rank {rank} receives from {} peers with a primitive that does not reduce",

@@ -1,3 +1,15 @@
 //! The CPU's protocols and reductions.
 
+pub mod fifo;
+pub mod grant;
+mod links;
+mod memory;
+mod recording;
 pub mod reduce;
+mod slice;
+mod task;
+
+pub use links::{Link, Links};
+pub use memory::{Mapped, Memory};
+pub use recording::{Direction, Role};
+pub use task::{Stop, Task, Work};

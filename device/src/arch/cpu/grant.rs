@@ -1,0 +1,97 @@
+//! Grants, by which a rank lets a peer in its process touch its buffers for one call.
+
+use std::sync::atomic::Ordering::{Relaxed, Release};
+
+use super::memory::Memory;
+use crate::wire::grant::{BUFFERS, CLOSED, STATE, in_use, open};
+
+/// A caller's buffer.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Span {
+    address: usize,
+    len: usize,
+}
+
+impl Span {
+    /// The `len` bytes at `start`.
+    pub fn new(start: *const u8, len: usize) -> Self {
+        Self {
+            address: start.expose_provenance(),
+            len,
+        }
+    }
+
+    /// Its length in bytes.
+    pub fn size(self) -> usize {
+        self.len
+    }
+
+    /// The `len` bytes at `offset`, if they are all inside.
+    #[inline(always)]
+    pub fn part(self, offset: usize, len: usize) -> Option<Self> {
+        (offset.checked_add(len)? <= self.len).then(|| Self {
+            address: self.address + offset,
+            len,
+        })
+    }
+
+    /// Its first byte.
+    #[inline(always)]
+    pub fn start(self) -> *mut u8 {
+        std::ptr::with_exposed_provenance_mut(self.address)
+    }
+}
+
+/// One grant of a connection, for one call.
+pub struct Grant<'a, M> {
+    /// The connection's memory.
+    pub memory: &'a M,
+    /// Where the grant lies in it.
+    pub offset: usize,
+    /// The call's digest.
+    pub digest: u64,
+}
+
+impl<M: Memory> Grant<'_, M> {
+    /// The owner admits the peer to its input and output.
+    pub fn open(&self, buffers: [Span; 2]) {
+        for (index, span) in buffers.into_iter().enumerate() {
+            let at = self.offset + BUFFERS + 16 * index;
+            self.memory.store(at, span.address as u64, Relaxed);
+            self.memory.store(at + 8, span.len as u64, Relaxed);
+        }
+        // Releases the addresses, and the owner's earlier use of the buffers; pairs with `enter`.
+        self.memory
+            .store(self.offset + STATE, open(self.digest), Release);
+    }
+
+    /// The owner takes its buffers back, unless the peer is touching them at this moment.
+    pub fn try_close(&self) -> bool {
+        self.memory
+            .replace(self.offset + STATE, open(self.digest), CLOSED)
+            != in_use(self.digest)
+    }
+
+    /// The peer starts to touch the buffers, if they are granted for this call.
+    pub fn enter(&self) -> bool {
+        let (state, wanted) = (self.offset + STATE, open(self.digest));
+        // Polling with a swap would keep taking the line from the owner.
+        self.memory.load(state, Relaxed) == wanted
+            && self.memory.replace(state, wanted, in_use(self.digest)) == wanted
+    }
+
+    /// The input (0) or output (1) of a grant that the peer has entered.
+    pub fn buffer(&self, index: u64) -> Span {
+        let at = self.offset + BUFFERS + 16 * (index & 1) as usize;
+        Span {
+            address: self.memory.load(at, Relaxed) as usize,
+            len: self.memory.load(at + 8, Relaxed) as usize,
+        }
+    }
+
+    /// The peer stops touching the buffers; pairs with `try_close`.
+    pub fn leave(&self) {
+        self.memory
+            .store(self.offset + STATE, open(self.digest), Release);
+    }
+}

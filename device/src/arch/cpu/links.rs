@@ -1,0 +1,79 @@
+//! A rank's connections, and the room in which its primitives work.
+
+use super::fifo::{Receiver, Sender};
+use super::grant::Grant;
+use super::memory::Mapped;
+use crate::wire::{RECEIVER_GRANT, SENDER_GRANT};
+
+/// One end of a connection.
+#[derive(Debug)]
+pub struct Link<End> {
+    /// The FIFO.
+    pub end: End,
+    /// The rank at the other end.
+    pub peer: usize,
+    /// Whether the two ranks share an address space.
+    pub direct: bool,
+}
+
+impl Link<Sender<Mapped>> {
+    pub(super) fn own_grant(&self, digest: u64) -> Grant<'_, Mapped> {
+        Grant {
+            memory: &self.end.fifo.memory,
+            offset: SENDER_GRANT,
+            digest,
+        }
+    }
+
+    pub(super) fn peer_grant(&self, digest: u64) -> Grant<'_, Mapped> {
+        Grant {
+            memory: &self.end.fifo.memory,
+            offset: RECEIVER_GRANT,
+            digest,
+        }
+    }
+}
+
+impl Link<Receiver<Mapped>> {
+    pub(super) fn own_grant(&self, digest: u64) -> Grant<'_, Mapped> {
+        Grant {
+            memory: &self.end.fifo.memory,
+            offset: RECEIVER_GRANT,
+            digest,
+        }
+    }
+
+    pub(super) fn peer_grant(&self, digest: u64) -> Grant<'_, Mapped> {
+        Grant {
+            memory: &self.end.fifo.memory,
+            offset: SENDER_GRANT,
+            digest,
+        }
+    }
+}
+
+/// Everything that a rank's tasks share. A slice runs to its end once begun, so they can share the room too.
+#[derive(Debug, Default)]
+pub struct Links {
+    /// The connections to peers.
+    pub senders: Vec<Link<Sender<Mapped>>>,
+    /// The connections from peers.
+    pub receivers: Vec<Link<Receiver<Mapped>>>,
+    /// Holds operands that were unpacked from lines or scaled, and a result that has no other place.
+    pub(super) staging: Vec<u8>,
+    pub(super) sources: Vec<*const u8>,
+    pub(super) targets: Vec<*mut u8>,
+}
+
+// SAFETY: `sources` and `targets` are filled and used within one slice; between slices they mean nothing.
+unsafe impl Send for Links {}
+
+impl Links {
+    /// Makes room for primitives with this fan-in on slots of this size.
+    pub fn reserve(&mut self, fan_in: usize, slot_len: u32) {
+        let needed = (fan_in + 2) * slot_len as usize;
+        if self.staging.len() < needed {
+            self.staging = vec![0; needed];
+        }
+    }
+}

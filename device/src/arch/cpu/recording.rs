@@ -1,0 +1,139 @@
+//! Records what a generated schedule does at one place, for [`Task`](super::Task)s to replay.
+//!
+//! A body cannot depend on the pass or the data, so one recording serves every call. Replaying it lets one
+//! thread advance many roles, channels and ranks without a stack or a future for each.
+
+use crate::integer::wrap;
+use crate::schedule::{Inbound, Outbound, Peers, Place, Primitive, Primitives, Schedule};
+
+/// One primitive with its arguments worked out.
+#[derive(Clone, Debug)]
+pub(super) struct Step {
+    pub primitive: Primitive,
+    pub chunks: Box<[u32]>,
+    /// Ranks when recorded, and indices into [`Links`](super::Links) once bound.
+    pub from: Box<[usize]>,
+    pub to: Box<[usize]>,
+    /// How many peers are folded before the local operand.
+    pub local_place: usize,
+}
+
+/// One pass of one role.
+#[derive(Clone, Debug, Default)]
+pub struct Role {
+    pub(super) steps: Vec<Step>,
+    /// The links on which this rank offers its buffers for reading.
+    pub(super) readers: Vec<usize>,
+    /// The links on which peers write this rank's output.
+    pub(super) writers: Vec<usize>,
+}
+
+/// Which way a connection goes, seen from this rank.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Direction {
+    /// From the peer.
+    In,
+    /// To the peer.
+    Out,
+}
+
+impl Role {
+    /// The roles that a rank has, in a pass of `chunks` chunks.
+    pub fn record<S: Schedule>(at: &impl Place, chunks: u32) -> Vec<Self> {
+        let record = |role| {
+            let mut recorder = Recorder {
+                rank: at.rank(),
+                ranks: at.len(),
+                chunks: chunks as i32,
+                steps: Vec::new(),
+            };
+            S::pass(role, at, &mut recorder);
+            Self {
+                steps: recorder.steps,
+                ..Self::default()
+            }
+        };
+        (0..)
+            .zip(S::shares(at))
+            .filter(|&(_, share)| share > 0)
+            .map(|(role, _)| record(role))
+            .collect()
+    }
+
+    /// Replaces each peer by the index of the link to it.
+    pub fn bind<E>(
+        &mut self,
+        mut link: impl FnMut(Direction, usize) -> Result<usize, E>,
+    ) -> Result<(), E> {
+        for step in &mut self.steps {
+            for peer in &mut step.from {
+                *peer = link(Direction::In, *peer)?;
+            }
+            for peer in &mut step.to {
+                *peer = link(Direction::Out, *peer)?;
+            }
+            if step.primitive.inbound == Some(Inbound::Written) {
+                self.writers.extend(&step.from);
+            }
+            if step.primitive.outbound == Some(Outbound::Offer) {
+                self.readers.extend(&step.to);
+            }
+        }
+        for links in [&mut self.readers, &mut self.writers] {
+            links.sort_unstable();
+            links.dedup();
+        }
+        Ok(())
+    }
+
+    /// The most peers that one primitive receives from.
+    pub fn widest_fan_in(&self) -> usize {
+        self.steps
+            .iter()
+            .map(|step| step.from.len())
+            .max()
+            .unwrap_or(0)
+    }
+}
+
+struct Recorder {
+    rank: i32,
+    ranks: i32,
+    chunks: i32,
+    steps: Vec<Step>,
+}
+
+impl Recorder {
+    fn ranks(&self, peers: impl Peers) -> Box<[usize]> {
+        (0..peers.count())
+            .map(|index| wrap(peers.get(index), self.ranks) as usize)
+            .collect()
+    }
+}
+
+impl Primitives for Recorder {
+    fn transfer(
+        &mut self,
+        primitive: Primitive,
+        first: i32,
+        count: i32,
+        from: impl Peers,
+        to: impl Peers,
+    ) {
+        let (from, to) = (self.ranks(from), self.ranks(to));
+        let chunks = (first..=first + (count - 1))
+            .map(|chunk| wrap(chunk, self.chunks) as u32)
+            .collect();
+        let local_place = from
+            .iter()
+            .position(|&peer| peer > self.rank as usize)
+            .unwrap_or(from.len());
+        self.steps.push(Step {
+            primitive,
+            chunks,
+            from,
+            to,
+            local_place,
+        });
+    }
+}

@@ -1,0 +1,288 @@
+//! Runs one slice of one primitive: the body of the inner loop.
+
+use super::grant::{Grant, Span};
+use super::links::Links;
+use super::memory::Mapped;
+use super::recording::Step;
+use super::reduce::Mode;
+use super::task::{Stop, Work};
+use crate::geometry::{Pass, Piece};
+use crate::schedule::{Buffer, Inbound, Outbound};
+use crate::wire::{Format, Protocol};
+
+pub(super) struct Slice<'a> {
+    pub work: &'a Work,
+    pub step: &'a Step,
+    pub scratch: Span,
+    pub pass: &'a Pass,
+    /// Where it starts in each chunk.
+    pub skip: u32,
+}
+
+impl Slice<'_> {
+    /// Does all of the slice, or none of it.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Task::advance`](super::Task::advance).
+    #[inline(always)]
+    pub unsafe fn run(&self, links: &mut Links) -> Result<(), Stop> {
+        self.poll(links)?;
+        if self.work.direct {
+            self.enter_grants(links)?;
+        }
+        self.step
+            .to
+            .iter()
+            .for_each(|&link| links.senders[link].end.begin());
+        // SAFETY: the caller vouches for its own buffers, and the peers' are granted.
+        let moved = self
+            .pieces()
+            .try_for_each(|(at, piece)| unsafe { self.move_piece(links, at, &piece) });
+        if self.work.direct {
+            self.leave_grants(links, usize::MAX);
+        }
+        moved?;
+        for &link in &self.step.to {
+            let link = &mut links.senders[link];
+            if let (Outbound::Offer, Some(source)) =
+                (self.outbound(link.direct), self.step.primitive.source)
+            {
+                link.end.offer(source as u64);
+            }
+            link.end.publish(self.work.digest);
+        }
+        self.step
+            .from
+            .iter()
+            .for_each(|&link| links.receivers[link].end.release());
+        Ok(())
+    }
+
+    /// The pieces that hold data, each with its place in the slot.
+    #[inline(always)]
+    fn pieces(&self) -> impl Iterator<Item = (usize, Piece)> {
+        let geometry = &self.work.geometry;
+        let pitch = if self.step.chunks.len() > 1 {
+            let format = Format::of(self.work.protocol);
+            (format.lines(geometry.pitch(self.pass, self.skip)) * format.line) as usize
+        } else {
+            0
+        };
+        let placed = move |(index, &chunk): (usize, &u32)| {
+            (index * pitch, geometry.piece(self.pass, chunk, self.skip))
+        };
+        self.step
+            .chunks
+            .iter()
+            .enumerate()
+            .map(placed)
+            .filter(|(_, piece)| piece.len > 0)
+    }
+
+    #[inline(always)]
+    fn inbound(&self, link_is_direct: bool) -> Inbound {
+        self.step
+            .primitive
+            .inbound
+            .filter(|_| self.work.direct && link_is_direct)
+            .unwrap_or(Inbound::Fifo)
+    }
+
+    #[inline(always)]
+    fn outbound(&self, link_is_direct: bool) -> Outbound {
+        self.step
+            .primitive
+            .outbound
+            .filter(|_| self.work.direct && link_is_direct)
+            .unwrap_or(Outbound::Fifo)
+    }
+
+    /// Succeeds when every message is there and every peer has room.
+    #[inline(always)]
+    fn poll(&self, links: &mut Links) -> Result<(), Stop> {
+        for &link in &self.step.to {
+            let link = &mut links.senders[link];
+            if !link.end.has_room() {
+                return Err(Stop::Waiting { peer: link.peer });
+            }
+        }
+        for &link in &self.step.from {
+            let link = &mut links.receivers[link];
+            match link.end.digest() {
+                Some(digest) if digest != self.work.digest => {
+                    return Err(Stop::Mismatch { peer: link.peer });
+                }
+                Some(_)
+                    if self
+                        .pieces()
+                        .all(|(at, piece)| link.end.has_arrived(at, piece.len)) => {}
+                _ => return Err(Stop::Waiting { peer: link.peer }),
+            }
+        }
+        Ok(())
+    }
+
+    /// The grants that this slice needs, with their owners.
+    fn grants<'a>(&'a self, links: &'a Links) -> impl Iterator<Item = (usize, Grant<'a, Mapped>)> {
+        let digest = self.work.digest;
+        let read = self.step.from.iter().map(|&link| &links.receivers[link]);
+        let read = read.filter(|link| self.inbound(link.direct) == Inbound::Read);
+        let written = self.step.to.iter().map(|&link| &links.senders[link]);
+        let written = written.filter(|link| self.outbound(link.direct) == Outbound::Write);
+        read.map(move |link| (link.peer, link.peer_grant(digest)))
+            .chain(written.map(move |link| (link.peer, link.peer_grant(digest))))
+    }
+
+    /// Enters all the grants or none, so that no owner ever waits for a rank that is itself waiting.
+    fn enter_grants(&self, links: &Links) -> Result<(), Stop> {
+        let Some((entered, (peer, _))) = self
+            .grants(links)
+            .enumerate()
+            .find(|(_, (_, grant))| !grant.enter())
+        else {
+            return Ok(());
+        };
+        self.leave_grants(links, entered);
+        Err(Stop::Waiting { peer })
+    }
+
+    fn leave_grants(&self, links: &Links, entered: usize) {
+        self.grants(links)
+            .take(entered)
+            .for_each(|(_, grant)| grant.leave());
+    }
+
+    /// Where a piece lies in a buffer of this rank's, or of a peer's.
+    #[inline(always)]
+    fn locate(&self, span: Span, buffer: Buffer, piece: &Piece) -> Result<*mut u8, Stop> {
+        let offset = self.work.geometry.locate(piece, buffer) as usize;
+        span.part(offset, piece.len as usize)
+            .map(Span::start)
+            .ok_or(Stop::OutOfBounds)
+    }
+
+    #[inline(always)]
+    fn own(&self, buffer: Buffer, piece: &Piece) -> Result<*mut u8, Stop> {
+        let span = match buffer {
+            Buffer::Input => self.work.input,
+            Buffer::Output => self.work.output,
+            Buffer::Scratch => self.scratch,
+        };
+        self.locate(span, buffer, piece)
+    }
+
+    /// # Safety
+    ///
+    /// As for [`Self::run`], which has polled the links and entered the grants.
+    #[inline(always)]
+    unsafe fn move_piece(&self, links: &mut Links, at: usize, piece: &Piece) -> Result<(), Stop> {
+        let Self { work, step, .. } = *self;
+        let Links {
+            senders,
+            receivers,
+            staging,
+            sources,
+            targets,
+        } = links;
+        let len = piece.len as usize;
+        let is_simple = work.protocol == Protocol::Simple;
+        let target = step
+            .primitive
+            .target
+            .map(|buffer| self.own(buffer, piece))
+            .transpose()?;
+        let mut staging = staging.as_mut_slice();
+        let mut stage = || staging.split_off_mut(..len).ok_or(Stop::OutOfBounds);
+
+        sources.clear();
+        for &link in &step.from {
+            let link = &receivers[link];
+            sources.push(match self.inbound(link.direct) {
+                Inbound::Fifo if is_simple => link.end.fifo.payload(at, len),
+                Inbound::Fifo => {
+                    let room = stage()?;
+                    link.end.read(at, room);
+                    room.as_ptr()
+                }
+                Inbound::Written => self.own(Buffer::Output, piece)?,
+                Inbound::Read => {
+                    let offered = link.end.offered();
+                    let buffer = if offered == Buffer::Input as u64 {
+                        Buffer::Input
+                    } else {
+                        Buffer::Output
+                    };
+                    self.locate(link.peer_grant(work.digest).buffer(offered), buffer, piece)?
+                }
+            });
+        }
+        if let Some(buffer) = step.primitive.source {
+            let mut local = self.own(buffer, piece)?;
+            if work.arithmetic.scaled && buffer == Buffer::Input {
+                let scaled = stage()?.as_mut_ptr();
+                // SAFETY: both hold `len` bytes.
+                unsafe {
+                    work.reducer
+                        .scale(local, scaled, len, work.arithmetic.scale)
+                };
+                local = scaled;
+            }
+            sources.push(local);
+            for place in (step.local_place..step.from.len()).rev() {
+                sources.swap(place, place + 1);
+            }
+        }
+
+        targets.clear();
+        let is_copy = sources.len() == 1;
+        // In place, or after a direct write, a copy's data is already where it belongs.
+        targets.extend(target.filter(|&target| !(is_copy && target.cast_const() == sources[0])));
+        let stream_first =
+            work.streams && step.primitive.target == Some(Buffer::Output) && !targets.is_empty();
+        if is_simple {
+            for &link in &step.to {
+                let link = &senders[link];
+                match self.outbound(link.direct) {
+                    Outbound::Fifo => targets.push(link.end.fifo.payload(at, len)),
+                    Outbound::Write => {
+                        let output = link.peer_grant(work.digest).buffer(Buffer::Output as u64);
+                        targets.push(self.locate(output, Buffer::Output, piece)?);
+                    }
+                    Outbound::Offer => {}
+                }
+            }
+        } else if targets.is_empty() && !is_copy {
+            targets.push(stage()?.as_mut_ptr());
+        }
+
+        if !targets.is_empty() {
+            // SAFETY: each pointer was checked to hold `len` bytes. The checker has shown that nobody else
+            // touches them now, and the same chunk of two buffers either coincides or is disjoint.
+            unsafe {
+                work.reducer.fold(
+                    sources,
+                    targets,
+                    len,
+                    Mode {
+                        wide: step.primitive.wide,
+                        stream_first,
+                    },
+                )
+            };
+        }
+        if !is_simple && !step.to.is_empty() {
+            let result = if is_copy {
+                sources[0]
+            } else {
+                targets[0].cast_const()
+            };
+            // SAFETY: it holds `len` bytes that were just read or written.
+            let result = unsafe { std::slice::from_raw_parts(result, len) };
+            step.to
+                .iter()
+                .for_each(|&link| senders[link].end.write(at, result));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,161 @@
+//! One role on one channel: the outer and inner loops, as a cursor that can stop at any wait.
+
+use super::grant::{Grant, Span};
+use super::links::Links;
+use super::memory::Mapped;
+use super::recording::Role;
+use super::reduce::Reducer;
+use super::slice::Slice;
+use crate::element::Arithmetic;
+use crate::geometry::{Geometry, Pass};
+use crate::wire::Protocol;
+
+/// One rank's part in one call: what all its tasks share.
+#[derive(Clone, Copy)]
+pub struct Work {
+    /// The caller's input; empty where the rank has none.
+    pub input: Span,
+    /// The caller's output; empty where the rank has none.
+    pub output: Span,
+    /// Where chunks lie.
+    pub geometry: Geometry,
+    /// The protocol of every link that it uses.
+    pub protocol: Protocol,
+    /// The call's arithmetic.
+    pub arithmetic: Arithmetic,
+    /// The functions for that arithmetic.
+    pub reducer: Reducer,
+    /// What every header must hold.
+    pub digest: u64,
+    /// Whether direct primitives skip the FIFO where they can. Only under Simple, and unscaled.
+    pub direct: bool,
+    /// Whether the output is too large for the cache, and is better written past it.
+    pub streams: bool,
+}
+
+/// Why a task has not ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stop {
+    /// It needs data, a credit or a grant from a peer.
+    Waiting {
+        /// That peer.
+        peer: usize,
+    },
+    /// A peer sent data of another call.
+    Mismatch {
+        /// That peer.
+        peer: usize,
+    },
+    /// The schedule reached outside a buffer, which was left untouched.
+    OutOfBounds,
+}
+
+/// How far a role has come.
+#[derive(Clone, Copy, Debug)]
+pub struct Task {
+    scratch: Span,
+    pass: Pass,
+    /// The end of the channel's share.
+    end: u64,
+    /// The index of the next primitive; the number of primitives once all passes are done.
+    step: usize,
+    skip: u32,
+}
+
+impl Task {
+    /// Starts a role on the call's `channel`th channel, and opens its grants.
+    #[inline]
+    pub fn start(role: &Role, work: &Work, links: &Links, channel: u32, scratch: Span) -> Self {
+        if work.direct {
+            own_grants(role, work, links).for_each(|grant| grant.open([work.input, work.output]));
+        }
+        let (offset, end) = work.geometry.share(channel);
+        Self {
+            scratch,
+            pass: work.geometry.pass(offset, end),
+            end,
+            step: 0,
+            skip: 0,
+        }
+    }
+
+    /// Runs until the role ends or must wait, adding the slices that it moved to `slices`.
+    ///
+    /// # Safety
+    ///
+    /// The arguments are those of [`Self::start`], and the role is bound to these links and passed the checker.
+    /// From `start` until this succeeds or [`Self::revoke`] returns, the input may be read and the output and
+    /// scratch written, and nothing but this call's tasks touches them. Input and output are disjoint, or in
+    /// place as the collective defines it.
+    pub unsafe fn advance(
+        &mut self,
+        role: &Role,
+        work: &Work,
+        links: &mut Links,
+        slices: &mut u64,
+    ) -> Result<(), Stop> {
+        while let Some(step) = role.steps.get(self.step) {
+            let slice = Slice {
+                work,
+                step,
+                scratch: self.scratch,
+                pass: &self.pass,
+                skip: self.skip,
+            };
+            // SAFETY: passed on from the caller.
+            unsafe { slice.run(links) }?;
+            *slices += 1;
+            self.skip += work.geometry.slice_len;
+            if self.skip < self.pass.chunk_len {
+                continue;
+            }
+            self.skip = 0;
+            self.step += 1;
+            let next_offset = self.pass.offset + u64::from(self.pass.len);
+            if self.step == role.steps.len() && next_offset < self.end {
+                self.step = 0;
+                self.pass = work.geometry.pass(next_offset, self.end);
+            }
+        }
+        if work.direct {
+            for &link in &role.readers {
+                let link = &mut links.senders[link];
+                if link.direct && !link.end.is_drained() {
+                    return Err(Stop::Waiting { peer: link.peer });
+                }
+            }
+            Self::revoke(role, work, links);
+        }
+        Ok(())
+    }
+
+    /// Closes the role's grants. A peer holds one for a slice at most, and never while it waits.
+    pub fn revoke(role: &Role, work: &Work, links: &Links) {
+        for grant in own_grants(role, work, links) {
+            while !grant.try_close() {
+                std::thread::yield_now();
+            }
+        }
+    }
+}
+
+fn own_grants<'a>(
+    role: &'a Role,
+    work: &Work,
+    links: &'a Links,
+) -> impl Iterator<Item = Grant<'a, Mapped>> {
+    let digest = work.digest;
+    let readers = role
+        .readers
+        .iter()
+        .map(|&link| &links.senders[link])
+        .filter(|link| link.direct);
+    let writers = role
+        .writers
+        .iter()
+        .map(|&link| &links.receivers[link])
+        .filter(|link| link.direct);
+    readers
+        .map(move |link| link.own_grant(digest))
+        .chain(writers.map(move |link| link.own_grant(digest)))
+}

@@ -2,6 +2,8 @@
 
 mod build;
 #[doc(hidden)]
+pub mod expand;
+#[doc(hidden)]
 pub mod kernels;
 #[doc(hidden)]
 pub mod schedule;

@@ -1,0 +1,92 @@
+//! What the `collective` attribute expands to.
+
+use proc_macro2::{Literal, TokenStream};
+use quote::{format_ident, quote};
+use roundel_dsl::parse::{self, Definition};
+
+const FORGOTTEN_BUILD_SCRIPT: &str = "this package has no PTX for its collectives: add `roundel-codegen` to \
+    [build-dependencies] and write `fn main() { roundel_codegen::build() }` in build.rs, or mark the collective \
+    `cpu_only`";
+
+/// A function that returns the algorithm, and a constant that holds its PTX; or the errors in it.
+pub fn collective(attribute: TokenStream, item: TokenStream) -> TokenStream {
+    let expanded =
+        parse::function(attribute, item.clone()).and_then(|definition| expand(&definition));
+    expanded.unwrap_or_else(|error| {
+        let (error, placeholder) = (error.into_compile_error(), placeholder(item));
+        quote!(#error #placeholder)
+    })
+}
+
+/// Keeps the function's name defined, so that its users add no errors of their own.
+fn placeholder(item: TokenStream) -> Option<TokenStream> {
+    let syn::ItemFn {
+        vis,
+        sig: syn::Signature { ident, .. },
+        ..
+    } = syn::parse2(item).ok()?;
+    Some(
+        quote!(#[allow(dead_code, missing_docs)] #vis fn #ident() -> ::roundel::Algorithm { unreachable!() }),
+    )
+}
+
+fn expand(definition: &Definition) -> syn::Result<TokenStream> {
+    let report = definition.check()?;
+    let Definition {
+        program,
+        ident,
+        visibility,
+        attributes,
+        cpu_only,
+        ..
+    } = definition;
+    let ir = postcard::to_stdvec(program).map_err(|error| syn::Error::new(ident.span(), error))?;
+    let (ir, name, hash) = (Literal::byte_string(&ir), &program.name, program.hash());
+    let (reproducible, deep_chunks) = (report.reproducible, report.deep_chunks);
+    let collective = format_ident!("{}", format!("{:?}", program.collective));
+    let (body, rust) = (
+        crate::schedule::lower(program),
+        crate::kernels::source(program),
+    );
+
+    let ptx = format_ident!(
+        "{}_PTX",
+        syn::ext::IdentExt::unraw(ident).to_string().to_uppercase()
+    );
+    let ptx_doc = format!("The PTX of the `{name}` {}.", program.collective);
+    let conditions = attributes
+        .iter()
+        .filter(|attribute| attribute.path().is_ident("cfg"));
+    let table = if *cpu_only {
+        quote!(&[])
+    } else {
+        quote!(::core::include!(
+            ::core::env!("ROUNDEL_PTX_TABLE", #FORGOTTEN_BUILD_SCRIPT)
+        ))
+    };
+    Ok(quote! {
+        #[doc = #ptx_doc]
+        #(#conditions)*
+        #visibility const #ptx: ::roundel::Ptx = ::roundel::__private::find_ptx(#table, #hash);
+
+        #(#attributes)*
+        #visibility fn #ident() -> ::roundel::Algorithm {
+            mod generated {
+                use ::roundel::__private::device;
+                #body
+            }
+            static DEFINITION: ::roundel::__private::Definition = ::roundel::__private::Definition {
+                name: #name,
+                collective: ::roundel::Collective::#collective,
+                ir: #ir,
+                hash: #hash,
+                rust: #rust,
+                reproducible: #reproducible,
+                deep_chunks: #deep_chunks,
+                record: ::roundel::__private::record::<generated::Body>,
+                ptx: #ptx,
+            };
+            DEFINITION.algorithm()
+        }
+    })
+}

@@ -1,0 +1,36 @@
+//! The built-in algorithms. They are written in the same language as yours, and get no special treatment.
+
+mod one_shot_all_reduce;
+mod ring_all_gather;
+mod ring_all_reduce;
+mod ring_broadcast;
+mod ring_reduce;
+mod ring_reduce_scatter;
+mod send_recv;
+mod tree_all_reduce;
+mod two_shot_all_reduce;
+
+pub use one_shot_all_reduce::*;
+pub use ring_all_gather::*;
+pub use ring_all_reduce::*;
+pub use ring_broadcast::*;
+pub use ring_reduce::*;
+pub use ring_reduce_scatter::*;
+pub use send_recv::*;
+pub use tree_all_reduce::*;
+pub use two_shot_all_reduce::*;
+
+/// Every built-in algorithm. Where two would cost the same, the earlier is chosen.
+pub fn all() -> Vec<crate::Algorithm> {
+    vec![
+        ring_all_reduce(),
+        tree_all_reduce(),
+        one_shot_all_reduce(),
+        two_shot_all_reduce(),
+        ring_all_gather(),
+        ring_reduce_scatter(),
+        ring_broadcast(),
+        ring_reduce(),
+        send_recv(),
+    ]
+}

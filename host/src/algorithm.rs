@@ -1,0 +1,170 @@
+//! What the `collective` attribute makes of a function.
+
+use std::fmt;
+
+use roundel_device::arch::cpu::Role;
+use roundel_device::schedule::{self, Schedule};
+use roundel_dsl::ir::{self, Collective, Program};
+
+use crate::topology::Position;
+use crate::{Error, ErrorKind, Result};
+
+// The checker proves its properties for the FIFO and the limits that kernels really have.
+const _: () = assert!(
+    ir::SLOTS as u64 == roundel_device::wire::SLOTS
+        && ir::MAX_FAN == schedule::MAX_FAN
+        && ir::MAX_ROLES == schedule::MAX_ROLES
+);
+
+/// Filled in by the macro.
+#[allow(missing_docs, reason = "hidden from the documentation")]
+pub struct Definition {
+    pub name: &'static str,
+    pub collective: Collective,
+    /// The `Program`, in postcard's encoding.
+    pub ir: &'static [u8],
+    pub hash: u64,
+    pub rust: &'static str,
+    pub reproducible: bool,
+    pub deep_chunks: bool,
+    pub record: fn(&Position<'_>, u32) -> Vec<Role>,
+    pub ptx: Ptx,
+}
+
+impl Definition {
+    /// Its public face.
+    pub const fn algorithm(&'static self) -> Algorithm {
+        Algorithm(self)
+    }
+}
+
+/// The CPU's form of a generated schedule.
+pub fn record<S: Schedule>(at: &Position<'_>, chunks: u32) -> Vec<Role> {
+    Role::record::<S>(at, chunks)
+}
+
+/// A collective that has passed the checker.
+#[derive(Clone, Copy)]
+pub struct Algorithm(pub(crate) &'static Definition);
+
+/// A stage on the way from source to PTX.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Stage<'a> {
+    /// The IR.
+    Ir,
+    /// The generated Rust kernels.
+    Rust,
+    /// The PTX for a target, such as `sm_90`.
+    Ptx(&'a str),
+}
+
+impl Algorithm {
+    /// The name by which a call forces it.
+    pub const fn name(self) -> &'static str {
+        self.0.name
+    }
+
+    /// What it promises.
+    pub const fn collective(self) -> Collective {
+        self.0.collective
+    }
+
+    /// Whether its order of reduction depends on the number of ranks alone.
+    pub const fn is_reproducible(self) -> bool {
+        self.0.reproducible
+    }
+
+    /// Its kernels.
+    pub const fn ptx(self) -> Ptx {
+        self.0.ptx
+    }
+
+    /// The text of a stage, for a snapshot test. It is the same on every machine with the same compiler.
+    pub fn snapshot(self, stage: Stage<'_>) -> Result<String> {
+        match stage {
+            Stage::Ir => Ok(self.program()?.to_string()),
+            Stage::Rust => Ok(self.0.rust.to_owned()),
+            Stage::Ptx(target) => self.ptx().text(target),
+        }
+    }
+
+    pub(crate) fn program(self) -> Result<Program> {
+        postcard::from_bytes(self.0.ir).map_err(|error| {
+            Error::new(
+                ErrorKind::Internal,
+                format!("the IR of {self} is damaged: {error}"),
+            )
+        })
+    }
+}
+
+impl fmt::Display for Algorithm {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{} `{}`", self.collective(), self.name())
+    }
+}
+
+impl fmt::Debug for Algorithm {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "Algorithm({self})")
+    }
+}
+
+/// Targets, each with its compressed PTX.
+type Modules = &'static [(&'static str, &'static [u8])];
+
+/// An algorithm's PTX, for each target that the build chose. A CPU-only build has none.
+#[derive(Clone, Copy)]
+pub struct Ptx(Modules);
+
+/// The entry of the build script's table for the IR with this hash.
+pub const fn find_ptx(mut table: &'static [(u64, Modules)], hash: u64) -> Ptx {
+    while let [(key, modules), rest @ ..] = table {
+        if *key == hash {
+            return Ptx(modules);
+        }
+        table = rest;
+    }
+    Ptx(&[])
+}
+
+impl Ptx {
+    /// The targets, such as `sm_90`.
+    pub fn targets(self) -> impl Iterator<Item = &'static str> {
+        self.0.iter().map(|&(target, _)| target)
+    }
+
+    /// The module for a target.
+    pub fn text(self, target: &str) -> Result<String> {
+        let Some((_, compressed)) = self.0.iter().find(|(built, _)| *built == target) else {
+            let built = self.targets().collect::<Vec<_>>().join(", ");
+            let cure = if built.is_empty() {
+                "this build is CPU-only".to_owned()
+            } else {
+                format!("it was built for {built}; set ROUNDEL_PTX_TARGETS to choose others")
+            };
+            return Err(Error::invalid(format!(
+                "there is no PTX for {target}: {cure}"
+            )));
+        };
+        let text = miniz_oxide::inflate::decompress_to_vec_zlib(compressed)
+            .ok()
+            .and_then(|bytes| String::from_utf8(bytes).ok());
+        text.ok_or_else(|| {
+            Error::new(
+                ErrorKind::Internal,
+                format!("the embedded PTX for {target} is damaged"),
+            )
+        })
+    }
+}
+
+impl fmt::Debug for Ptx {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter
+            .debug_tuple("Ptx")
+            .field(&self.targets().collect::<Vec<_>>())
+            .finish()
+    }
+}

@@ -1,0 +1,141 @@
+//! One rank of a job.
+
+mod shorthands;
+
+use std::cell::{RefCell, RefMut};
+use std::fmt;
+
+use roundel_transports::{Endpoint, Fault, Handle};
+
+use crate::cpu::{Engine, drive};
+use crate::{Algorithm, Call, Config, Error, ErrorKind, Plan, Result, Transport, UniqueId};
+
+/// One rank of a job. It can move between threads, and one thread at a time uses it.
+///
+/// All ranks must make the same collectives in the same order. A call returns when this rank's part is done.
+pub struct Communicator {
+    /// A group may name one communicator many times, so calls take `&self`. No user code runs while this is
+    /// borrowed.
+    engine: RefCell<Engine>,
+    handle: Handle,
+    ranks: usize,
+}
+
+impl Communicator {
+    pub(crate) fn new(endpoint: Endpoint) -> Result<Self> {
+        let (handle, ranks) = (endpoint.handle().clone(), endpoint.settings().ranks);
+        Ok(Self {
+            engine: RefCell::new(Engine::new(endpoint)?),
+            handle,
+            ranks,
+        })
+    }
+
+    /// Makes every rank in this process: give each a thread, or drive them from one with a
+    /// [`Group`](crate::Group).
+    pub fn init_all(ranks: usize) -> Result<Vec<Self>> {
+        Config::new().init_all(ranks)
+    }
+
+    /// Joins the job that `id` names, from any thread or process of this user on this machine, and waits until
+    /// all `ranks` ranks have.
+    pub fn init_rank(id: &UniqueId, rank: usize, ranks: usize) -> Result<Self> {
+        Config::new().init_rank(id, rank, ranks)
+    }
+
+    /// This rank.
+    pub fn rank(&self) -> usize {
+        self.handle.rank()
+    }
+
+    /// The number of ranks.
+    pub fn ranks(&self) -> usize {
+        self.ranks
+    }
+
+    /// The transport between this rank and a peer; nothing for itself, or for a rank out of range.
+    pub fn transport(&self, peer: usize) -> Option<Transport> {
+        (peer < self.ranks && peer != self.rank()).then(|| self.engine().endpoint().transport(peer))
+    }
+
+    /// Adds an algorithm, which calls can then force by name, and which is chosen where it looks fastest. All
+    /// ranks must register the same ones, in the same order.
+    ///
+    /// If the compiler's check did not cover this communicator's shape, it is checked now.
+    pub fn register(&self, algorithm: Algorithm) -> Result<()> {
+        self.engine().register(algorithm)
+    }
+
+    /// Runs one call.
+    pub fn run(&self, call: Call<'_>) -> Result<()> {
+        let mut engine = self.engine();
+        engine.begin()?;
+        engine.prepare(&call)?;
+        // SAFETY: `call` lives until this returns.
+        unsafe { drive(&mut [engine]) }
+    }
+
+    /// How a call would run; nothing if it needs no other rank. For a call made of sends and receives, this is
+    /// the plan of the longest.
+    pub fn plan(&self, call: &Call<'_>) -> Result<Option<Plan>> {
+        self.engine().plan(call)
+    }
+
+    /// A handle by which another thread can abort this communicator.
+    pub fn abort_handle(&self) -> AbortHandle {
+        AbortHandle(self.handle.clone())
+    }
+
+    /// Ends the communicator on every rank, and frees this one. Their calls return [`ErrorKind::Aborted`].
+    pub fn abort(self) {
+        self.abort_handle().abort();
+    }
+
+    /// Frees this rank, as dropping it does, and returns the error that ended the communicator if one has.
+    ///
+    /// It waits for nobody: what this rank has sent still reaches its peers.
+    pub fn destroy(self) -> Result<()> {
+        self.handle
+            .fault()
+            .map_or(Ok(()), |fault| Err(Error::from_fault(fault.clone())))
+    }
+
+    #[inline]
+    pub(crate) fn engine(&self) -> RefMut<'_, Engine> {
+        self.engine.borrow_mut()
+    }
+}
+
+impl fmt::Debug for Communicator {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter
+            .debug_struct("Communicator")
+            .field("rank", &self.rank())
+            .field("ranks", &self.ranks)
+            .finish()
+    }
+}
+
+/// Aborts a communicator from any thread.
+#[derive(Clone)]
+pub struct AbortHandle(Handle);
+
+impl AbortHandle {
+    /// Makes the communicator's running and later calls return [`ErrorKind::Aborted`], on every rank. It does
+    /// nothing if the communicator has already failed.
+    pub fn abort(&self) {
+        self.0.fail(Fault::new(
+            ErrorKind::Aborted,
+            format!("rank {} aborted the communicator", self.0.rank()),
+        ));
+    }
+}
+
+impl fmt::Debug for AbortHandle {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter
+            .debug_struct("AbortHandle")
+            .field("rank", &self.0.rank())
+            .finish()
+    }
+}

@@ -1,0 +1,108 @@
+//! One request, ready to run.
+
+use roundel_device::arch::cpu::reduce::Mode;
+use roundel_device::arch::cpu::{Stop, Task, Work};
+use roundel_device::wire;
+use roundel_transports::Record;
+
+use super::kernels::Kernels;
+
+#[derive(Clone, Copy)]
+pub(super) struct Job {
+    /// None where the input only has to reach this rank's output.
+    pub kernel: Option<usize>,
+    /// Until the job starts, its digest is the bare hash of the signature.
+    pub work: Work,
+    pub record: Record,
+}
+
+impl Job {
+    #[inline]
+    pub fn start(&mut self, sequence: u64, kernels: &mut Kernels) {
+        self.record.sequence = sequence;
+        self.work.digest = wire::digest(self.work.digest, sequence);
+        let Some(kernel) = self.kernel else { return };
+        for part in &mut kernels.all[kernel].parts {
+            part.task = Some(Task::start(
+                &part.role,
+                &self.work,
+                &kernels.links,
+                part.channel,
+                part.scratch,
+            ));
+        }
+    }
+
+    /// Moves what it can, counting that in `progress`, and returns whether the job has ended.
+    ///
+    /// # Safety
+    ///
+    /// The job has started and not ended. Its call's buffers stay borrowed until it ends or is cancelled.
+    #[inline]
+    pub unsafe fn advance(&self, kernels: &mut Kernels, progress: &mut u64) -> Result<bool, Stop> {
+        let Work {
+            input,
+            output,
+            arithmetic,
+            reducer,
+            ..
+        } = &self.work;
+        let Some(kernel) = self.kernel else {
+            // SAFETY: the buffers are borrowed and equally long, and either coincide or are disjoint.
+            unsafe {
+                if arithmetic.scaled {
+                    reducer.scale(
+                        input.start(),
+                        output.start(),
+                        output.size(),
+                        arithmetic.scale,
+                    );
+                } else if input != output && output.size() > 0 {
+                    let mode = Mode {
+                        wide: false,
+                        stream_first: self.work.streams,
+                    };
+                    reducer.fold(&[input.start()], &[output.start()], output.size(), mode);
+                }
+            }
+            return Ok(true);
+        };
+        let mut has_ended = true;
+        for part in &mut kernels.all[kernel].parts {
+            let Some(task) = &mut part.task else { continue };
+            // SAFETY: the role is that of a checked algorithm, bound to these links; the buffers are borrowed,
+            // and only this job uses the kernel's scratch.
+            match unsafe { task.advance(&part.role, &self.work, &mut kernels.links, progress) } {
+                Ok(()) => part.task = None,
+                Err(Stop::Waiting { peer }) => (part.awaited, has_ended) = (peer, false),
+                Err(stop) => return Err(stop),
+            }
+        }
+        if has_ended && arithmetic.divisor > 1 {
+            // SAFETY: the output is borrowed, and every grant on it is closed.
+            unsafe { reducer.divide(output.start(), output.size(), arithmetic.divisor) };
+        }
+        Ok(has_ended)
+    }
+
+    /// The peers that its unfinished roles wait for.
+    pub fn awaited<'a>(&self, kernels: &'a Kernels) -> impl Iterator<Item = usize> + use<'a> {
+        let parts = self
+            .kernel
+            .into_iter()
+            .flat_map(|kernel| &kernels.all[kernel].parts);
+        parts
+            .filter(|part| part.task.is_some())
+            .map(|part| part.awaited)
+    }
+
+    /// Stops a job that has started. On return, no peer can touch its buffers.
+    pub fn cancel(&self, kernels: &mut Kernels) {
+        let Some(kernel) = self.kernel else { return };
+        for part in &mut kernels.all[kernel].parts {
+            if part.task.take().is_some() && self.work.direct {
+                Task::revoke(&part.role, &self.work, &kernels.links);
+            }
+        }
+    }
+}

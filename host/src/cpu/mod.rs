@@ -1,0 +1,63 @@
+//! The CPU backend. Calls run on the caller's thread.
+//!
+//! A call is prepared into jobs, which plans and connects it. [`drive`] then advances the jobs of every rank
+//! that this thread holds, in turn, until all have ended.
+
+mod drive;
+mod job;
+mod kernels;
+mod prepare;
+mod queue;
+mod wait;
+
+use roundel_device::arch::cpu::grant::Span;
+use roundel_transports::Endpoint;
+
+pub(crate) use self::drive::drive;
+use self::kernels::Kernels;
+use self::prepare::Memo;
+use self::queue::Queue;
+use crate::plan::Registry;
+use crate::request::Caller;
+use crate::{Algorithm, Result};
+
+/// One rank's state.
+pub(crate) struct Engine {
+    registry: Registry,
+    memo: Memo,
+    queue: Queue,
+    kernels: Kernels,
+    caller: Caller,
+    /// What `caller.token` points to.
+    _token: Vec<u8>,
+    endpoint: Endpoint,
+}
+
+impl Engine {
+    pub fn new(endpoint: Endpoint) -> Result<Self> {
+        let (rank, ranks) = (endpoint.handle().rank(), endpoint.settings().ranks);
+        let mut token = vec![0];
+        Ok(Self {
+            registry: Registry::new(ranks)?,
+            memo: Memo::default(),
+            queue: Queue::new(rank, ranks),
+            kernels: Kernels::default(),
+            caller: Caller {
+                rank,
+                ranks,
+                token: Span::new(token.as_mut_ptr(), 1),
+            },
+            _token: token,
+            endpoint,
+        })
+    }
+
+    pub fn endpoint(&self) -> &Endpoint {
+        &self.endpoint
+    }
+
+    pub fn register(&mut self, algorithm: Algorithm) -> Result<()> {
+        self.memo = Memo::default();
+        self.registry.register(algorithm)
+    }
+}

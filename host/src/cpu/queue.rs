@@ -1,0 +1,193 @@
+//! The jobs of one rank in one group. Those of a lane run in order, and lanes run side by side.
+
+use roundel_transports::{Endpoint, Lane, Record};
+
+use super::job::Job;
+use super::kernels::Kernels;
+use crate::{Error, Result};
+
+#[derive(Clone, Copy, Default)]
+struct LaneState {
+    /// The number of the next job to start.
+    sequence: u64,
+    /// The last job queued in this group.
+    last: Option<usize>,
+}
+
+struct Queued {
+    job: Job,
+    lane: usize,
+    next: Option<usize>,
+}
+
+/// Its vectors keep their room, so a call allocates nothing once its like has run.
+pub(super) struct Queue {
+    rank: usize,
+    lanes: Vec<LaneState>,
+    jobs: Vec<Queued>,
+    /// The first unfinished job of each lane.
+    heads: Vec<usize>,
+    /// Sends to this rank itself, and receives from it, which have yet to be paired.
+    own_sends: Vec<Job>,
+    own_receives: Vec<Job>,
+}
+
+/// Why a job cannot go on.
+pub(super) struct Failure {
+    pub call: Record,
+    pub stop: roundel_device::arch::cpu::Stop,
+}
+
+impl Queue {
+    pub fn new(rank: usize, ranks: usize) -> Self {
+        let lanes = vec![LaneState::default(); 1 + 2 * ranks];
+        Self {
+            rank,
+            lanes,
+            jobs: Vec::new(),
+            heads: Vec::new(),
+            own_sends: Vec::new(),
+            own_receives: Vec::new(),
+        }
+    }
+
+    #[inline]
+    pub fn clear(&mut self) {
+        self.jobs
+            .iter()
+            .for_each(|queued| self.lanes[queued.lane].last = None);
+        self.jobs.clear();
+        self.heads.clear();
+        self.own_sends.clear();
+        self.own_receives.clear();
+    }
+
+    /// `end` says which end of a send the job is, if the caller asked for just one.
+    #[inline]
+    pub fn push(&mut self, job: Job, end: Option<End>) {
+        let lane = match job.record.lane {
+            Lane::Collectives => 0,
+            Lane::Pair { sender, receiver } => match end {
+                Some(End::Send) if sender == receiver => return self.own_sends.push(job),
+                Some(End::Recv) if sender == receiver => return self.own_receives.push(job),
+                _ if sender as usize == self.rank => 1 + 2 * receiver as usize,
+                _ => 2 + 2 * sender as usize,
+            },
+        };
+        let index = self.jobs.len();
+        match self.lanes[lane].last.replace(index) {
+            Some(previous) => self.jobs[previous].next = Some(index),
+            None => self.heads.push(index),
+        }
+        self.jobs.push(Queued {
+            job,
+            lane,
+            next: None,
+        });
+    }
+
+    /// Makes a copy of each send to this rank itself and its receive.
+    #[inline]
+    pub fn pair_own(&mut self) -> Result<()> {
+        let (rank, sends, receives) = (self.rank, self.own_sends.len(), self.own_receives.len());
+        if sends != receives {
+            return Err(Error::invalid(format!(
+                "rank {rank} sends to itself {sends} times but receives from itself {receives} times; each send needs its receive in the same group"
+            )));
+        }
+        for index in 0..sends {
+            let (mut send, receive) = (self.own_sends[index], self.own_receives[index]);
+            if send.record != receive.record {
+                let shown = |job: &Job| {
+                    let data_type = job.work.arithmetic.data_type;
+                    format!(
+                        "{} of {}",
+                        (job.work.input.size() + job.work.output.size()) / data_type.size(),
+                        data_type.name()
+                    )
+                };
+                return Err(Error::invalid(format!(
+                    "rank {rank} sends itself {}, but receives {}",
+                    shown(&send),
+                    shown(&receive)
+                )));
+            }
+            send.work.output = receive.work.output;
+            self.push(send, None);
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn start_job(&mut self, index: usize, kernels: &mut Kernels, endpoint: &Endpoint) {
+        let Queued { job, lane, .. } = &mut self.jobs[index];
+        let sequence = &mut self.lanes[*lane].sequence;
+        job.start(*sequence, kernels);
+        *sequence += 1;
+        endpoint.record(job.record);
+    }
+
+    /// Starts the first job of each lane.
+    #[inline]
+    pub fn start(&mut self, kernels: &mut Kernels, endpoint: &Endpoint) {
+        for head in 0..self.heads.len() {
+            self.start_job(self.heads[head], kernels, endpoint);
+        }
+    }
+
+    /// Gives each running job a turn, and starts the next in its lane if it ends.
+    ///
+    /// # Safety
+    ///
+    /// The queue has started, and its calls' buffers stay borrowed until it is idle or cancelled.
+    #[inline]
+    pub unsafe fn advance(
+        &mut self,
+        kernels: &mut Kernels,
+        endpoint: &Endpoint,
+        progress: &mut u64,
+    ) -> Result<(), Failure> {
+        let mut head = 0;
+        while let Some(&index) = self.heads.get(head) {
+            let Queued { job, next, .. } = &self.jobs[index];
+            // SAFETY: heads have started and not ended; the caller vouches for the buffers.
+            if !unsafe { job.advance(kernels, progress) }.map_err(|stop| Failure {
+                call: job.record,
+                stop,
+            })? {
+                head += 1;
+                continue;
+            }
+            *progress += 1;
+            if let Some(next) = *next {
+                self.heads[head] = next;
+                self.start_job(next, kernels, endpoint);
+            } else {
+                self.heads.swap_remove(head);
+            }
+        }
+        Ok(())
+    }
+
+    #[inline]
+    pub fn is_idle(&self) -> bool {
+        self.heads.is_empty()
+    }
+
+    /// The jobs that have started and not ended.
+    pub fn running(&self) -> impl Iterator<Item = &Job> {
+        self.heads.iter().map(|&index| &self.jobs[index].job)
+    }
+
+    pub fn cancel(&mut self, kernels: &mut Kernels) {
+        self.running().for_each(|job| job.cancel(kernels));
+        self.clear();
+    }
+}
+
+/// One end of a send.
+#[derive(Clone, Copy)]
+pub(super) enum End {
+    Send,
+    Recv,
+}

@@ -1,0 +1,59 @@
+//! How a thread passes the time while all its jobs wait: it spins briefly, then yields, then sleeps.
+//!
+//! Nobody wakes a sleeper, since that would cost every sender a fence. Sleeps are short beside the wait so far.
+
+use std::cell::Cell;
+use std::time::{Duration, Instant};
+
+const SPINS: u32 = 200;
+const YIELDING: Duration = Duration::from_millis(5);
+const LONGEST_SLEEP: Duration = Duration::from_millis(1);
+/// A yield that takes this long has let another thread run.
+const SLOW_YIELD: Duration = Duration::from_micros(2);
+const FIRST_INQUIRY: Duration = Duration::from_millis(20);
+const BETWEEN_INQUIRIES: Duration = Duration::from_millis(100);
+
+thread_local! {
+    /// Whether others want this thread's core, in which case spinning only keeps the awaited peer from running.
+    /// Counting cores cannot tell: launchers pin ranks, and containers share cores.
+    static IS_CROWDED: Cell<bool> = const { Cell::new(false) };
+}
+
+/// One stretch without progress.
+#[derive(Default)]
+pub(super) struct Wait {
+    spins: u32,
+    /// When spinning ended, and how long after that to ask the peers next.
+    clock: Option<(Instant, Duration)>,
+}
+
+impl Wait {
+    /// Lets a little time pass. Now and then, returns how long the wait has lasted: time to ask why.
+    #[inline]
+    pub fn pause(&mut self) -> Option<Duration> {
+        if self.spins < SPINS && !IS_CROWDED.get() {
+            self.spins += 1;
+            std::hint::spin_loop();
+            return None;
+        }
+        self.give_way()
+    }
+
+    #[inline(never)]
+    fn give_way(&mut self) -> Option<Duration> {
+        let now = Instant::now();
+        let (since, next_inquiry) = self.clock.get_or_insert((now, FIRST_INQUIRY));
+        let idle = now - *since;
+        if idle >= *next_inquiry {
+            *next_inquiry = idle + BETWEEN_INQUIRIES;
+            return Some(idle);
+        }
+        if idle < YIELDING {
+            std::thread::yield_now();
+            IS_CROWDED.set(now.elapsed() > SLOW_YIELD);
+        } else {
+            std::thread::sleep((idle / 32).min(LONGEST_SLEEP));
+        }
+        None
+    }
+}

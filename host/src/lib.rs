@@ -1,0 +1,63 @@
+//! Collectives generated from a small, checked language.
+//!
+//! ```
+//! use roundel::{Communicator, Op};
+//!
+//! let ranks = Communicator::init_all(4)?.into_iter().map(|comm| {
+//!     std::thread::spawn(move || {
+//!         let mut values = [comm.rank() as f32; 1024];
+//!         comm.all_reduce_in_place(&mut values, Op::Sum).map(|()| values[0])
+//!     })
+//! });
+//! for rank in ranks.collect::<Vec<_>>() {
+//!     assert_eq!(rank.join().unwrap()?, 6.0);
+//! }
+//! # Ok::<(), roundel::Error>(())
+//! ```
+//!
+//! A [`Communicator`] is one rank. A [`Call`] describes an operation, and can force how it runs; a [`Group`]
+//! runs several together. [`collective`] defines an [`Algorithm`] of your own.
+
+// The macro's output names this crate, in the built-in collectives too.
+extern crate self as roundel;
+
+mod algorithm;
+mod call;
+#[path = "../collectives/mod.rs"]
+pub mod collectives;
+mod communicator;
+mod config;
+mod cpu;
+mod element;
+mod error;
+mod group;
+mod plan;
+mod request;
+mod signature;
+mod topology;
+mod unique_id;
+
+pub use algorithm::{Algorithm, Ptx, Stage};
+pub use call::Call;
+pub use communicator::{AbortHandle, Communicator};
+pub use config::Config;
+pub use element::{Element, Op};
+pub use error::{Error, Result};
+pub use float8::{F8E4M3, F8E5M2};
+pub use group::Group;
+pub use half::{bf16, f16};
+pub use plan::Plan;
+pub use roundel_device::element::DataType;
+pub use roundel_device::wire::Protocol;
+pub use roundel_dsl::ir::Collective;
+pub use roundel_macros::collective;
+pub use roundel_transports::{ErrorKind, Transport};
+pub use unique_id::UniqueId;
+
+/// For the macro's output only. It can change in any release.
+#[doc(hidden)]
+pub mod __private {
+    pub use roundel_device as device;
+
+    pub use crate::algorithm::{Definition, find_ptx, record};
+}

@@ -1,0 +1,134 @@
+//! Estimates a plan's time on the CPU from the algorithm's IR. No algorithm is known by name.
+
+use roundel_device::geometry::Blocks;
+use roundel_dsl::ir::{Inbound, Program, Shape, Statement};
+use roundel_dsl::{CheckError, Load, profile};
+
+use super::{Plan, Reach};
+use crate::Protocol;
+use crate::topology::Topology;
+
+/// What one pass of an algorithm is like, for one communicator and root.
+#[derive(Clone, Debug)]
+pub(crate) struct Traits {
+    pub chunks: u32,
+    pub widest_range: u32,
+    pub uses_scratch: bool,
+    pub deep_chunks: bool,
+    pub has_direct: bool,
+    pub differs_by_channel: bool,
+    /// The messages on the longest chain.
+    depth: f64,
+    /// These three are the busiest rank's, averaged over the two trees.
+    messages: f64,
+    touches: f64,
+    direct_touches: f64,
+}
+
+impl Traits {
+    pub fn of(
+        program: &Program,
+        topology: &Topology,
+        root: usize,
+        deep_chunks: bool,
+    ) -> Result<Self, CheckError> {
+        let differs_by_channel = program.shape == Shape::Tree;
+        let even = profile(program, topology.layout(0), root)?;
+        let odd = differs_by_channel
+            .then(|| profile(program, topology.layout(1), root))
+            .transpose()?;
+        let odd = odd.as_ref().unwrap_or(&even);
+        let busiest = |of: fn(&Load) -> usize| {
+            even.ranks
+                .iter()
+                .zip(&odd.ranks)
+                .map(|(even, odd)| of(even) + of(odd))
+                .max()
+                .unwrap_or(0) as f64
+                / 2.0
+        };
+        Ok(Self {
+            chunks: even.chunks as u32,
+            widest_range: even.widest_range.max(odd.widest_range).max(1) as u32,
+            uses_scratch: even.uses_scratch || odd.uses_scratch,
+            deep_chunks,
+            has_direct: has_direct(&program.body),
+            differs_by_channel,
+            depth: even.depth.max(odd.depth) as f64,
+            messages: busiest(|load| load.messages),
+            touches: busiest(|load| load.touches),
+            direct_touches: busiest(|load| load.direct_touches),
+        })
+    }
+}
+
+fn has_direct(body: &[Statement]) -> bool {
+    body.iter().any(|statement| match statement {
+        Statement::Let { .. } => false,
+        Statement::For { body, .. } => has_direct(body),
+        Statement::If {
+            then, otherwise, ..
+        } => has_direct(then) || has_direct(otherwise),
+        Statement::Concurrently { roles, .. } => roles.iter().any(|role| has_direct(&role.body)),
+        Statement::Transfer(transfer) => matches!(
+            transfer.primitive.inbound,
+            Some(Inbound::Written | Inbound::Read)
+        ),
+    })
+}
+
+/// Nanoseconds, fitted to two ranks on two cores. Only their ratios matter.
+struct Rates {
+    per_hop: f64,
+    /// For each byte that a primitive reads or writes.
+    per_touch: f64,
+}
+
+const PER_MESSAGE: f64 = 30.0;
+/// Opening, entering and closing grants.
+const PER_DIRECT_CALL: f64 = 400.0;
+
+fn rates(protocol: Protocol) -> Rates {
+    match protocol {
+        Protocol::Ll => Rates {
+            per_hop: 150.0,
+            per_touch: 0.25,
+        },
+        Protocol::Ll128 => Rates {
+            per_hop: 200.0,
+            per_touch: 0.07,
+        },
+        _ => Rates {
+            per_hop: 300.0,
+            per_touch: 0.04,
+        },
+    }
+}
+
+pub(super) fn nanoseconds(traits: &Traits, plan: &Plan, reach: Reach) -> f64 {
+    let (geometry, rates) = (&plan.geometry, rates(plan.protocol));
+    let side_by_side = if geometry.blocks == Blocks::One {
+        traits.chunks
+    } else {
+        1
+    };
+    // What one chunk index amounts to over all passes.
+    let bytes = geometry.block_len as f64 / f64::from(side_by_side);
+    let slices = (bytes / f64::from(geometry.slice_len)).max(1.0);
+    let touches = if plan.direct && reach == Reach::AllLinks {
+        traits.direct_touches
+    } else {
+        traits.touches
+    };
+    // With one chunk, ranks down the chain idle until the first slice has been read and written at each hop.
+    let filling = if traits.chunks == 1 {
+        (traits.depth - 1.0).max(0.0) * 2.0 * bytes / slices
+    } else {
+        0.0
+    };
+    let grants = if plan.direct { PER_DIRECT_CALL } else { 0.0 };
+    traits.depth * rates.per_hop
+        + traits.messages * slices * PER_MESSAGE
+        + (touches * bytes + filling) * rates.per_touch
+        + grants
+}

@@ -1,0 +1,226 @@
+//! Chooses the algorithm, protocol, channels and chunks of a call.
+//!
+//! A plan is a pure function of what all ranks share, so they agree on it without a message.
+
+mod cost;
+mod registry;
+
+use roundel_device::geometry::{Blocks, Geometry, PACK};
+use roundel_device::wire::Format;
+use roundel_dsl::ir::DEEP_CHUNK_SLOTS;
+use roundel_transports::Settings;
+
+use self::cost::Traits;
+pub(crate) use self::registry::Registry;
+use crate::{Algorithm, Collective, Error, Protocol, Result};
+
+const MOST_CHANNELS: usize = 64;
+
+/// How a call runs. Equal plans give equal bits.
+#[derive(Clone, Copy, Debug)]
+pub struct Plan {
+    pub(crate) algorithm: Algorithm,
+    pub(crate) protocol: Protocol,
+    pub(crate) channels: u32,
+    pub(crate) direct: bool,
+    pub(crate) uses_scratch: bool,
+    pub(crate) geometry: Geometry,
+}
+
+impl Plan {
+    /// The algorithm.
+    pub fn algorithm(&self) -> Algorithm {
+        self.algorithm
+    }
+
+    /// The protocol.
+    pub fn protocol(&self) -> Protocol {
+        self.protocol
+    }
+
+    /// The channels that carry data.
+    pub fn channels(&self) -> usize {
+        self.channels as usize
+    }
+
+    /// Whether the algorithm has direct primitives, and they skip the FIFO on P2P links.
+    pub fn is_direct(&self) -> bool {
+        self.direct
+    }
+}
+
+/// How many of a call's links can be direct.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Reach {
+    NoLink,
+    SomeLinks,
+    AllLinks,
+}
+
+/// What the planner is asked.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Problem {
+    pub collective: Collective,
+    pub root: usize,
+    pub block_len: u64,
+    pub reach: Reach,
+    /// A forced algorithm, by its place in the registry.
+    pub algorithm: Option<usize>,
+    pub protocol: Option<Protocol>,
+    pub channels: Option<usize>,
+}
+
+pub(crate) fn check_channels(channels: Option<usize>) -> Result<()> {
+    match channels {
+        Some(channels) if !(1..=MOST_CHANNELS).contains(&channels) => Err(Error::invalid(format!(
+            "a call can have 1 to {MOST_CHANNELS} channels, not {channels}"
+        ))),
+        _ => Ok(()),
+    }
+}
+
+/// The cheapest plan that does what is forced, or why there is none.
+pub(crate) fn choose(
+    registry: &mut Registry,
+    settings: &Settings,
+    problem: &Problem,
+) -> Result<Plan> {
+    let (mut best, mut refusal) = (None::<(f64, Plan)>, None);
+    for index in problem
+        .algorithm
+        .map_or(0..registry.len(), |forced| forced..forced + 1)
+    {
+        let algorithm = registry.algorithm(index);
+        if algorithm.collective() != problem.collective {
+            continue;
+        }
+        let traits = match registry.traits(index, problem.root)? {
+            Ok(traits) => traits,
+            Err(unmet) if problem.algorithm.is_some() => {
+                return Err(Error::invalid(format!("cannot force {algorithm}: {unmet}")));
+            }
+            Err(_) => continue,
+        };
+        for &protocol in Protocol::ALL
+            .iter()
+            .filter(|&&protocol| problem.protocol.is_none_or(|forced| forced == protocol))
+        {
+            let Some(plan) = lay_out(
+                algorithm,
+                traits,
+                protocol,
+                settings.slot_len(protocol),
+                problem,
+            ) else {
+                refusal = Some((algorithm, protocol));
+                continue;
+            };
+            let time = cost::nanoseconds(traits, &plan, problem.reach);
+            if best.is_none_or(|(least, _)| time < least) {
+                best = Some((time, plan));
+            }
+        }
+    }
+    best.map(|(_, plan)| plan).ok_or_else(|| {
+        Error::invalid(match refusal {
+            Some((algorithm, protocol)) => {
+                format!("{algorithm} moves more chunks at once than a slot of {} holds; raise its buffer_size", protocol.name())
+            }
+            None => format!("no algorithm for {} suits this communicator", problem.collective),
+        })
+    })
+}
+
+/// Sizes the slices, chunks and shares; nothing if the widest range cannot fit a slot.
+fn lay_out(
+    algorithm: Algorithm,
+    traits: &Traits,
+    protocol: Protocol,
+    slot_len: u32,
+    problem: &Problem,
+) -> Option<Plan> {
+    let format = Format::of(protocol);
+    // Several slots to a chunk keep a link busy while a peer works on the last one. An algorithm with a single
+    // chunk gets that overlap from its passes, which flow sooner when they are short.
+    let slots = if traits.deep_chunks && traits.chunks > 1 {
+        DEEP_CHUNK_SLOTS as u32
+    } else {
+        1
+    };
+    let room = (slot_len / format.line / traits.widest_range * format.payload)
+        .min(i32::MAX as u32 / traits.chunks / slots);
+    let slice_len = room / PACK * PACK;
+    if slice_len == 0 {
+        return None;
+    }
+    // One thread runs every channel, so a second pays only where it balances the two trees.
+    let balanced = if traits.differs_by_channel && problem.block_len > u64::from(slice_len) {
+        2
+    } else {
+        1
+    };
+    let wanted = problem.channels.unwrap_or(balanced) as u64;
+    let channel_len = problem
+        .block_len
+        .div_ceil(wanted)
+        .max(1)
+        .next_multiple_of(PACK.into());
+    let blocks = match problem.collective {
+        Collective::AllGather => Blocks::InOutput,
+        Collective::ReduceScatter => Blocks::InInput,
+        _ => Blocks::One,
+    };
+    Some(Plan {
+        algorithm,
+        protocol,
+        channels: problem.block_len.div_ceil(channel_len).max(1) as u32,
+        direct: protocol == Protocol::Simple && traits.has_direct && problem.reach != Reach::NoLink,
+        uses_scratch: traits.uses_scratch,
+        geometry: Geometry {
+            block_len: problem.block_len,
+            channel_len,
+            chunk_len: slice_len * slots,
+            slice_len,
+            chunks: traits.chunks,
+            blocks,
+        },
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Config;
+
+    #[test]
+    fn shares_and_passes_stay_exact_up_to_2_to_the_40_elements() {
+        let settings = Config::new().settings(7).unwrap();
+        let mut registry = Registry::new(7).unwrap();
+        for collective in Collective::ALL {
+            for block_len in [(1 << 31) + 1, (1 << 32) - 1, (8 << 40) - 8, 8 << 40] {
+                for channels in [None, Some(3), Some(64)] {
+                    let problem = Problem {
+                        collective,
+                        root: 0,
+                        block_len,
+                        reach: Reach::NoLink,
+                        algorithm: None,
+                        protocol: None,
+                        channels,
+                    };
+                    let Plan {
+                        geometry, channels, ..
+                    } = choose(&mut registry, &settings, &problem).unwrap();
+                    let mut covered = 0;
+                    for (start, end) in (0..channels).map(|channel| geometry.share(channel)) {
+                        assert_eq!(start, covered);
+                        let full = u64::from(geometry.pass(start, end).len);
+                        let last = geometry.pass(start + (end - start - 1) / full * full, end);
+                        covered = last.offset + u64::from(last.len);
+                    }
+                    assert_eq!(covered, block_len);
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,179 @@
+//! The algorithms that a communicator can run.
+
+use std::collections::hash_map::Entry;
+
+use roundel_dsl::ir::Program;
+use roundel_dsl::{CheckError, check_layout, is_covered};
+use rustc_hash::FxHashMap;
+
+use super::cost::Traits;
+use crate::topology::Topology;
+use crate::{Algorithm, Collective, Error, Result};
+
+struct Registered {
+    algorithm: Algorithm,
+    program: Program,
+    deep_chunks: bool,
+    /// By root, on first use; or the precondition that this communicator fails.
+    traits: FxHashMap<usize, Result<Traits, String>>,
+}
+
+pub(crate) struct Registry {
+    everyone: Topology,
+    /// How the two ends of a send see each other.
+    pair: Topology,
+    algorithms: Vec<Registered>,
+}
+
+fn wrong_here(algorithm: Algorithm, error: &CheckError) -> Error {
+    Error::invalid(format!(
+        "{algorithm} is wrong for this communicator: {error}"
+    ))
+}
+
+impl Registry {
+    /// Holds the built-ins. The project's tests check those on more shapes than the compiler does, which spares
+    /// every large job that work at start-up.
+    pub fn new(ranks: usize) -> Result<Self> {
+        let mut registry = Self {
+            everyone: Topology::single_node(ranks),
+            pair: Topology::single_node(2),
+            algorithms: Vec::new(),
+        };
+        for algorithm in crate::collectives::all() {
+            registry.push(algorithm, algorithm.program()?, algorithm.0.deep_chunks);
+        }
+        Ok(registry)
+    }
+
+    fn push(&mut self, algorithm: Algorithm, program: Program, deep_chunks: bool) {
+        self.algorithms.push(Registered {
+            algorithm,
+            program,
+            deep_chunks,
+            traits: FxHashMap::default(),
+        });
+    }
+
+    /// Adds an algorithm, having checked it on this communicator's shape if the compiler did not.
+    pub fn register(&mut self, algorithm: Algorithm) -> Result<()> {
+        if let Some(index) = self.position(algorithm.collective(), algorithm.name()) {
+            if self.algorithm(index).0.hash == algorithm.0.hash {
+                return Ok(());
+            }
+            return Err(Error::invalid(format!(
+                "another {algorithm} is already registered"
+            )));
+        }
+        let (program, topology) = (algorithm.program()?, self.topology(algorithm.collective()));
+        let mut deep_chunks = algorithm.0.deep_chunks;
+        for layout in topology.layouts() {
+            if topology.ranks() > 1 && !is_covered(layout) && program.admits(layout).is_ok() {
+                deep_chunks &= check_layout(&program, layout)
+                    .map_err(|error| wrong_here(algorithm, &error))?
+                    .deep_chunks;
+            }
+        }
+        self.push(algorithm, program, deep_chunks);
+        Ok(())
+    }
+
+    pub fn len(&self) -> usize {
+        self.algorithms.len()
+    }
+
+    pub fn algorithm(&self, index: usize) -> Algorithm {
+        self.algorithms[index].algorithm
+    }
+
+    fn all(&self) -> impl Iterator<Item = Algorithm> {
+        self.algorithms
+            .iter()
+            .map(|registered| registered.algorithm)
+    }
+
+    fn position(&self, collective: Collective, name: &str) -> Option<usize> {
+        self.all().position(|known| {
+            known.collective() == collective && known.name().eq_ignore_ascii_case(name)
+        })
+    }
+
+    pub fn find(&self, collective: Collective, name: &str) -> Result<usize> {
+        self.position(collective, name).ok_or_else(|| {
+            let known: Vec<_> = self
+                .all()
+                .filter(|known| known.collective() == collective)
+                .map(Algorithm::name)
+                .collect();
+            Error::invalid(format!(
+                "{collective} has no algorithm `{name}`; it has {}",
+                known.join(", ")
+            ))
+        })
+    }
+
+    pub fn name_of(&self, hash: u64) -> Option<&'static str> {
+        self.all()
+            .find(|known| known.0.hash == hash)
+            .map(Algorithm::name)
+    }
+
+    pub fn topology(&self, collective: Collective) -> &Topology {
+        if collective == Collective::SendRecv {
+            &self.pair
+        } else {
+            &self.everyone
+        }
+    }
+
+    pub(super) fn traits(&mut self, index: usize, root: usize) -> Result<&Result<Traits, String>> {
+        let Registered {
+            algorithm,
+            program,
+            deep_chunks,
+            traits,
+        } = &mut self.algorithms[index];
+        let topology = if program.collective == Collective::SendRecv {
+            &self.pair
+        } else {
+            &self.everyone
+        };
+        Ok(match traits.entry(root) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(vacancy) => vacancy.insert(match program.admits(topology.layout(0)) {
+                Ok(()) => Ok(Traits::of(program, topology, root, *deep_chunks)
+                    .map_err(|error| wrong_here(*algorithm, &error))?),
+                Err(unmet) => Err(unmet),
+            }),
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn built_ins_are_right_beyond_the_shapes_that_the_compiler_checks() {
+        for algorithm in crate::collectives::all()
+            .into_iter()
+            .filter(|known| known.collective() != Collective::SendRecv)
+        {
+            let program = algorithm.program().unwrap();
+            for ranks in [17, 24, 31, 32, 33, 64] {
+                for layout in Topology::single_node(ranks)
+                    .layouts()
+                    .iter()
+                    .filter(|layout| program.admits(layout).is_ok())
+                {
+                    let report = check_layout(&program, layout)
+                        .unwrap_or_else(|error| panic!("{algorithm}: {error}"));
+                    assert!(
+                        report.deep_chunks || !algorithm.0.deep_chunks,
+                        "{algorithm} with {ranks} ranks"
+                    );
+                }
+            }
+        }
+    }
+}

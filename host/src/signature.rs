@@ -1,0 +1,129 @@
+//! What ranks must agree on for a call, and how to say where they do not.
+
+use roundel_transports::{Lane, Record};
+
+use crate::element::Reduction;
+use crate::plan::Plan;
+use crate::request::Request;
+use crate::{Collective, DataType, Protocol};
+
+/// A call's signature, without its sequence number, as it travels.
+///
+/// Word 0 holds the collective, type and reduction in a byte each, and the root in its upper half. Word 1 is the
+/// count and word 2 the hash of the algorithm's IR. Word 3 holds the protocol, the direct flag and the channels
+/// in a byte each, and the chunk length in its upper half.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Signature(pub [u64; 4]);
+
+impl Signature {
+    pub fn new(
+        request: &Request,
+        data_type: DataType,
+        reduction: Reduction,
+        plan: Option<&Plan>,
+    ) -> Self {
+        let pack =
+            |bytes: [u64; 3], upper: u64| bytes[0] | bytes[1] << 8 | bytes[2] << 16 | upper << 32;
+        let what = pack(
+            [
+                request.collective as u64,
+                data_type as u64,
+                reduction as u64,
+            ],
+            request.root as u64,
+        );
+        let (algorithm, how) = plan.map_or((0, 0), |plan| {
+            let how = pack(
+                [
+                    plan.protocol as u64,
+                    plan.direct.into(),
+                    plan.channels.into(),
+                ],
+                plan.geometry.chunk_len.into(),
+            );
+            (plan.algorithm.0.hash, how)
+        });
+        Self([
+            what,
+            (request.block_len / data_type.size()) as u64,
+            algorithm,
+            how,
+        ])
+    }
+
+    pub fn hash(&self) -> u64 {
+        xxhash_rust::xxh3::xxh3_64(bytemuck::bytes_of(&self.0))
+    }
+
+    /// Causes come before their effects: a different count may well give a different plan.
+    fn fields(
+        &self,
+        algorithm_name: &dyn Fn(u64) -> Option<&'static str>,
+    ) -> [(&'static str, String); 9] {
+        let [what, count, algorithm, how] = self.0;
+        let byte = |word: u64, index: u32| usize::from((word >> (8 * index)) as u8);
+        let known = |name: Option<&str>| name.unwrap_or("an unknown one").to_owned();
+        let collective = if byte(what, 2) == Reduction::Barrier as usize {
+            Some("barrier")
+        } else {
+            Collective::ALL
+                .iter()
+                .find(|&&known| known as usize == byte(what, 0))
+                .map(|known| known.name())
+        };
+        [
+            ("collective", known(collective)),
+            (
+                "type",
+                known(DataType::ALL.get(byte(what, 1)).map(|known| known.name())),
+            ),
+            ("count", count.to_string()),
+            ("op", known(Reduction::NAMES.get(byte(what, 2)).copied())),
+            ("root", (what >> 32).to_string()),
+            (
+                "algorithm",
+                algorithm_name(algorithm)
+                    .map_or_else(|| format!("one with hash {algorithm:016x}"), str::to_owned),
+            ),
+            (
+                "protocol",
+                known(Protocol::ALL.get(byte(how, 0)).map(|known| known.name())),
+            ),
+            ("channels", byte(how, 2).to_string()),
+            ("plan", format!("{how:#x}")),
+        ]
+    }
+}
+
+/// A call in words, such as "collective 3 (all_reduce, float, count 100)". Calls count from 1.
+pub(crate) fn describe(call: &Record) -> String {
+    let [(_, collective), (_, data_type), (_, count), ..] =
+        Signature(call.signature).fields(&|_| None);
+    let number = call.sequence + 1;
+    match call.lane {
+        Lane::Collectives => {
+            format!("collective {number} ({collective}, {data_type}, count {count})")
+        }
+        Lane::Pair { sender, receiver } => format!(
+            "send {number} from rank {sender} to rank {receiver} ({data_type}, count {count})"
+        ),
+    }
+}
+
+/// Says how two ranks' calls at one place differ, if they do.
+pub(crate) fn disagreement(
+    mut calls: [(usize, Record); 2],
+    algorithm_name: &dyn Fn(u64) -> Option<&'static str>,
+) -> Option<String> {
+    calls.sort_by_key(|&(rank, _)| rank);
+    let [(low, call), (high, _)] = calls;
+    let [first, second] = calls.map(|(_, call)| Signature(call.signature).fields(algorithm_name));
+    let ((field, first), (_, second)) = first
+        .into_iter()
+        .zip(second)
+        .find(|(first, second)| first != second)?;
+    Some(format!(
+        "ranks disagree on the {field} of {}: rank {low} has {first}, and rank {high} has {second}",
+        describe(&call)
+    ))
+}

@@ -1,0 +1,47 @@
+//! The id by which ranks in different processes find each other.
+
+use std::fmt;
+use std::str::FromStr;
+
+use roundel_transports::JobId;
+
+use crate::{Error, Result};
+
+/// Names one communicator. Make it on any rank, and hand it to the others as bytes or text.
+///
+/// It holds the job's secret, so pass it by a pipe or the environment, not on a command line.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct UniqueId(pub(crate) JobId);
+
+impl UniqueId {
+    /// A fresh id.
+    pub fn new() -> Result<Self> {
+        JobId::new().map(Self).map_err(Error::from_fault)
+    }
+
+    /// Its bytes.
+    pub fn to_bytes(&self) -> [u8; 128] {
+        self.0.to_bytes()
+    }
+
+    /// The id that gave these bytes.
+    pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
+        JobId::from_bytes(bytes)
+            .map(Self)
+            .map_err(Error::from_fault)
+    }
+}
+
+impl fmt::Display for UniqueId {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(&self.0.to_text())
+    }
+}
+
+impl FromStr for UniqueId {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        JobId::from_text(text).map(Self).map_err(Error::from_fault)
+    }
+}

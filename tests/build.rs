@@ -1,0 +1,5 @@
+//! Compiles the tests' own collectives to PTX.
+
+fn main() {
+    roundel_codegen::internals::build_quietly();
+}

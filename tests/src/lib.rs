@@ -1,0 +1,22 @@
+//! What the tests share.
+
+use roundel::{Communicator, Config};
+
+/// Runs `body` for each rank on a thread of its own, and returns the results in rank order.
+pub fn on_threads<R: Send>(
+    config: &Config,
+    ranks: usize,
+    body: impl Fn(Communicator) -> R + Sync,
+) -> Vec<R> {
+    let comms = config.init_all(ranks).expect("the communicator starts");
+    std::thread::scope(|scope| {
+        let threads: Vec<_> = comms
+            .into_iter()
+            .map(|comm| scope.spawn(|| body(comm)))
+            .collect();
+        threads
+            .into_iter()
+            .map(|thread| thread.join().expect("no rank panics"))
+            .collect()
+    })
+}

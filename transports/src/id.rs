@@ -1,0 +1,117 @@
+//! The id that the ranks of one communicator share.
+
+use std::fmt;
+
+use roundel_device::wire;
+use rustix::rand::{GetRandomFlags, getrandom};
+
+use crate::fault::{ErrorKind, Fault};
+
+const MAGIC: &[u8; 8] = b"ROUNDEL\0";
+
+/// Names a job's control sockets, and holds the secret that they ask for.
+///
+/// Its 128 bytes are the magic, the wire version, the name and the secret; the rest is zero.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct JobId {
+    /// Anyone on the machine can list socket names, so this is no secret.
+    pub(crate) name: u128,
+    pub(crate) secret: u128,
+}
+
+pub(crate) fn random() -> Result<u128, Fault> {
+    let mut bytes = [0; 16];
+    // The kernel never cuts short a request this small.
+    rustix::io::retry_on_intr(|| getrandom(&mut bytes, GetRandomFlags::empty()))
+        .map_err(|error| Fault::system("get random bytes", error))?;
+    Ok(u128::from_le_bytes(bytes))
+}
+
+impl JobId {
+    /// The length of its bytes, which is that of NCCL's id.
+    pub const LEN: usize = 128;
+
+    /// A fresh id.
+    pub fn new() -> Result<Self, Fault> {
+        Ok(Self {
+            name: random()?,
+            secret: random()?,
+        })
+    }
+
+    /// Its bytes.
+    pub fn to_bytes(self) -> [u8; Self::LEN] {
+        let parts = [
+            &MAGIC[..],
+            &wire::VERSION.to_le_bytes(),
+            &self.name.to_le_bytes(),
+            &self.secret.to_le_bytes(),
+        ];
+        let mut bytes = [0; Self::LEN];
+        bytes
+            .iter_mut()
+            .zip(parts.concat())
+            .for_each(|(into, byte)| *into = byte);
+        bytes
+    }
+
+    /// The id that gave these bytes.
+    pub fn from_bytes(bytes: &[u8]) -> Result<Self, Fault> {
+        let invalid = |why: String| {
+            Fault::new(
+                ErrorKind::InvalidArgument,
+                format!("not a unique id: {why}"),
+            )
+        };
+        if bytes.len() != Self::LEN {
+            return Err(invalid(format!(
+                "it has {} bytes, not {}",
+                bytes.len(),
+                Self::LEN
+            )));
+        }
+        let number = |at: usize, len: usize| {
+            bytes[at..at + len]
+                .iter()
+                .rev()
+                .fold(0, |sum, &byte| sum << 8 | u128::from(byte))
+        };
+        if !bytes.starts_with(MAGIC) {
+            return Err(invalid("Roundel did not make it".into()));
+        }
+        let version = number(8, 4);
+        if version != u128::from(wire::VERSION) {
+            return Err(invalid(format!(
+                "it is for wire version {version}, and this build speaks {}",
+                wire::VERSION
+            )));
+        }
+        Ok(Self {
+            name: number(12, 16),
+            secret: number(28, 16),
+        })
+    }
+
+    /// Its bytes in hexadecimal.
+    pub fn to_text(self) -> String {
+        hex::encode(self.to_bytes())
+    }
+
+    /// The id that gave this text, which may have spaces around it.
+    pub fn from_text(text: &str) -> Result<Self, Fault> {
+        let bytes = hex::decode(text.trim()).map_err(|error| {
+            Fault::new(
+                ErrorKind::InvalidArgument,
+                format!("not a unique id: {error}"),
+            )
+        })?;
+        Self::from_bytes(&bytes)
+    }
+}
+
+/// Leaves out the secret, which would otherwise end up in logs.
+impl fmt::Debug for JobId {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{:032x}", self.name)
+    }
+}

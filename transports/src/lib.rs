@@ -1,0 +1,19 @@
+//! How ranks find each other, and where the memory of their connections lives.
+//!
+//! A rank's [`Endpoint`] runs a control thread that answers its peers, off the data path. A connection's
+//! memory belongs to its receiver; the sender asks for it on first use.
+
+mod bootstrap;
+mod connection;
+mod control;
+mod endpoint;
+mod fault;
+mod history;
+mod id;
+mod region;
+
+pub use connection::{Connection, Route, Settings, Transport};
+pub use endpoint::{Endpoint, Handle};
+pub use fault::{ErrorKind, Fault};
+pub use history::{Lane, Record};
+pub use id::JobId;

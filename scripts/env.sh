@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# Sourced by the other scripts: where tools live, and a PATH that includes them.
+# Sourced by the other scripts: where tools live, how to install them, and a PATH that includes them.
 
 if [[ -n ${ROUNDEL_CACHE_DIR:-} ]]; then
     cache=$ROUNDEL_CACHE_DIR
@@ -14,6 +14,27 @@ if [[ $cache != /* ]]; then
 fi
 
 has() { command -v "$1" >/dev/null; }
+
+say() { echo "${0##*/}: $*" >&2; }
+
+# Offline, rustup and conda can wait for ever.
+within() {
+    if has timeout; then timeout --foreground "$@"; else "${@:2}"; fi
+}
+
+# conda_install PREFIX [OPTIONS] PACKAGE
+conda_install() {
+    local prefix=$1 tool action
+    shift
+    for tool in micromamba mamba conda; do
+        has "$tool" || continue
+        if [[ -f $prefix/conda-meta/history ]]; then action=install; else action=create; fi
+        say "installing ${*: -1} from conda-forge into $prefix"
+        within 900 "$tool" "$action" --yes --quiet --prefix "$prefix" \
+            --override-channels --channel conda-forge "$@" >&2 && return
+    done
+    return 1
+}
 
 # Succeeds if cargo runs and rustc is as new as the workspace asks.
 rust_is_usable() {

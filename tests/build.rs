@@ -1,5 +1,59 @@
-//! Compiles the tests' own collectives to PTX.
+//! Compiles the tests' own collectives, and tells the tests which tools they have.
+
+use std::env;
+use std::path::PathBuf;
+
+use roundel_codegen::internals;
 
 fn main() {
-    roundel_codegen::internals::build_quietly();
+    // Packages that tests create run this program as their build script, and so need no dependencies.
+    if env::args().any(|argument| argument == "--as-a-user") {
+        return roundel_codegen::build();
+    }
+    let this = env::current_exe().expect("the build script has a path");
+    println!("cargo::rustc-env=ROUNDEL_BUILD_SCRIPT={}", this.display());
+
+    println!("cargo::rustc-check-cfg=cfg(has_ptx, has_ptxas)");
+    // `roundel`'s build has already warned if there is no PTX.
+    if internals::build_quietly() {
+        println!("cargo::rustc-cfg=has_ptx");
+    }
+
+    println!("cargo::rerun-if-env-changed=CUDA_HOME");
+    let candidates = ptxas_candidates();
+    if let Some(ptxas) = candidates.iter().find(|path| path.is_file()) {
+        println!("cargo::rustc-cfg=has_ptxas");
+        println!("cargo::rustc-env=ROUNDEL_PTXAS={}", ptxas.display());
+        println!("cargo::rerun-if-changed={}", ptxas.display());
+    } else if internals::ptx_is_required() {
+        println!(
+            "cargo::error=ROUNDEL_REQUIRE_PTX is set, but there is no ptxas; run scripts/setup"
+        );
+    } else {
+        // Set all the same, so that the ignored tests compile.
+        println!("cargo::rustc-env=ROUNDEL_PTXAS=ptxas");
+        println!("cargo::rerun-if-env-changed=PATH");
+        internals::rerun_when_created("ptxas", &candidates);
+    }
+}
+
+fn ptxas_candidates() -> Vec<PathBuf> {
+    let on_path = env::var_os("PATH").unwrap_or_default();
+    let toolkits = [
+        env::var_os("CUDA_HOME").map(PathBuf::from),
+        internals::cache_dir()
+            .ok()
+            .flatten()
+            .map(|cache| cache.join("cuda")),
+    ];
+    env::split_paths(&on_path)
+        .chain(
+            toolkits
+                .into_iter()
+                .flatten()
+                .map(|toolkit| toolkit.join("bin")),
+        )
+        .filter(|folder| folder.is_absolute())
+        .map(|folder| folder.join("ptxas"))
+        .collect()
 }

@@ -10,7 +10,7 @@ use crate::bootstrap::ProcessToken;
 use crate::connection::{Connection, Route, Settings, Transport};
 use crate::control::{Answer, Desk, Question, Reply, Server, ask};
 use crate::fault::{ErrorKind, Fault};
-use crate::history::{Lane, Record};
+use crate::history::{Record, first_difference};
 use crate::id::{JobId, random};
 use crate::region::Region;
 
@@ -288,15 +288,21 @@ impl Endpoint {
         self.handle.0.history().push(record);
     }
 
-    /// A peer's call at this place, if it has come that far, still remembers and answers soon.
+    /// This rank's and a peer's versions of the first call in which they differ, up to `current` in its lane.
+    /// Nothing if they agree as far as both remember, or if the peer does not answer soon.
     ///
     /// An error does not yet fail the communicator: a peer that has left may have sent all that was needed.
-    pub fn compare(&self, peer: usize, lane: Lane, sequence: u64) -> Result<Option<Record>, Fault> {
+    pub fn compare(&self, peer: usize, current: Record) -> Result<Option<[Record; 2]>, Fault> {
         match self
             .handle
-            .ask(peer, Question::Compare { lane, sequence }, BRIEFLY)?
+            .ask(peer, Question::Compare(current.lane), BRIEFLY)?
         {
-            Reply::Answered(Answer::Call(record), _) => Ok(record),
+            Reply::Answered(Answer::Calls(theirs), _) => {
+                let mut own = self.handle.0.history().of_lane(current.lane);
+                // A large group may have pushed it out of the history.
+                own.push(current);
+                Ok(first_difference(&own, &theirs))
+            }
             Reply::Nobody => Err(Fault::peer_lost(self.handle.rank(), peer)),
             _ => Ok(None),
         }

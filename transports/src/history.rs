@@ -51,11 +51,24 @@ impl History {
         self.next = self.next.wrapping_add(1);
     }
 
-    pub fn find(&self, lane: Lane, sequence: u64) -> Option<Record> {
+    pub fn of_lane(&self, lane: Lane) -> Vec<Record> {
         self.records
             .iter()
             .flatten()
             .copied()
-            .find(|record| (record.lane, record.sequence) == (lane, sequence))
+            .filter(|record| record.lane == lane)
+            .collect()
     }
+}
+
+/// The earliest call that two ranks both remember, and made differently.
+pub(crate) fn first_difference(own: &[Record], theirs: &[Record]) -> Option<[Record; 2]> {
+    let rival = |own: &Record| {
+        theirs
+            .iter()
+            .find(|theirs| theirs.sequence == own.sequence && *theirs != own)
+    };
+    own.iter()
+        .filter_map(|own| Some([*own, *rival(own)?]))
+        .min_by_key(|[own, _]| own.sequence)
 }

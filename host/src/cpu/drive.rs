@@ -101,12 +101,14 @@ impl<E: DerefMut<Target = Engine>> Started<'_, E> {
 }
 
 impl Engine {
-    /// Fails if the peer is gone, or made another call at this place.
+    /// Fails if the peer is gone, or has made other calls.
     fn compare(&self, peer: usize, call: &Record) -> Result<(), Fault> {
-        let theirs = self.endpoint.compare(peer, call.lane, call.sequence)?;
-        let name_of = |hash| self.registry.name_of(hash);
-        let difference = theirs
-            .and_then(|theirs| disagreement([(self.caller.rank, *call), (peer, theirs)], &name_of));
+        let Some([own, theirs]) = self.endpoint.compare(peer, *call)? else {
+            return Ok(());
+        };
+        let difference = disagreement([(self.caller.rank, own), (peer, theirs)], &|hash| {
+            self.registry.name_of(hash)
+        });
         difference.map_or(Ok(()), |message| {
             Err(Fault::new(ErrorKind::Mismatch, message))
         })

@@ -92,7 +92,7 @@ impl Queue {
         let (rank, sends, receives) = (self.rank, self.own_sends.len(), self.own_receives.len());
         if sends != receives {
             return Err(Error::invalid(format!(
-                "rank {rank} sends to itself {sends} times but receives from itself {receives} times; each send needs its receive in the same group"
+                "rank {rank} has unequal numbers of sends to itself ({sends}) and receives from itself ({receives}); each needs its match in the same group"
             )));
         }
         for index in 0..sends {

@@ -111,9 +111,7 @@ impl Desk {
                     .take();
                 Ok((Answer::Connected, file))
             }
-            Question::Compare { lane, sequence } => {
-                Ok((Answer::Call(self.history().find(lane, sequence)), None))
-            }
+            Question::Compare(lane) => Ok((Answer::Calls(self.history().of_lane(lane)), None)),
             Question::Fail(fault) => Err(fault),
         }
     }

@@ -35,8 +35,8 @@ pub(crate) enum Question {
     },
     /// From a sender, for the shared memory of its connection.
     Connect(Route),
-    /// From a rank that has waited long: what was your call at this place?
-    Compare { lane: Lane, sequence: u64 },
+    /// From a rank that has waited long: what were your recent calls in this lane?
+    Compare(Lane),
     /// The communicator has failed.
     Fail(Fault),
 }
@@ -49,5 +49,5 @@ pub(crate) enum Answer {
     Roster(Vec<ProcessToken>),
     /// The descriptor comes with it.
     Connected,
-    Call(Option<Record>),
+    Calls(Vec<Record>),
 }

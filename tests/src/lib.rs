@@ -20,3 +20,10 @@ pub fn on_threads<R: Send>(
             .collect()
     })
 }
+
+/// Compiles the manual's examples.
+#[cfg(doctest)]
+#[doc = include_str!("../../README.md")]
+#[doc = include_str!("../../docs/api.md")]
+#[doc = include_str!("../../docs/language.md")]
+struct Manual;

@@ -31,6 +31,7 @@ mod cpu;
 mod element;
 mod error;
 mod group;
+mod oracle;
 mod plan;
 mod request;
 mod signature;

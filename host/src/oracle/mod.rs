@@ -1,0 +1,357 @@
+//! Test data for a call, and the output that each rank must get from it. It needs no communication.
+//!
+//! Only a short table of elements is drawn and reduced. A buffer repeats that table, rotated afresh each time, so
+//! filling and checking run at the speed of memory while misplaced data still shows.
+
+#![allow(dead_code, unused_imports, unused_macros)]
+
+mod data;
+mod dispatch;
+mod order;
+mod random;
+mod scalar;
+#[cfg(test)]
+mod tests;
+
+use std::fmt;
+use std::ops::Range;
+use std::sync::OnceLock;
+
+use roundel_dsl::Combination;
+
+use self::data::Source;
+pub(crate) use self::dispatch::{REDUCTIONS, with_element};
+pub(crate) use self::order::Order;
+pub(crate) use self::random::Random;
+use self::scalar::Scalar;
+use crate::element::Reduction;
+use crate::{Collective, DataType, Element, Op, Plan};
+
+/// The most columns in the table. It is prime, so that it lines up with no boundary.
+const PERIOD: usize = 509;
+
+/// Where data goes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Pattern {
+    /// Under `SendRecv`, every rank sends to the next and receives from the one before.
+    Collective(Collective),
+    AllToAll,
+    Gather,
+    Scatter,
+}
+
+/// What floats a reduction is given. Integers, and data that is only moved, are any bits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Values {
+    /// Those whose result is the same in any order.
+    Exact,
+    /// Any, NaNs included. Only [`Oracle::check_planned`] knows their result.
+    Arbitrary,
+}
+
+/// One call of every rank.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Workload {
+    pub pattern: Pattern,
+    pub data_type: DataType,
+    /// `None` unless the pattern reduces.
+    pub reduction: Reduction,
+    pub ranks: usize,
+    pub root: usize,
+    /// The elements in one block.
+    pub count: usize,
+    pub values: Values,
+    /// Give each call its own.
+    pub seed: u64,
+}
+
+impl Workload {
+    /// The bytes in one block.
+    pub fn block_len(&self) -> usize {
+        self.count * self.data_type.size()
+    }
+
+    /// The bytes of a rank's input; 0 if it has none.
+    pub fn input_len(&self, rank: usize) -> usize {
+        self.block_len()
+            * match self.pattern {
+                Pattern::Collective(Collective::Broadcast) | Pattern::Scatter
+                    if rank != self.root =>
+                {
+                    0
+                }
+                Pattern::Collective(Collective::ReduceScatter)
+                | Pattern::AllToAll
+                | Pattern::Scatter => self.ranks,
+                _ => 1,
+            }
+    }
+
+    /// The bytes of a rank's output; 0 if it has none.
+    pub fn output_len(&self, rank: usize) -> usize {
+        self.block_len()
+            * match self.pattern {
+                Pattern::Collective(Collective::Reduce) | Pattern::Gather if rank != self.root => 0,
+                Pattern::Collective(Collective::AllGather)
+                | Pattern::AllToAll
+                | Pattern::Gather => self.ranks,
+                _ => 1,
+            }
+    }
+
+    /// For a block of a rank's output: the rank that it comes from, unless it is reduced, and its block there.
+    fn origin(&self, rank: usize, block: usize) -> (Option<usize>, usize) {
+        match self.pattern {
+            Pattern::Collective(Collective::ReduceScatter) => (None, rank),
+            Pattern::Collective(Collective::AllGather) | Pattern::Gather => (Some(block), 0),
+            Pattern::Collective(Collective::Broadcast) => (Some(self.root), 0),
+            Pattern::Collective(Collective::SendRecv) => {
+                (Some((rank + self.ranks - 1) % self.ranks), 0)
+            }
+            Pattern::AllToAll => (Some(block), rank),
+            Pattern::Scatter => (Some(self.root), rank),
+            Pattern::Collective(_) => (None, 0),
+        }
+    }
+}
+
+/// The elements of a buffer that are not what they must be.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Wrong {
+    /// How many.
+    pub count: usize,
+    /// The index of the first.
+    pub element: usize,
+    found: String,
+    expected: String,
+}
+
+impl fmt::Display for Wrong {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self {
+            count,
+            element,
+            found,
+            expected,
+        } = self;
+        write!(
+            formatter,
+            "element {element} is {found}, but must be {expected} ({count} wrong in all)"
+        )
+    }
+}
+
+/// Some bytes of a buffer, and what belongs in them.
+type Stretch<'a> = (usize, &'a [u8]);
+
+/// The inputs and outputs of a workload. Every buffer is bytes, of the length that the workload gives.
+pub(crate) struct Oracle {
+    workload: Workload,
+    scalar: Scalar,
+    factors: Vec<Option<u64>>,
+    /// The table, column by column, with each rank's factor applied.
+    terms: Vec<u64>,
+    /// By rank: its row of the table.
+    inputs: Vec<Vec<u8>>,
+    /// The reduction of each column, in rank order.
+    sequential: OnceLock<Vec<u8>>,
+}
+
+impl Oracle {
+    pub fn new(workload: Workload) -> Self {
+        let (scalar, size) = (Scalar::new(workload.data_type), workload.data_type.size());
+        let columns = (workload.input_len(workload.root) / size).clamp(1, PERIOD);
+        let mut source = Source::new(&workload);
+        let mut inputs = vec![Vec::new(); workload.ranks];
+        let mut terms = vec![0; columns * workload.ranks];
+        for column in terms.chunks_mut(workload.ranks) {
+            source.draw(column);
+            for ((term, input), factor) in column.iter_mut().zip(&mut inputs).zip(&source.factors) {
+                input.extend_from_slice(&term.to_le_bytes()[..size]);
+                *term = factor.map_or(*term, |factor| {
+                    scalar.combine(Reduction::Prod, *term, factor)
+                });
+            }
+        }
+        Self {
+            workload,
+            scalar,
+            factors: source.factors,
+            terms,
+            inputs,
+            sequential: OnceLock::new(),
+        }
+    }
+
+    pub fn workload(&self) -> &Workload {
+        &self.workload
+    }
+
+    /// The operation that a rank must pass, with its own factor.
+    pub fn op<T: Element>(&self, rank: usize) -> Op<T> {
+        dispatch::typed(
+            self.workload.reduction,
+            self.factors[rank].unwrap_or_default(),
+        )
+    }
+
+    /// Writes a rank's input.
+    pub fn fill(&self, rank: usize, input: &mut [u8]) {
+        for (at, bytes) in self.repeat(&self.inputs[rank], 0..input.len(), 0) {
+            input[at..][..bytes.len()].copy_from_slice(bytes);
+        }
+    }
+
+    /// Fills a rank's output with the complement of what [`Self::check`] expects.
+    pub fn poison(&self, rank: usize, output: &mut [u8]) {
+        for (at, bytes) in self.outputs(rank) {
+            output[at..]
+                .iter_mut()
+                .zip(bytes)
+                .for_each(|(byte, right)| *byte = !right);
+        }
+    }
+
+    /// Checks that some bytes of a rank's input are as they were filled.
+    pub fn check_input(&self, rank: usize, input: &[u8], bytes: Range<usize>) -> Result<(), Wrong> {
+        self.compare(input, self.repeat(&self.inputs[rank], bytes, 0))
+    }
+
+    /// Checks a rank's output, with any reduction done in rank order.
+    pub fn check(&self, rank: usize, output: &[u8]) -> Result<(), Wrong> {
+        self.compare(output, self.outputs(rank))
+    }
+
+    /// Checks a rank's output of a reduction, done in the order of the plan that ran.
+    pub fn check_planned(
+        &self,
+        rank: usize,
+        output: &[u8],
+        order: &Order,
+        plan: &Plan,
+    ) -> Result<(), Wrong> {
+        if self.workload.output_len(rank) == 0 {
+            return Ok(());
+        }
+        let tables = vec![OnceLock::new(); order.expressions.len()];
+        let shift = self.workload.origin(rank, 0).1 * self.workload.block_len();
+        let stretches = order
+            .runs(plan, rank)
+            .into_iter()
+            .flat_map(|(bytes, index)| {
+                let table = tables[index].get_or_init(|| {
+                    self.reduce(|column| self.evaluate(&order.expressions[index], column))
+                });
+                self.repeat(table, bytes, shift)
+            });
+        self.compare(output, stretches)
+    }
+
+    fn evaluate(&self, expression: &Combination, column: &[u64]) -> u64 {
+        match expression {
+            Combination::Input(rank) => column[*rank],
+            Combination::Fold { operands, wide } => {
+                let operands = operands
+                    .iter()
+                    .map(|operand| self.evaluate(operand, column));
+                self.scalar.fold(self.workload.reduction, *wide, operands)
+            }
+        }
+    }
+
+    /// The table of results.
+    fn reduce(&self, fold: impl Fn(&[u64]) -> u64) -> Vec<u8> {
+        let Workload {
+            ranks,
+            reduction,
+            data_type,
+            ..
+        } = self.workload;
+        let mut table = Vec::with_capacity(self.inputs[0].len());
+        for folded in self.terms.chunks(ranks).map(fold) {
+            let result = if reduction == Reduction::Avg {
+                self.scalar.average(folded, ranks)
+            } else {
+                folded
+            };
+            table.extend_from_slice(&result.to_le_bytes()[..data_type.size()]);
+        }
+        table
+    }
+
+    fn outputs(&self, rank: usize) -> impl Iterator<Item = Stretch<'_>> {
+        let len = self.workload.block_len();
+        (0..self.workload.output_len(rank) / len.max(1)).flat_map(move |block| {
+            let (origin, source_block) = self.workload.origin(rank, block);
+            let table = match origin {
+                Some(origin) => &self.inputs[origin],
+                None => self.sequential.get_or_init(|| {
+                    self.reduce(|column| {
+                        self.scalar
+                            .fold(self.workload.reduction, false, column.iter().copied())
+                    })
+                }),
+            };
+            self.repeat(table, 0..len, source_block * len)
+                .map(move |(at, bytes)| (block * len + at, bytes))
+        })
+    }
+
+    /// What a table puts in some bytes of a buffer that corresponds to the inputs from byte `shift` on.
+    fn repeat<'a>(
+        &self,
+        table: &'a [u8],
+        mut bytes: Range<usize>,
+        shift: usize,
+    ) -> impl Iterator<Item = Stretch<'a>> + use<'a> {
+        let (seed, size, len) = (
+            self.workload.seed,
+            self.workload.data_type.size(),
+            table.len(),
+        );
+        std::iter::from_fn(move || {
+            let (at, left) = (bytes.start, Some(bytes.len()).filter(|&left| left > 0)?);
+            let (round, within) = ((at + shift) / len, (at + shift) % len);
+            let start = (within + Random::new(seed, round as u64).below(len / size) * size) % len;
+            let taken = left.min(len - within).min(len - start);
+            bytes.start += taken;
+            Some((at, &table[start..start + taken]))
+        })
+    }
+
+    fn compare<'a>(
+        &self,
+        buffer: &[u8],
+        stretches: impl Iterator<Item = Stretch<'a>>,
+    ) -> Result<(), Wrong> {
+        let size = self.workload.data_type.size();
+        let show = |bytes: &[u8]| {
+            self.scalar.show(
+                bytes
+                    .iter()
+                    .rfold(0, |bits, &byte| bits << 8 | u64::from(byte)),
+            )
+        };
+        let mut wrong = None;
+        for (at, expected) in stretches {
+            let found = &buffer[at..][..expected.len()];
+            if found == expected {
+                continue;
+            }
+            let pairs = (at / size..).zip(found.chunks(size).zip(expected.chunks(size)));
+            for (element, (found, expected)) in
+                pairs.filter(|(_, (found, expected))| found != expected)
+            {
+                wrong
+                    .get_or_insert_with(|| Wrong {
+                        count: 0,
+                        element,
+                        found: show(found),
+                        expected: show(expected),
+                    })
+                    .count += 1;
+            }
+        }
+        wrong.map_or(Ok(()), Err)
+    }
+}

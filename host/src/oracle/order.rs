@@ -1,0 +1,68 @@
+//! Which expression a plan computes at each place of a block.
+
+use std::ops::Range;
+
+use roundel_device::geometry::PACK;
+use roundel_dsl::{Combination, combinations};
+
+use crate::topology::Topology;
+use crate::{Algorithm, Collective, Error, Plan, Result};
+
+/// How an algorithm combines the ranks, for one communicator and root.
+#[derive(Debug)]
+pub(crate) struct Order {
+    /// Each distinct expression.
+    pub(super) expressions: Vec<Combination>,
+    /// By layout, which channels take in turn, and then by chunk: an index into `expressions`.
+    chunks: Vec<Vec<usize>>,
+}
+
+impl Order {
+    /// There are at least two ranks, and they meet the algorithm's preconditions.
+    pub fn new(algorithm: Algorithm, ranks: usize, root: usize) -> Result<Self> {
+        let (program, mut expressions, mut chunks) = (algorithm.program()?, Vec::new(), Vec::new());
+        for layout in Topology::single_node(ranks).layouts() {
+            let found = combinations(&program, layout, root)
+                .map_err(|error| Error::invalid(format!("{algorithm} is wrong: {error}")))?;
+            let indices = found.into_iter().map(|expression| {
+                expressions
+                    .iter()
+                    .position(|known| *known == expression)
+                    .unwrap_or_else(|| {
+                        expressions.push(expression);
+                        expressions.len() - 1
+                    })
+            });
+            chunks.push(indices.collect());
+        }
+        Ok(Self {
+            expressions,
+            chunks,
+        })
+    }
+
+    /// The bytes of a rank's output, in runs that each hold one expression. It takes only lengths from the plan,
+    /// and places chunks without the kernels' help.
+    pub(super) fn runs(&self, plan: &Plan, rank: usize) -> Vec<(Range<usize>, usize)> {
+        let geometry = &plan.geometry;
+        let (len, share) = (geometry.block_len as usize, geometry.channel_len as usize);
+        let mut runs = Vec::new();
+        for (start, chunks) in (0..len).step_by(share).zip(self.chunks.iter().cycle()) {
+            let end = len.min(start + share);
+            if plan.algorithm.collective() == Collective::ReduceScatter {
+                runs.push((start..end, chunks[rank]));
+                continue;
+            }
+            let full_pass = geometry.chunk_len as usize * chunks.len();
+            for pass in (start..end).step_by(full_pass) {
+                let end = end.min(pass + full_pass);
+                let chunk_len = (end - pass).div_ceil(chunks.len() * PACK as usize) * PACK as usize;
+                let places = (pass..end)
+                    .step_by(chunk_len)
+                    .map(|start| start..end.min(start + chunk_len));
+                runs.extend(places.zip(chunks.iter().copied()));
+            }
+        }
+        runs
+    }
+}

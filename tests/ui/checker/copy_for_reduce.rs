@@ -1,0 +1,16 @@
+// The first loop passes chunks on without adding to them.
+
+#[roundel::collective(AllReduce)]
+fn ring(at: Ring) {
+    send(chunk(at.index - 1));
+    for hop in 2..at.len {
+        recvSend(chunk(at.index - hop));
+    }
+    recvReduceCopySend(chunk(at.index));
+    for hop in 1..at.len - 1 {
+        recvCopySend(chunk(at.index - hop));
+    }
+    recv(chunk(at.index + 1));
+}
+
+fn main() {}

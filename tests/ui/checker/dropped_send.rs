@@ -1,0 +1,15 @@
+// The first send is missing.
+
+#[roundel::collective(AllReduce)]
+fn ring(at: Ring) {
+    for hop in 2..at.len {
+        recvReduceSend(chunk(at.index - hop));
+    }
+    recvReduceCopySend(chunk(at.index));
+    for hop in 1..at.len - 1 {
+        recvCopySend(chunk(at.index - hop));
+    }
+    recv(chunk(at.index + 1));
+}
+
+fn main() {}

@@ -32,6 +32,7 @@ mod element;
 mod error;
 mod group;
 mod oracle;
+pub mod perf;
 mod plan;
 mod request;
 mod signature;

@@ -1,0 +1,129 @@
+//! One rank's part in a sweep.
+
+use super::memory::Memory;
+use super::sweep::Series;
+use super::trial::{Placement, Trial};
+use super::{Operator, Report, Row, Sweep, Timing};
+use crate::element::Reduction;
+use crate::oracle::{Oracle, Values, Workload, with_element};
+use crate::{Communicator, Element, Op, Result};
+
+impl Sweep {
+    /// Runs one rank's part. Every rank of the communicator must run the same sweep, on its own thread or
+    /// process. Each gets the figures of all, and hands each row to `on_row` before it measures the next.
+    pub fn run_rank(&self, comm: &Communicator, mut on_row: impl FnMut(&Row)) -> Result<Report> {
+        self.validate(comm.ranks())?;
+        if let Some(algorithm) = self.to_register {
+            comm.register(algorithm)?;
+        }
+        let largest = self.largest_size();
+        let mut rank = Rank {
+            sweep: self,
+            comm,
+            memory: Memory::allocate(comm, largest)?,
+            seed: 0,
+        };
+        let all_series = self.series();
+        // The smallest sizes may need no plan, and would be reported before a refusal to make one.
+        for &series in &all_series {
+            let oracle = rank.oracle(series, largest);
+            with_element!(series.data_type, T => rank.trial::<T>(&oracle, Placement::OutOfPlace).plan())?;
+        }
+        let mut report = Report::default();
+        for series in all_series {
+            // As in nccl-tests, so that the first row of each plan does not pay for touching its FIFOs.
+            for size in self.warm_up_sizes() {
+                let oracle = rank.oracle(series, size);
+                with_element!(series.data_type, T => rank.trial::<T>(&oracle, Placement::OutOfPlace).warm_up())?;
+            }
+            for size in self.each_size() {
+                let row = with_element!(series.data_type, T => rank.row::<T>(series, size))?;
+                on_row(&row);
+                report.rows.push(row);
+            }
+        }
+        Ok(report)
+    }
+}
+
+struct Rank<'a> {
+    sweep: &'a Sweep,
+    comm: &'a Communicator,
+    memory: Memory,
+    /// Counts the data sets, in step on all ranks, so that no call's result passes for another's.
+    seed: u64,
+}
+
+impl Rank<'_> {
+    fn oracle(&mut self, series: Series, size: usize) -> Oracle {
+        let (benchmark, ranks) = (self.sweep.benchmark, self.comm.ranks());
+        self.seed += 1;
+        Oracle::new(Workload {
+            pattern: benchmark.pattern(),
+            data_type: series.data_type,
+            reduction: series.operator.map_or(Reduction::None, Operator::reduction),
+            ranks,
+            root: series.root.unwrap_or(0),
+            count: benchmark.fit(size, series.data_type, ranks).0,
+            values: Values::Exact,
+            seed: self.seed,
+        })
+    }
+
+    fn trial<'a, T: Element>(
+        &'a mut self,
+        oracle: &'a Oracle,
+        placement: Placement,
+    ) -> Trial<'a, T> {
+        Trial::new(self.sweep, self.comm, oracle, placement, &mut self.memory)
+    }
+
+    fn row<T: Element>(&mut self, series: Series, size: usize) -> Result<Row> {
+        let benchmark = self.sweep.benchmark;
+        let (count, size) = benchmark.fit(size, series.data_type, self.comm.ranks());
+        let oracle = self.oracle(series, size);
+        Ok(Row {
+            size,
+            count,
+            data_type: series.data_type,
+            operator: series.operator,
+            root: series.root,
+            plan: self.trial::<T>(&oracle, Placement::OutOfPlace).plan()?,
+            out_of_place: self.measure::<T>(series, size, Placement::OutOfPlace)?,
+            in_place: (benchmark.runs_in_place())
+                .then(|| self.measure::<T>(series, size, Placement::InPlace))
+                .transpose()?,
+        })
+    }
+
+    fn measure<T: Element>(
+        &mut self,
+        series: Series,
+        size: usize,
+        placement: Placement,
+    ) -> Result<Timing> {
+        let (sweep, ranks) = (self.sweep, self.comm.ranks());
+        let oracle = self.oracle(series, size);
+        let elapsed = self.trial::<T>(&oracle, placement).time()?;
+        let mut wrong = 0;
+        for _ in 0..sweep.checks {
+            let oracle = self.oracle(series, size);
+            let mut trial = self.trial::<T>(&oracle, placement);
+            trial.fill();
+            trial.run()?;
+            wrong += trial.count_wrong();
+        }
+
+        let mut totals = [elapsed.as_nanos() as u64, wrong];
+        self.comm.all_reduce_in_place(&mut totals, Op::Sum)?;
+        let [nanoseconds, wrong] = totals;
+        let mean = nanoseconds.max(1) as f64 / ranks as f64 / sweep.iterations as f64;
+        let algorithm_bandwidth = size as f64 / mean;
+        Ok(Timing {
+            microseconds: mean / 1e3,
+            algorithm_bandwidth,
+            bus_bandwidth: algorithm_bandwidth * sweep.benchmark.bus_factor(ranks),
+            wrong: (sweep.checks > 0).then_some(wrong),
+        })
+    }
+}

@@ -1,0 +1,63 @@
+//! A sweep on a thread per rank.
+
+use std::{panic, thread};
+
+use super::{Report, Row, Sweep};
+use crate::{Communicator, Error, ErrorKind, Result};
+
+impl Sweep {
+    /// Runs on a new communicator, with a thread per rank.
+    pub fn run(&self, ranks: usize) -> Result<Report> {
+        self.run_threads(Communicator::init_all(ranks)?, |_| ())
+    }
+
+    /// Runs on all the ranks from one `init_all`, with a thread for each. Rank 0 takes the calling thread, and
+    /// hands each row to `on_row` before it measures the next.
+    pub fn run_threads(
+        &self,
+        comms: Vec<Communicator>,
+        on_row: impl FnMut(&Row),
+    ) -> Result<Report> {
+        let ranks = comms.len();
+        let is_whole = (comms.iter().enumerate())
+            .all(|(rank, comm)| (comm.rank(), comm.ranks()) == (rank, ranks));
+        let mut comms = comms.into_iter();
+        let Some(first) = comms.next().filter(|_| is_whole) else {
+            return Err(Error::invalid(
+                "a sweep on threads needs every rank of a communicator, in order",
+            ));
+        };
+        // Each communicator is dropped as its rank ends, so a rank that fails leaves no other waiting.
+        thread::scope(|scope| {
+            let spawn = |comm: Communicator| {
+                let rank = comm.rank();
+                thread::Builder::new()
+                    .name(format!("rank {rank}"))
+                    .spawn_scoped(scope, move || self.run_rank(&comm, |_| ()))
+                    .map_err(|cause| {
+                        let message = format!("cannot start the thread of rank {rank}: {cause}");
+                        Error::new(ErrorKind::System, message)
+                    })
+            };
+            let first = first;
+            let others = comms.map(spawn).collect::<Result<Vec<_>>>()?;
+            let mut outcome = self.run_rank(&first, on_row);
+            drop(first);
+            for other in others {
+                let theirs = other
+                    .join()
+                    .unwrap_or_else(|payload| panic::resume_unwind(payload));
+                // A lost peer is only the echo of that peer's own error.
+                if theirs.is_err()
+                    && outcome
+                        .as_ref()
+                        .err()
+                        .is_none_or(|error| error.kind() == ErrorKind::PeerLost)
+                {
+                    outcome = theirs;
+                }
+            }
+            outcome
+        })
+    }
+}

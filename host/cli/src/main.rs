@@ -1,0 +1,50 @@
+//! The `roundel` command.
+
+mod check;
+mod emit;
+mod output;
+mod perf;
+mod source;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+/// Times collectives, checks them, and prints what they compile to.
+#[derive(Parser)]
+#[command(name = "roundel", version)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+    #[arg(long = perf::CHILD_FLAG, hide = true)]
+    child_rank: Option<usize>,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Time a collective and check its results, with the flags and columns of nccl-tests
+    Perf(perf::Arguments),
+    /// Run the checker on every collective in a Rust file
+    Check(check::Arguments),
+    /// Check a collective, and print a stage of its compilation
+    Emit(emit::Arguments),
+}
+
+fn main() -> ExitCode {
+    let Arguments {
+        command,
+        child_rank,
+    } = Arguments::parse();
+    let result = match command {
+        Command::Perf(arguments) => match child_rank {
+            None => perf::run(&arguments),
+            Some(rank) => perf::run_child(&arguments, rank),
+        },
+        Command::Check(arguments) => check::run(&arguments),
+        Command::Emit(arguments) => emit::run(&arguments),
+    };
+    result.unwrap_or_else(|error| {
+        output::complain(format_args!("error: {error:#}"));
+        ExitCode::FAILURE
+    })
+}

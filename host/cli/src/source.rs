@@ -1,0 +1,87 @@
+//! A file of collectives, and errors that point into it.
+
+use std::io::IsTerminal;
+use std::path::Path;
+use std::{env, fs, io};
+
+use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
+use anyhow::{Context, Result, bail, ensure};
+use proc_macro2::Span;
+use roundel_dsl::parse::{self, Definition};
+
+use crate::output;
+
+pub struct Source {
+    pub path: String,
+    /// As the parser sees it, so that its offsets apply: with no byte order mark and no CRLF.
+    text: String,
+}
+
+impl Source {
+    pub fn read(path: &Path) -> Result<Self> {
+        let bytes = fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
+        let path = path.display().to_string();
+        if bytes.starts_with(b"\xff\xfe") || bytes.starts_with(b"\xfe\xff") {
+            bail!("{path} is UTF-16, but Rust source must be saved as UTF-8");
+        }
+        if bytes.contains(&b'\r') && !bytes.contains(&b'\n') {
+            bail!("the lines of {path} end in CR, but those of Rust source must end in LF or CRLF");
+        }
+        let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
+        match str::from_utf8(bytes) {
+            Ok(text) => Ok(Self {
+                path,
+                text: text.replace("\r\n", "\n"),
+            }),
+            Err(error) => {
+                let before = String::from_utf8_lossy(&bytes[..error.valid_up_to()]);
+                let line = before.split('\n').count();
+                let column = before.chars().rev().take_while(|&c| c != '\n').count() + 1;
+                let byte = bytes[error.valid_up_to()];
+                bail!(
+                    "{path}:{line}:{column}: byte {byte:#04x} is not UTF-8, which Rust source must be saved as"
+                )
+            }
+        }
+    }
+
+    /// Each collective, or why it does not parse. There is at least one.
+    pub fn definitions(&self) -> Result<Vec<syn::Result<Definition>>> {
+        let definitions = parse::file(&self.text).unwrap_or_else(|error| vec![Err(error)]);
+        ensure!(
+            !definitions.is_empty(),
+            "{} has no collective: no function outside a macro or a comment is marked `#[collective(..)]`",
+            self.path
+        );
+        Ok(definitions)
+    }
+
+    /// As `file:line:column`.
+    pub fn place(&self, span: Span) -> String {
+        let start = span.start();
+        format!("{}:{}:{}", self.path, start.line, start.column + 1)
+    }
+
+    /// Writes each of the errors to the standard error, as the compiler would.
+    pub fn report(&self, errors: syn::Error) {
+        let is_coloured = io::stderr().is_terminal() && env::var_os("NO_COLOR").is_none();
+        let renderer = if is_coloured {
+            Renderer::styled()
+        } else {
+            Renderer::plain()
+        };
+        for error in errors {
+            let snippet = Snippet::source(&self.text)
+                .path(&self.path)
+                .annotation(AnnotationKind::Primary.span(error.span().byte_range()));
+            let title = Level::ERROR.primary_title(error.to_string());
+            output::complain(renderer.render(&[title.element(snippet)]) + "\n");
+        }
+    }
+}
+
+/// Such as "all_reduce `ring`".
+pub fn title(definition: &Definition) -> String {
+    let program = &definition.program;
+    format!("{} `{}`", program.collective, program.name)
+}

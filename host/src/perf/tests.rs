@@ -136,6 +136,23 @@ fn an_algorithm_is_forced_in_every_row() {
     assert!(table.contains("# Out of bounds values : 0 OK\n"), "{table}");
 }
 
+#[crate::collective(AllReduce, cpu_only)]
+fn exchange(at: Ring) {
+    require(at.len == 2);
+    chunks(1);
+    send(chunk(0));
+    recvReduceCopy(chunk(0));
+}
+
+#[test]
+fn one_call_times_an_algorithm_that_is_not_built_in() {
+    let report = time(exchange(), 2).unwrap();
+    assert_eq!((report.rows.len(), report.wrong()), (12, 0));
+    for row in report.rows {
+        assert_eq!(row.plan.unwrap().algorithm().name(), "exchange");
+    }
+}
+
 #[test]
 fn every_built_in_can_be_timed() {
     for algorithm in crate::collectives::all() {

@@ -4,11 +4,16 @@
 //! GPU this crate is compiled by plain `rustc`, with `core` alone.
 
 #![cfg_attr(target_arch = "nvptx64", no_std)]
+#![cfg_attr(
+    target_arch = "nvptx64",
+    feature(asm_experimental_arch, optimize_attribute, stmt_expr_attributes)
+)]
 
 pub mod arch;
 pub mod element;
 pub mod geometry;
 pub mod integer;
+pub mod launch;
 pub mod schedule;
 pub mod wire;
 

@@ -2,3 +2,5 @@
 
 #[cfg(not(target_arch = "nvptx64"))]
 pub mod cpu;
+#[cfg(target_arch = "nvptx64")]
+pub mod nvptx;

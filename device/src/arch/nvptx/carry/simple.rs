@@ -1,0 +1,110 @@
+//! Simple: plain loads and stores, which the keeper's acquire and release order with the peers'.
+
+use super::super::ptx::{self, WARP};
+use super::super::reduction::{Reduction, Total};
+use super::super::wait::Outcome;
+use super::super::word::{self, WORD};
+use super::{Carrier, Job};
+use crate::geometry::PACK;
+use crate::wire::Protocol;
+
+/// The Simple protocol.
+pub struct Simple;
+
+/// The bytes that a warp moves in one instruction.
+const ROW: u32 = WARP * PACK;
+
+impl Carrier for Simple {
+    const PROTOCOL: Protocol = Protocol::Simple;
+
+    #[inline(always)]
+    unsafe fn carry<R: Reduction, T: Total, const WORDS: usize>(job: Job<R>) -> Outcome {
+        let packed = if job.manifest.misaligned.get() == 0 {
+            job.len / PACK * PACK
+        } else {
+            0
+        };
+        // SAFETY: the caller's promise, and only aligned addresses move in packs.
+        unsafe {
+            packs::<R, T, WORDS>(&job, packed);
+            words::<R, T>(&job, packed);
+        }
+        Ok(())
+    }
+}
+
+/// Moves the first `len` bytes. A warp takes `N / 2` consecutive rows at a time.
+#[inline(always)]
+unsafe fn packs<R: Reduction, T: Total, const N: usize>(job: &Job<R>, len: u32) {
+    let (rows, thread) = (N as u32 / 2, job.worker);
+    let mut at = thread / WARP * rows * ROW + thread % WARP * PACK;
+    while at < len {
+        let has = |row: usize| row == 0 || len - at > row as u32 * ROW;
+        let load = #[inline(always)]
+        |start: u64| {
+            let (start, mut words) = (start + u64::from(at), [0; N]);
+            unroll!(row < N / 2, {
+                // SAFETY: the pack lies within the piece.
+                [words[2 * row], words[2 * row + 1]] =
+                    unsafe { ptx::load_pair_if(has(row), start + row as u64 * u64::from(ROW)) };
+            });
+            words
+        };
+        let words = job.fold::<T, N>(
+            #[inline(always)]
+            || job.scale(load(job.source)),
+            #[inline(always)]
+            |port| load(port.address.get()),
+        );
+        let store = #[inline(always)]
+        |start: u64| {
+            if start != 0 {
+                let start = start + u64::from(at);
+                unroll!(row < N / 2, {
+                    let pack = [words[2 * row], words[2 * row + 1]];
+                    // SAFETY: the pack lies within the piece.
+                    unsafe {
+                        ptx::store_pair_if(has(row), start + row as u64 * u64::from(ROW), pack)
+                    };
+                });
+            }
+        };
+        store(job.target);
+        job.send(
+            #[inline(always)]
+            |port| store(port.address.get()),
+        );
+        at += job.workers * rows * PACK;
+    }
+}
+
+/// Moves everything from `start` on, at any alignment.
+#[inline(always)]
+unsafe fn words<R: Reduction, T: Total>(job: &Job<R>, start: u32) {
+    let mut at = start + job.worker * WORD;
+    while at < job.len {
+        let left = (job.len - at) as i32;
+        // SAFETY: the piece has `left` more bytes.
+        let load = #[inline(always)]
+        |start: u64| [unsafe { word::load(start + u64::from(at), left) }];
+        let [result] = job.fold::<T, 1>(
+            #[inline(always)]
+            || job.scale(load(job.source)),
+            #[inline(always)]
+            |port| load(port.address.get()),
+        );
+        let store = #[inline(always)]
+        |start: u64| {
+            if start != 0 {
+                // SAFETY: the piece has `left` more bytes.
+                unsafe { word::store(start + u64::from(at), left, result) };
+            }
+        };
+        store(job.target);
+        job.send(
+            #[inline(always)]
+            |port| store(port.address.get()),
+        );
+        at += job.workers * WORD;
+    }
+}

@@ -1,0 +1,51 @@
+//! A [`Primitive`] in one register.
+
+use super::block::work;
+use super::shared::read;
+use crate::schedule::{Buffer, Inbound, Outbound, Primitive};
+
+#[derive(Clone, Copy)]
+pub struct Form(u32);
+
+impl Form {
+    pub const WRITTEN: Self = Self(1 << 6);
+    pub const READ: Self = Self(1 << 7);
+    pub const WRITE: Self = Self(1 << 8);
+    pub const OFFER: Self = Self(1 << 9);
+    pub const WIDE: Self = Self(1 << 10);
+
+    #[inline(always)]
+    pub const fn source(buffer: Buffer) -> Self {
+        Self(1 << buffer as u32)
+    }
+
+    #[inline(always)]
+    pub const fn target(buffer: Buffer) -> Self {
+        Self(8 << buffer as u32)
+    }
+
+    #[inline(always)]
+    pub fn of(primitive: Primitive) -> Self {
+        let only = |condition: bool, part: Self| if condition { part.0 } else { 0 };
+        Self(
+            primitive.source.map_or(0, |buffer| Self::source(buffer).0)
+                | primitive.target.map_or(0, |buffer| Self::target(buffer).0)
+                | only(primitive.inbound == Some(Inbound::Written), Self::WRITTEN)
+                | only(primitive.inbound == Some(Inbound::Read), Self::READ)
+                | only(primitive.outbound == Some(Outbound::Write), Self::WRITE)
+                | only(primitive.outbound == Some(Outbound::Offer), Self::OFFER)
+                | only(primitive.wide, Self::WIDE),
+        )
+    }
+
+    #[inline(always)]
+    pub fn has(self, part: Self) -> bool {
+        self.0 & part.0 != 0
+    }
+
+    /// Whether the rank's scale factor applies to the local operand, in the current work.
+    #[inline(always)]
+    pub fn is_scaled(self) -> bool {
+        self.has(Self::source(Buffer::Input)) & read(&work().arithmetic.scaled)
+    }
+}

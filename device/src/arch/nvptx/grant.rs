@@ -1,0 +1,120 @@
+//! Leave to touch a peer's buffers, as [`wire::grant`](crate::wire::grant) lays it out.
+//!
+//! Every unsafe function requires a direct link of the current route.
+
+use super::block::{LinkId, geometry, work};
+use super::carry::Carrier;
+use super::shared::{block, read};
+use super::wait::{self, Outcome, Stop};
+use super::{Uses, ptx};
+use crate::geometry::Blocks;
+use crate::launch::{Cause, Span};
+use crate::schedule::Buffer;
+use crate::wire::Protocol;
+use crate::wire::grant::{self, BUFFERS, CLOSED, STATE};
+
+/// The tries at revoking a grant, after which its user is taken for dead. A live one holds it for one slice.
+const REVOKE_TRIES: u32 = 1 << 20;
+
+/// Whether the current work bypasses the FIFO on its direct links.
+#[inline(always)]
+pub fn are_used<S: Uses, C: Carrier>() -> bool {
+    S::DIRECT_FORMS
+        && C::PROTOCOL == Protocol::Simple
+        && read(&work().direct)
+        && !read(&work().arithmetic.scaled)
+}
+
+/// Where a grant holds a buffer's address, and after that its length.
+#[inline(always)]
+fn entry(grant: u64, buffer: Buffer) -> u64 {
+    grant + BUFFERS as u64 + if buffer == Buffer::Input { 0 } else { 16 }
+}
+
+/// Opens this end's grant. It happens as the call starts, so that a write waits for no primitive of its peer.
+#[inline(always)]
+pub unsafe fn open(link: LinkId, digest: u64) {
+    let own = read(&link.link().own_grant);
+    // SAFETY: the link names the grant, which no peer reads while it is closed.
+    unsafe {
+        let describe = #[inline(always)]
+        |buffer: Buffer, span: &Span| {
+            ptx::store(entry(own, buffer), read(&span.address));
+            ptx::store(entry(own, buffer) + 8, read(&span.len));
+        };
+        describe(Buffer::Input, &work().input);
+        describe(Buffer::Output, &work().output);
+        ptx::store_release(own + STATE as u64, grant::open(digest));
+    }
+}
+
+/// Closes this end's grant once the peer has read every offer, or at once if the call has failed.
+#[inline(always)]
+pub unsafe fn close(id: LinkId, failed: bool) -> Outcome {
+    let (link, digest) = (id.link(), block().digest.get());
+    let offered = id.progress().offered.get();
+    // SAFETY: the link names the head and the grant.
+    unsafe {
+        let is_read = #[inline(always)]
+        || ptx::load_acquire(read(&link.head)) >= offered;
+        let outcome = if failed {
+            Err(Stop)
+        } else if offered > 0 {
+            wait::until(0, id, Cause::AwaitsCredit, is_read)
+        } else {
+            Ok(())
+        };
+        let state = read(&link.own_grant) + STATE as u64;
+        let mut tries = 0;
+        while ptx::compare_and_swap(state, grant::open(digest), CLOSED) == grant::in_use(digest) {
+            tries += u32::from(outcome.is_err());
+            if tries == REVOKE_TRIES {
+                break;
+            }
+        }
+        outcome
+    }
+}
+
+/// Waits for the peer to open its grant for this call.
+#[inline(always)]
+pub unsafe fn await_open(role: u32, link: LinkId) -> Outcome {
+    let state = read(&link.link().peer_grant) + STATE as u64;
+    let open = grant::open(block().digest.get());
+    // SAFETY: the link names the grant.
+    let is_open = #[inline(always)]
+    || unsafe { ptx::load_acquire(state) } == open;
+    wait::until(role, link, Cause::AwaitsGrant, is_open)
+}
+
+/// Marks the peer's grant in use, and finds the buffer that the link's progress names.
+#[inline(always)]
+pub unsafe fn claim(id: LinkId) -> Outcome {
+    let (peer, digest) = (read(&id.link().peer_grant), block().digest.get());
+    let (buffer, geometry) = (id.progress().granted_buffer.get(), geometry());
+    let blocks = match (buffer, geometry.blocks) {
+        (Buffer::Input, Blocks::InInput) | (Buffer::Output, Blocks::InOutput) => geometry.chunks,
+        _ => 1,
+    };
+    let open = grant::open(digest);
+    // SAFETY: the link names the grant, whose owner leaves it alone while it is in use.
+    unsafe {
+        if ptx::compare_and_swap(peer + STATE as u64, open, grant::in_use(digest)) == open {
+            id.progress().granted.set(ptx::load(entry(peer, buffer)));
+            if ptx::load(entry(peer, buffer) + 8) >= geometry.block_len * u64::from(blocks) {
+                return Ok(());
+            }
+            ptx::fence_system();
+            give_back(id);
+        }
+    }
+    Err(wait::blame(id, Cause::BadGrant))
+}
+
+/// Ends a successful [`claim`]. A system fence must come between the accesses and this.
+#[inline(always)]
+pub unsafe fn give_back(link: LinkId) {
+    let open = grant::open(block().digest.get());
+    // SAFETY: the link names the grant.
+    unsafe { ptx::store_relaxed(read(&link.link().peer_grant) + STATE as u64, open) }
+}

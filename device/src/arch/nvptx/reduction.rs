@@ -1,0 +1,295 @@
+//! A kernel's arithmetic, on the elements that fill a 64-bit word, and the kernels specialised for sums.
+
+use super::block::work;
+use super::float::{Bf16, F16, Narrow};
+use super::ptx::pure;
+use super::shared::read;
+use super::word::{join, split};
+
+/// The arithmetic of the current work.
+pub trait Reduction: Copy {
+    /// Whether a primitive can have two operands.
+    const FOLDS: bool = true;
+    /// The most pairs of narrow floats in a word.
+    const MOST_PAIRS: usize = 0;
+    /// Whether its operations are inlined, and so leave registers free for more data.
+    const IS_INLINE: bool = true;
+
+    fn new() -> Self;
+
+    fn fold(self, left: u64, right: u64) -> u64;
+
+    fn multiply(self, left: u64, right: u64) -> u64;
+
+    /// The bytes in an element.
+    fn size(self) -> u32;
+
+    /// The pairs of narrow floats in a word; 0 for other types.
+    #[inline(always)]
+    fn pairs(self) -> u32 {
+        Self::MOST_PAIRS as u32
+    }
+
+    /// The pair in the low bits, as two `f32`s. This and the next two serve only types with pairs.
+    #[inline(always)]
+    fn widen(self, pair: u32) -> u64 {
+        pair.into()
+    }
+
+    /// Folds two `f32`s with two others.
+    #[inline(always)]
+    fn fold_wide(self, left: u64, right: u64) -> u64 {
+        SumF32.fold(left, right)
+    }
+
+    #[inline(always)]
+    fn narrow(self, wide: u64) -> u32 {
+        wide as u32
+    }
+
+    /// Whether this GPU can do it.
+    #[inline(always)]
+    fn is_supported(self) -> bool {
+        true
+    }
+
+    /// What divides the output; 1 for none.
+    #[inline(always)]
+    fn divisor(self) -> u32 {
+        1
+    }
+
+    /// Divides each element by the divisor.
+    #[inline(always)]
+    fn divide(self, word: u64) -> u64 {
+        word
+    }
+
+    /// A word full of the rank's scale factor.
+    #[inline(always)]
+    fn factor(self) -> u64 {
+        let scale = read(&work().arithmetic.scale);
+        let half = match self.size() {
+            1 => u32::from(scale as u8) * 0x0101_0101,
+            2 => u32::from(scale as u16) * 0x0001_0001,
+            4 => scale as u32,
+            _ => return scale,
+        };
+        join([half; 2])
+    }
+}
+
+/// A fold in progress, of one word.
+pub trait Total: Copy {
+    const ZERO: Self;
+
+    fn start(reduction: impl Reduction, word: u64) -> Self;
+    fn add(self, reduction: impl Reduction, word: u64) -> Self;
+    fn finish(self, reduction: impl Reduction) -> u64;
+}
+
+/// Rounds to the element at every step.
+impl Total for u64 {
+    const ZERO: Self = 0;
+
+    #[inline(always)]
+    fn start(_: impl Reduction, word: u64) -> Self {
+        word
+    }
+
+    #[inline(always)]
+    fn add(self, reduction: impl Reduction, word: u64) -> Self {
+        reduction.fold(self, word)
+    }
+
+    #[inline(always)]
+    fn finish(self, _: impl Reduction) -> u64 {
+        self
+    }
+}
+
+/// Holds each pair of narrow floats as two `f32`s, and rounds once.
+#[derive(Clone, Copy)]
+pub struct Wide([u64; 4]);
+
+impl Total for Wide {
+    const ZERO: Self = Self([0; 4]);
+
+    #[inline(always)]
+    fn start(reduction: impl Reduction, word: u64) -> Self {
+        let halves = split(word);
+        let mut pairs = [0; 4];
+        unroll!(half < 2, {
+            pairs[half] = reduction.widen(halves[half]);
+            if reduction.pairs() == 4 {
+                pairs[half + 2] = reduction.widen(halves[half] >> 16);
+            }
+        });
+        Self(pairs)
+    }
+
+    #[inline(always)]
+    fn add(mut self, reduction: impl Reduction, word: u64) -> Self {
+        let next = Self::start(reduction, word);
+        unroll!(
+            pair < 4,
+            if pair < 2 || reduction.pairs() == 4 {
+                self.0[pair] = reduction.fold_wide(self.0[pair], next.0[pair]);
+            }
+        );
+        self
+    }
+
+    #[inline(always)]
+    fn finish(self, reduction: impl Reduction) -> u64 {
+        let mut halves = [0; 2];
+        unroll!(half < 2, {
+            halves[half] = reduction.narrow(self.0[half]);
+            if reduction.pairs() == 4 {
+                halves[half] |= reduction.narrow(self.0[half + 2]) << 16;
+            }
+        });
+        join(halves)
+    }
+}
+
+/// Applies an operation to the low halves of two words, and to the high halves.
+#[inline(always)]
+pub fn by_halves(left: u64, right: u64, operation: impl Fn(u32, u32) -> u32) -> u64 {
+    let (left, right) = (split(left), split(right));
+    join([operation(left[0], right[0]), operation(left[1], right[1])])
+}
+
+#[inline(always)]
+pub fn widen<N: Narrow>(pair: u32) -> u64 {
+    let [low, high] = N::widen(pair);
+    join([low.to_bits(), high.to_bits()])
+}
+
+#[inline(always)]
+pub fn narrow<N: Narrow>(wide: u64) -> u32 {
+    let [low, high] = split(wide);
+    N::narrow([f32::from_bits(low), f32::from_bits(high)])
+}
+
+/// One instruction on each half. Its `.rn` forbids fusing it with another.
+macro_rules! halves {
+    ($opcode:literal, $left:expr, $right:expr) => {
+        by_halves($left, $right, |left, right| {
+            pure!(reg32 u32, concat!($opcode, " {}, {}, {};"), reg32 left, reg32 right)
+        })
+    };
+}
+
+/// Moves bytes, for collectives that do not reduce.
+#[derive(Clone, Copy)]
+pub struct Bytes;
+
+impl Reduction for Bytes {
+    const FOLDS: bool = false;
+
+    #[inline(always)]
+    fn new() -> Self {
+        Self
+    }
+
+    #[inline(always)]
+    fn fold(self, _: u64, right: u64) -> u64 {
+        right
+    }
+
+    #[inline(always)]
+    fn multiply(self, left: u64, _: u64) -> u64 {
+        left
+    }
+
+    #[inline(always)]
+    fn size(self) -> u32 {
+        1
+    }
+}
+
+/// Sums of `f32`, scaled or not.
+#[derive(Clone, Copy)]
+pub struct SumF32;
+
+impl Reduction for SumF32 {
+    #[inline(always)]
+    fn new() -> Self {
+        Self
+    }
+
+    #[inline(always)]
+    fn fold(self, left: u64, right: u64) -> u64 {
+        halves!("add.rn.f32", left, right)
+    }
+
+    #[inline(always)]
+    fn multiply(self, left: u64, right: u64) -> u64 {
+        halves!("mul.rn.f32", left, right)
+    }
+
+    #[inline(always)]
+    fn size(self) -> u32 {
+        4
+    }
+}
+
+macro_rules! half_sums {
+    ($($(#[$doc:meta])* $name:ident: $float:ident, $add:literal, $multiply:literal if $native:expr;)*) => {$(
+        $(#[$doc])*
+        #[derive(Clone, Copy)]
+        pub struct $name;
+
+        impl Reduction for $name {
+            const MOST_PAIRS: usize = 2;
+
+            #[inline(always)]
+            fn new() -> Self {
+                Self
+            }
+
+            #[inline(always)]
+            fn fold(self, left: u64, right: u64) -> u64 {
+                if $native {
+                    return halves!($add, left, right);
+                }
+                by_halves(left, right, |left, right| {
+                    self.narrow(SumF32.fold(self.widen(left), self.widen(right)))
+                })
+            }
+
+            #[inline(always)]
+            fn multiply(self, left: u64, right: u64) -> u64 {
+                if $native {
+                    return halves!($multiply, left, right);
+                }
+                by_halves(left, right, |left, right| {
+                    self.narrow(SumF32.multiply(self.widen(left), self.widen(right)))
+                })
+            }
+
+            #[inline(always)]
+            fn size(self) -> u32 {
+                2
+            }
+
+            #[inline(always)]
+            fn widen(self, pair: u32) -> u64 {
+                widen::<$float>(pair)
+            }
+
+            #[inline(always)]
+            fn narrow(self, wide: u64) -> u32 {
+                narrow::<$float>(wide)
+            }
+        }
+    )*};
+}
+
+half_sums! {
+    /// Sums of `f16`, scaled or not.
+    SumF16: F16, "add.rn.f16x2", "mul.rn.f16x2" if true;
+    /// Sums of `bf16`, scaled or not.
+    SumBf16: Bf16, "add.rn.bf16x2", "mul.rn.bf16x2" if cfg!(sm_90);
+}

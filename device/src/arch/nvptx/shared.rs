@@ -1,0 +1,86 @@
+//! Access to the block's shared memory.
+//!
+//! Rust has no address spaces, so a plain dereference is a generic load: correct, but slower and longer.
+
+use core::arch::asm;
+use core::cell::UnsafeCell;
+use core::mem::transmute_copy;
+
+use super::block::Block;
+use super::ptx::pure;
+
+// At module scope, since a declaration in an inlined function would be repeated with it.
+core::arch::global_asm!(".shared .align 16 .b8 roundel_block[{}];", const size_of::<Block>());
+
+#[inline(always)]
+pub fn block() -> &'static Block {
+    let address = pure!(reg64 *const Block, "cvta.shared.u64 {}, roundel_block;");
+    // SAFETY: the symbol has the type's size and alignment, and all of it lies in cells.
+    unsafe { &*address }
+}
+
+/// The address in the shared state space of a part of the block.
+#[inline(always)]
+fn address<T>(part: *const T) -> u32 {
+    let offset = part.addr() - core::ptr::from_ref(block()).addr();
+    pure!(reg32 u32, "mov.u32 {}, roundel_block;") + offset as u32
+}
+
+/// Reads a scalar that is part of the block.
+#[inline(always)]
+pub fn read<T: Copy>(part: &T) -> T {
+    const { assert!(size_of::<T>() == align_of::<T>() && size_of::<T>() <= 8) };
+    macro_rules! load {
+        ($class:ident $register:ty, $opcode:literal) => {{
+            let value: $register;
+            asm!(
+                concat!($opcode, " {}, [{}];"),
+                out($class) value, in(reg32) address(part), options(pure, readonly, nostack),
+            );
+            transmute_copy(&value)
+        }};
+    }
+    // SAFETY: it loads the bytes of `part`, into the low end of a register.
+    unsafe {
+        match size_of::<T>() {
+            1 => load!(reg32 u32, "ld.shared.u8"),
+            2 => load!(reg32 u32, "ld.shared.u16"),
+            4 => load!(reg32 u32, "ld.shared.b32"),
+            _ => load!(reg64 u64, "ld.shared.b64"),
+        }
+    }
+}
+
+/// Writes a scalar of 4 or 8 bytes, which must be a part of the block that nobody is reading.
+#[inline(always)]
+pub unsafe fn write<T: Copy>(part: *mut T, value: T) {
+    const { assert!(size_of::<T>() == align_of::<T>() && matches!(size_of::<T>(), 4 | 8)) };
+    // SAFETY: the caller's promise, and the register has the scalar's size.
+    unsafe {
+        if size_of::<T>() == 4 {
+            let value: u32 = transmute_copy(&value);
+            asm!("st.shared.b32 [{}], {};", in(reg32) address(part), in(reg32) value, options(nostack));
+        } else {
+            let value: u64 = transmute_copy(&value);
+            asm!("st.shared.b64 [{}], {};", in(reg32) address(part), in(reg64) value, options(nostack));
+        }
+    }
+}
+
+/// A scalar in the block that changes during a work.
+#[repr(transparent)]
+pub struct Shared<T>(UnsafeCell<T>);
+
+impl<T: Copy> Shared<T> {
+    #[inline(always)]
+    pub fn get(&self) -> T {
+        // SAFETY: barriers separate its writer from its readers.
+        read(unsafe { &*self.0.get() })
+    }
+
+    #[inline(always)]
+    pub fn set(&self, value: T) {
+        // SAFETY: barriers separate its writer from its readers.
+        unsafe { write(self.0.get(), value) }
+    }
+}

@@ -1,0 +1,258 @@
+//! What the assembler, and the PTX itself, can show about the kernels without running them.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::process::Command;
+
+use roundel::{Algorithm, collective};
+
+/// Uses what no built-in does: ranges, scratch and a wide fold.
+#[collective(AllReduce)]
+fn staged(at: Mesh) {
+    require(at.len <= 16);
+    chunks(2 * at.len);
+    for hop in 1..at.len {
+        let peer = (at.rank + hop) % at.len;
+        send(chunk(2 * peer..2 * peer + 2)).to(peer);
+    }
+    let own = 2 * at.rank;
+    recvReduceCopy(chunk(own..own + 2))
+        .from(at.others)
+        .writing(scratch)
+        .accumulate(f32);
+    copySend(chunk(own..own + 2)).reading(scratch).to(at.others);
+    for hop in 1..at.len {
+        let peer = (at.rank - hop) % at.len;
+        recv(chunk(2 * peer..2 * peer + 2)).from(peer);
+    }
+}
+
+struct Module {
+    algorithm: Algorithm,
+    target: &'static str,
+    ptx: String,
+}
+
+fn modules() -> Vec<Module> {
+    let mut modules = Vec::new();
+    for algorithm in roundel::collectives::all().into_iter().chain([staged()]) {
+        assert!(
+            algorithm.ptx().targets().count() > 0,
+            "{algorithm} has no PTX"
+        );
+        modules.extend(algorithm.ptx().targets().map(|target| Module {
+            algorithm,
+            target,
+            ptx: algorithm.ptx().text(target).unwrap(),
+        }));
+    }
+    modules
+}
+
+impl Module {
+    fn expected_entries(&self) -> BTreeSet<String> {
+        let collective = self.algorithm.collective();
+        let reductions: &[_] = if collective.reduces() {
+            &["sum_f32", "sum_f16", "sum_bf16", "any"]
+        } else {
+            &["bytes"]
+        };
+        let name = self.algorithm.name();
+        let of = |protocol| {
+            let entry =
+                move |reduction| format!("roundel_{collective}_{name}_{protocol}_{reduction}");
+            reductions.iter().map(entry)
+        };
+        ["simple", "ll", "ll128"].into_iter().flat_map(of).collect()
+    }
+
+    /// What `ptxas -v` prints.
+    fn assemble(&self) -> String {
+        let folder = tempfile::tempdir().unwrap();
+        fs::write(folder.path().join("kernels.ptx"), &self.ptx).unwrap();
+        let output = Command::new(env!("ROUNDEL_PTXAS"))
+            .args([
+                "-v",
+                "--warning-as-error",
+                "-arch",
+                self.target,
+                "kernels.ptx",
+            ])
+            .current_dir(folder.path())
+            .output()
+            .unwrap();
+        let log = String::from_utf8_lossy(&output.stderr).into_owned();
+        assert!(
+            output.status.success(),
+            "{} for {}: {log}",
+            self.algorithm,
+            self.target
+        );
+        log
+    }
+
+    /// The opcodes of an entry and of every function that it reaches, in order within each.
+    fn opcodes(&self, entry: &str) -> Vec<&str> {
+        let is_separator =
+            |character: char| character.is_whitespace() || "{}(),;".contains(character);
+        // In a declaration, unlike a definition, the parenthesis has a line to itself.
+        let body = |name: &str| {
+            let definition = &self.ptx[self.ptx.find(&format!(" {name}(\n")).expect(name)..];
+            let next = ["\n.func", "\n.visible"]
+                .iter()
+                .filter_map(|start| definition.find(start))
+                .min();
+            &definition[..next.unwrap_or(definition.len())]
+        };
+        let (mut functions, mut opcodes, mut done) = (vec![entry], Vec::new(), 0);
+        while let Some(&function) = functions.get(done) {
+            done += 1;
+            let mut is_in_call = false;
+            for word in body(function)
+                .split(is_separator)
+                .filter(|word| !word.is_empty())
+            {
+                if is_in_call && !word.starts_with("retval") {
+                    is_in_call = false;
+                    if !functions.contains(&word) {
+                        functions.push(word);
+                    }
+                } else if word.starts_with(|first: char| first.is_ascii_lowercase())
+                    && word.contains('.')
+                {
+                    is_in_call = word.starts_with("call");
+                    opcodes.push(word);
+                }
+            }
+        }
+        opcodes
+    }
+}
+
+/// Calls `check` with the name and opcodes of every kernel.
+fn for_each_kernel(check: impl Fn(&str, &[&str])) {
+    for module in modules() {
+        for entry in module.expected_entries() {
+            check(
+                &format!("{entry} for {}", module.target),
+                &module.opcodes(&entry),
+            );
+        }
+    }
+}
+
+#[test]
+#[cfg_attr(not(all(has_ptx, has_ptxas)), ignore = "needs PTX and ptxas")]
+fn every_kernel_assembles_with_no_stack_or_spills() {
+    let check = |module: &Module| {
+        let (log, place) = (
+            module.assemble(),
+            format!("{} for {}", module.algorithm, module.target),
+        );
+        let compiled = log
+            .lines()
+            .filter_map(|line| line.split_once("entry function '")?.1.split('\'').next());
+        let entries: BTreeSet<_> = compiled.map(str::to_owned).collect();
+        assert_eq!(entries, module.expected_entries(), "{place}");
+        let frames: Vec<_> = log
+            .lines()
+            .filter(|line| line.contains("stack frame"))
+            .collect();
+        assert!(frames.len() >= entries.len(), "{place}: {log}");
+        for frame in frames {
+            let clean = "0 bytes stack frame, 0 bytes spill stores, 0 bytes spill loads";
+            assert_eq!(frame.trim(), clean, "{place}: {log}");
+        }
+    };
+    let modules = modules();
+    let threads = std::thread::available_parallelism().map_or(1, usize::from);
+    std::thread::scope(|scope| {
+        for first in 0..threads {
+            let share = modules.iter().skip(first).step_by(threads);
+            scope.spawn(|| share.for_each(check));
+        }
+    });
+}
+
+#[test]
+#[cfg_attr(not(has_ptx), ignore = "needs PTX")]
+fn simple_alone_orders_memory_across_the_system() {
+    for_each_kernel(|kernel, opcodes| {
+        let orders = |opcode: &&&str| {
+            ["fence", "membar", ".acquire", ".release", ".acq_rel"]
+                .iter()
+                .any(|part| opcode.contains(part))
+        };
+        let found: BTreeSet<_> = opcodes.iter().filter(orders).copied().collect();
+        if kernel.contains("_simple_") {
+            let needed = ["fence.acq_rel.sys", "ld.acquire.sys.global.b64"];
+            assert!(found.is_superset(&needed.into()), "{kernel}: {found:?}");
+        } else {
+            assert!(found.is_empty(), "{kernel}: {found:?}");
+        }
+    });
+}
+
+#[test]
+#[cfg_attr(not(has_ptx), ignore = "needs PTX")]
+fn no_barrier_needs_its_threads_to_converge() {
+    for_each_kernel(|kernel, opcodes| {
+        let barriers: BTreeSet<_> = opcodes
+            .iter()
+            .copied()
+            .filter(|opcode| opcode.starts_with("bar"))
+            .collect();
+        assert_eq!(
+            barriers,
+            ["bar.warp.sync", "barrier.red.or.pred"].into(),
+            "{kernel}"
+        );
+    });
+}
+
+#[test]
+#[cfg_attr(not(has_ptx), ignore = "needs PTX")]
+fn float_arithmetic_is_neither_fused_nor_flushed() {
+    for_each_kernel(|kernel, opcodes| {
+        let is_float = |opcode: &&&str| {
+            [".f16", ".bf16", ".f32", ".f64"]
+                .iter()
+                .any(|kind| opcode.contains(kind))
+        };
+        let floats: Vec<_> = opcodes.iter().filter(is_float).collect();
+        assert_eq!(floats.is_empty(), kernel.contains("_bytes "), "{kernel}");
+        for opcode in floats {
+            // Without a rounding mode, ptxas may fuse a multiplication and an addition.
+            let is_loose =
+                (opcode.starts_with("add") || opcode.starts_with("mul")) && !opcode.contains(".rn");
+            let is_fused = opcode.starts_with("fma") || opcode.starts_with("mad");
+            assert!(
+                !is_loose && !is_fused && !opcode.contains(".ftz"),
+                "{kernel}: {opcode}"
+            );
+        }
+    });
+}
+
+/// Were the compiler to copy a store along two paths, the lanes of one line could store it in two parts.
+#[test]
+#[cfg_attr(not(has_ptx), ignore = "needs PTX")]
+fn each_ll128_store_has_one_copy() {
+    for_each_kernel(|kernel, opcodes| {
+        let together = ["bar.warp.sync", "st.relaxed.sys.global.v2.b64"];
+        let found = opcodes.windows(2).filter(|pair| **pair == together).count();
+        // Two rows of whole lines and one of the rest. A wide fold has its own, with one row fewer in `any`.
+        let is_wide = kernel.contains("_staged_") && !kernel.contains("_f32 ");
+        let expected = match (
+            kernel.contains("_ll128_"),
+            is_wide,
+            kernel.contains("_any "),
+        ) {
+            (false, ..) => 0,
+            (true, false, _) => 3,
+            (true, true, true) => 5,
+            (true, true, false) => 6,
+        };
+        assert_eq!(found, expected, "{kernel}");
+    });
+}

@@ -69,7 +69,6 @@ impl Config {
     }
 
     /// Starts step counters at `step`, so that tests reach the wrap of LL's flags.
-    #[expect(dead_code)]
     pub(crate) fn first_step(self, first_step: u64) -> Self {
         Self { first_step, ..self }
     }

@@ -27,6 +27,7 @@ mod call;
 pub mod collectives;
 mod communicator;
 mod config;
+pub mod conformance;
 mod cpu;
 mod element;
 mod error;

@@ -155,6 +155,8 @@ pub(crate) struct Oracle {
     inputs: Vec<Vec<u8>>,
     /// The reduction of each column, in rank order.
     sequential: OnceLock<Vec<u8>>,
+    /// The same for each expression of an [`Order`].
+    planned: OnceLock<Vec<Vec<u8>>>,
 }
 
 impl Oracle {
@@ -180,6 +182,7 @@ impl Oracle {
             terms,
             inputs,
             sequential: OnceLock::new(),
+            planned: OnceLock::new(),
         }
     }
 
@@ -222,7 +225,8 @@ impl Oracle {
         self.compare(output, self.outputs(rank))
     }
 
-    /// Checks a rank's output of a reduction, done in the order of the plan that ran.
+    /// Checks a rank's output of a reduction, done in the order of the plan that ran. An oracle serves one
+    /// order.
     pub fn check_planned(
         &self,
         rank: usize,
@@ -233,17 +237,13 @@ impl Oracle {
         if self.workload.output_len(rank) == 0 {
             return Ok(());
         }
-        let tables = vec![OnceLock::new(); order.expressions.len()];
+        let tables = self.planned.get_or_init(|| {
+            let table = |expression| self.reduce(|column| self.evaluate(expression, column));
+            order.expressions.iter().map(table).collect()
+        });
         let shift = self.workload.origin(rank, 0).1 * self.workload.block_len();
-        let stretches = order
-            .runs(plan, rank)
-            .into_iter()
-            .flat_map(|(bytes, index)| {
-                let table = tables[index].get_or_init(|| {
-                    self.reduce(|column| self.evaluate(&order.expressions[index], column))
-                });
-                self.repeat(table, bytes, shift)
-            });
+        let runs = order.runs(plan, rank).into_iter();
+        let stretches = runs.flat_map(|(bytes, index)| self.repeat(&tables[index], bytes, shift));
         self.compare(output, stretches)
     }
 

@@ -1,0 +1,411 @@
+//! Chooses the set-ups and cases for one number of ranks.
+//!
+//! Each family of cases is exhaustive in what it is about, and draws the rest from the seed.
+
+use roundel_device::geometry::PACK;
+use roundel_device::wire::{Format, SLOTS};
+
+use super::case::{Case, Launch, Setup, Strides};
+use super::{Failure, Suite};
+use crate::element::Reduction;
+use crate::oracle::{Pattern, REDUCTIONS, Random, Values, Workload};
+use crate::topology::Topology;
+use crate::{Collective, Config, DataType, Transport};
+
+const LINKS: [(Transport, bool); 3] = [
+    (Transport::P2p, true),
+    (Transport::P2p, false),
+    (Transport::Shm, false),
+];
+const CHANNELS: [usize; 4] = [1, 2, 4, 32];
+/// Up to this many ranks also get what is costly and does not depend on the rank count: 32 channels, default
+/// buffers, every byte offset and the counters' wraps.
+const FEW_RANKS: usize = 3;
+/// A boundary is left to smaller buffers if all ranks' blocks would together be longer than this.
+const MOST_BYTES: usize = 8 << 20;
+/// The widest range of chunks for which the default buffers are known to have room.
+const DEFAULT_RANGE: usize = 32;
+/// How many steps before a wrap the counters start: enough to fill every slot first, and too few to.
+const LEADS: [u64; 2] = [96, 16];
+
+/// The cases that a set-up is for.
+#[derive(Clone, Copy)]
+enum Purpose {
+    /// Every `of`th of all cases, so that the set-ups with equal buffers run each once between them.
+    Share {
+        index: usize,
+        of: usize,
+    },
+    /// The same of the boundaries alone.
+    Boundaries {
+        index: usize,
+        of: usize,
+    },
+    Wrap {
+        lead: u64,
+    },
+}
+
+pub(super) struct Generator<'a> {
+    suite: &'a Suite,
+    ranks: usize,
+    unmet: Option<String>,
+    setups: Vec<(Setup, Purpose)>,
+    random: Random,
+}
+
+impl<'a> Generator<'a> {
+    pub fn new(suite: &'a Suite, ranks: usize) -> Result<Self, Failure> {
+        if suite.protocols.is_empty() || suite.data_types.is_empty() {
+            return Err(Failure::of_suite(
+                suite,
+                "the list of protocols or of types is empty",
+            ));
+        }
+        let failed = |error| Failure::of_suite(suite, error);
+        Config::new().settings(ranks).map_err(failed)?;
+        let program = suite.algorithm.program().map_err(failed)?;
+        let topology = Topology::single_node(if program.collective == Collective::SendRecv {
+            2
+        } else {
+            ranks
+        });
+        // One rank only copies, whatever the algorithm requires.
+        let unmet = program
+            .admits(topology.layout(0))
+            .err()
+            .filter(|_| ranks > 1);
+        let mut widest_range = 1;
+        for layout in topology
+            .layouts()
+            .iter()
+            .filter(|_| ranks > 1 && unmet.is_none())
+        {
+            for root in 0..if program.collective.is_rooted() {
+                ranks
+            } else {
+                1
+            } {
+                let profile = roundel_dsl::profile(&program, layout, root)
+                    .map_err(|error| Failure::of_suite(suite, error))?;
+                widest_range = widest_range.max(profile.widest_range);
+            }
+        }
+        Ok(Self {
+            suite,
+            ranks,
+            unmet,
+            setups: setups(ranks, widest_range),
+            random: Random::new(suite.seed, 0),
+        })
+    }
+
+    /// The precondition that rules out this number of ranks.
+    pub fn unmet(&self) -> Option<&str> {
+        self.unmet.as_deref()
+    }
+
+    pub fn setups(&self) -> Vec<Setup> {
+        self.setups.iter().map(|&(setup, _)| setup).collect()
+    }
+
+    /// The cases of one of [`Self::setups`], in the order in which they must run.
+    pub fn cases_of(&mut self, setup: usize, strides: &[Strides]) -> Vec<Case> {
+        let share =
+            |cases: Vec<Case>, index, of| Vec::from_iter(cases.into_iter().skip(index).step_by(of));
+        match self.setups[setup].1 {
+            Purpose::Share { index, of } => {
+                let mut cases = share(self.all_cases(strides), index, of);
+                self.reseed(1 + setup);
+                cases.extend(self.shuffled(strides, &[Self::passes]));
+                cases
+            }
+            Purpose::Boundaries { index, of } => {
+                self.reseed(0);
+                share(self.shuffled(strides, &[Self::boundaries]), index, of)
+            }
+            Purpose::Wrap { lead } => {
+                self.reseed(1 + setup);
+                strides
+                    .iter()
+                    .flat_map(|strides| self.wrap(strides, lead))
+                    .collect()
+            }
+        }
+    }
+
+    /// Every case that needs no special set-up.
+    pub fn all_cases(&mut self, strides: &[Strides]) -> Vec<Case> {
+        self.reseed(0);
+        self.shuffled(
+            strides,
+            &[
+                Self::arithmetic,
+                Self::roots,
+                Self::boundaries,
+                Self::offsets,
+            ],
+        )
+    }
+
+    fn reseed(&mut self, stream: usize) {
+        self.random = Random::new(self.suite.seed, (self.ranks as u64) << 32 | stream as u64);
+    }
+
+    /// In random order, so that protocols and sizes alternate on a communicator.
+    fn shuffled(&mut self, strides: &[Strides], families: &[Family<'a>]) -> Vec<Case> {
+        let mut cases = Vec::new();
+        for family in families {
+            strides
+                .iter()
+                .for_each(|strides| family(self, strides, &mut cases));
+        }
+        for last in 1..cases.len() {
+            cases.swap(last, self.random.below(last + 1));
+        }
+        cases
+    }
+
+    fn collective(&self) -> Collective {
+        self.suite.algorithm.collective()
+    }
+
+    fn reductions(&self) -> &'static [Reduction] {
+        if self.collective().reduces() {
+            &REDUCTIONS
+        } else {
+            &[Reduction::None]
+        }
+    }
+
+    fn placements(&self) -> &'static [bool] {
+        if self.collective() == Collective::SendRecv {
+            &[false]
+        } else {
+            &[false, true]
+        }
+    }
+
+    fn roots_to_try(&self) -> usize {
+        if self.collective().is_rooted() {
+            self.ranks
+        } else {
+            1
+        }
+    }
+
+    fn channel_counts(&self) -> &'static [usize] {
+        if self.ranks <= FEW_RANKS {
+            &CHANNELS
+        } else {
+            &CHANNELS[..3]
+        }
+    }
+
+    fn any_type(&mut self) -> DataType {
+        self.random.pick(&self.suite.data_types)
+    }
+
+    /// A case with everything but its protocol and type drawn. It is long enough to use every chunk.
+    fn draw(&mut self, strides: &Strides, data_type: DataType) -> Case {
+        let (channels, size) = (self.random.pick(&CHANNELS[..3]), data_type.size());
+        let least = channels * strides.side_by_side * PACK as usize;
+        let len = least + self.random.below((2 * strides.pass()).min(16 << 10));
+        Case {
+            workload: Workload {
+                pattern: Pattern::Collective(self.collective()),
+                data_type,
+                reduction: self.random.pick(self.reductions()),
+                ranks: self.ranks,
+                root: self.random.below(self.roots_to_try()),
+                count: len / size,
+                values: self.random.pick(&[Values::Exact, Values::Arbitrary]),
+                seed: self.random.bits(),
+            },
+            protocol: strides.protocol,
+            channels,
+            in_place: self.random.pick(self.placements()),
+            offset: self.random.below(PACK as usize / size) * size,
+            late: None,
+        }
+    }
+
+    /// A case with `extra` more elements than fill `len` bytes.
+    fn sized(&mut self, strides: &Strides, channels: usize, len: usize, extra: isize) -> Case {
+        let data_type = self.any_type();
+        let mut case = self.draw(strides, data_type);
+        case.workload.count = (len / data_type.size()).saturating_add_signed(extra);
+        Case { channels, ..case }
+    }
+
+    /// Every type and reduction, and for floats both kinds of values.
+    fn arithmetic(&mut self, strides: &Strides, cases: &mut Vec<Case>) {
+        for &data_type in &self.suite.data_types {
+            let kinds = 1 + usize::from(data_type.is_float() && self.collective().reduces());
+            for &reduction in self.reductions() {
+                for values in [Values::Exact, Values::Arbitrary].into_iter().take(kinds) {
+                    let mut case = self.draw(strides, data_type);
+                    (case.workload.reduction, case.workload.values) = (reduction, values);
+                    cases.push(case);
+                }
+            }
+        }
+    }
+
+    /// Every root, in place and out of place.
+    fn roots(&mut self, strides: &Strides, cases: &mut Vec<Case>) {
+        for root in 0..self.roots_to_try() {
+            for &in_place in self.placements() {
+                let data_type = self.any_type();
+                let mut case = self.draw(strides, data_type);
+                case.workload.root = root;
+                cases.push(Case { in_place, ..case });
+            }
+        }
+    }
+
+    /// More than a pass on two channels, in place and out of place: what every set-up runs.
+    fn passes(&mut self, strides: &Strides, cases: &mut Vec<Case>) {
+        for &in_place in self.placements() {
+            cases.push(Case {
+                in_place,
+                ..self.sized(strides, 2, 3 * strides.pass(), 1)
+            });
+        }
+    }
+
+    /// The least counts, and those at and beside each place where a loop turns over.
+    fn boundaries(&mut self, strides: &Strides, cases: &mut Vec<Case>) {
+        let ranks = self.ranks as isize;
+        for count in [0, 1, ranks - 1, ranks + 1] {
+            let channels = self.random.pick(self.channel_counts());
+            cases.push(self.sized(strides, channels, 0, count));
+        }
+        let (line, pack) = (Format::of(strides.protocol).payload as usize, PACK as usize);
+        let mut boundaries = Vec::new();
+        for len in [
+            line,
+            pack,
+            strides.slice,
+            strides.chunk,
+            strides.slice * SLOTS as usize,
+        ] {
+            boundaries.extend([(1, len), (1, len * strides.side_by_side)]);
+        }
+        for &channels in self.channel_counts() {
+            boundaries.extend([
+                (channels, channels * pack),
+                (channels, channels * strides.pass()),
+            ]);
+        }
+        boundaries.sort_unstable();
+        boundaries.dedup();
+        let has_blocks = matches!(
+            self.collective(),
+            Collective::AllGather | Collective::ReduceScatter
+        );
+        let blocks = self.ranks * if has_blocks { self.ranks } else { 1 };
+        for (channels, len) in boundaries
+            .into_iter()
+            .filter(|(_, len)| len * blocks <= MOST_BYTES)
+        {
+            cases.extend([-1, 0, 1].map(|extra| self.sized(strides, channels, len, extra)));
+        }
+    }
+
+    /// Bytes at every offset, in lengths about LL128's line and its payload.
+    fn offsets(&mut self, strides: &Strides, cases: &mut Vec<Case>) {
+        let bytes = Vec::from_iter(
+            self.suite
+                .data_types
+                .iter()
+                .copied()
+                .filter(|known| known.size() == 1),
+        );
+        if bytes.is_empty() || !(2..=FEW_RANKS).contains(&self.ranks) {
+            return;
+        }
+        for offset in 0..PACK as usize {
+            for count in [1, 119, 120, 121, 127, 128, 129] {
+                let data_type = self.random.pick(&bytes);
+                let mut case = self.draw(strides, data_type);
+                case.workload.count = count;
+                cases.push(Case {
+                    channels: 1,
+                    offset,
+                    ..case
+                });
+            }
+        }
+    }
+
+    /// Full buffers, tiny calls up to the wrap, and full buffers with a rank late, whose peers meanwhile poll lines
+    /// that the tiny calls left stale. With the short lead the slots start unwritten, and zero is a flag too.
+    fn wrap(&mut self, strides: &Strides, lead: u64) -> Vec<Case> {
+        let full = strides.slice * SLOTS as usize * strides.side_by_side;
+        let (before, tiny) = if lead > 2 * SLOTS { (1, lead) } else { (0, 2) };
+        let lens = [(full, before), (0, tiny), (full, 3)];
+        let lens = lens
+            .into_iter()
+            .flat_map(|(len, calls)| std::iter::repeat_n(len, calls as usize));
+        // One root keeps every call on the same connections.
+        let root = self.random.below(self.roots_to_try());
+        lens.map(|len| {
+            let mut case = self.sized(strides, 1, len, isize::from(len == 0));
+            case.workload.root = root;
+            Case {
+                late: (len > 0).then(|| self.random.below(self.ranks)),
+                ..case
+            }
+        })
+        .collect()
+    }
+}
+
+type Family<'a> = fn(&mut Generator<'a>, &Strides, &mut Vec<Case>);
+
+fn setups(ranks: usize, widest_range: usize) -> Vec<(Setup, Purpose)> {
+    // A slot holds two 128-byte lines of each chunk in a range, so a few kilobytes cross every boundary.
+    let small = Some(SLOTS as usize * 256 * widest_range);
+    let setup = |launch, link: usize, buffer_size, first_step| {
+        let (transport, direct) = LINKS[link % LINKS.len()];
+        Setup {
+            ranks,
+            launch,
+            transport,
+            direct,
+            buffer_size,
+            first_step,
+        }
+    };
+    let launches = [Launch::OneThread, Launch::ThreadPerRank];
+    let mut setups = Vec::new();
+    for index in 0..launches.len() * LINKS.len() {
+        setups.push((
+            setup(launches[index % 2], index, small, 0),
+            Purpose::Share { index, of: 6 },
+        ));
+    }
+    if !(2..=FEW_RANKS).contains(&ranks) {
+        return setups;
+    }
+    for index in (0..LINKS.len()).filter(|_| widest_range <= DEFAULT_RANGE) {
+        setups.push((
+            setup(launches[(index + ranks) % 2], index, None, 0),
+            Purpose::Boundaries {
+                index,
+                of: LINKS.len(),
+            },
+        ));
+    }
+    let wraps = [1 << 31, 1 << 32]
+        .into_iter()
+        .flat_map(|wrap| LEADS.map(|lead| (wrap - lead, lead)));
+    for (index, (first_step, lead)) in wraps.enumerate() {
+        setups.push((
+            setup(Launch::ThreadPerRank, index + ranks, small, first_step),
+            Purpose::Wrap { lead },
+        ));
+    }
+    setups
+}

@@ -1,0 +1,228 @@
+//! Runs cases on the CPU backend.
+
+use std::sync::OnceLock;
+use std::thread;
+use std::time::Duration;
+
+use roundel_device::geometry::Blocks;
+
+use super::case::{Case, Launch, Setup, Strides};
+use super::trial::Trial;
+use super::{Failure, Suite};
+use crate::oracle::{Oracle, Order, Values};
+use crate::{Call, Collective, Communicator, Config, ErrorKind, Group, Op, Protocol};
+
+/// Long enough for the other ranks to reach their waits.
+const LATENESS: Duration = Duration::from_millis(2);
+
+/// Every rank of a set-up, with the algorithm registered.
+pub(super) fn start(suite: &Suite, setup: &Setup) -> Result<Vec<Communicator>, Failure> {
+    let mut config = Config::new()
+        .transport(setup.transport)
+        .direct(setup.direct)
+        .first_step(setup.first_step)
+        .timeout(suite.timeout);
+    if let Some(size) = setup.buffer_size {
+        config = Protocol::ALL.iter().fold(config, |config, &protocol| {
+            config.buffer_size(protocol, size)
+        });
+    }
+    let failed = |error| Failure::of_suite(suite, error).on(setup);
+    let comms = config.init_all(setup.ranks).map_err(failed)?;
+    comms
+        .iter()
+        .try_for_each(|comm| comm.register(suite.algorithm))
+        .map_err(failed)?;
+    Ok(comms)
+}
+
+/// Any call that forces the algorithm, on a buffer with a block for each rank.
+fn sample<'a>(suite: &Suite, comm: &Communicator, buffer: &'a mut [u8]) -> Call<'a> {
+    match suite.algorithm.collective() {
+        Collective::AllGather => Call::all_gather_in_place(buffer),
+        Collective::ReduceScatter => Call::reduce_scatter_in_place(buffer, Op::Sum),
+        Collective::Broadcast => Call::broadcast_in_place(buffer, 0),
+        Collective::Reduce => Call::reduce_in_place(buffer, Op::Sum, 0),
+        Collective::SendRecv => Call::send(buffer, (comm.rank() + 1) % comm.ranks()),
+        _ => Call::all_reduce_in_place(buffer, Op::Sum),
+    }
+    .algorithm(suite.algorithm.name())
+}
+
+/// Asks the planner where each protocol's loops turn over.
+pub(super) fn strides(suite: &Suite, comm: &Communicator) -> Result<Vec<Strides>, Failure> {
+    // Long, so that no stride is cut short. Planning touches none of it.
+    let mut buffer = vec![0; (4_usize << 20).next_multiple_of(comm.ranks())];
+    let of = |&protocol: &Protocol| {
+        let call = sample(suite, comm, &mut buffer)
+            .protocol(protocol)
+            .channels(1);
+        let plan = comm
+            .plan(&call)
+            .map_err(|error| Failure::of_suite(suite, error))?;
+        // A lone rank has no plan, and copies in one piece.
+        let (slice, chunk, side_by_side) = plan.map_or((128, 128, 1), |plan| {
+            let geometry = plan.geometry;
+            (
+                geometry.slice_len,
+                geometry.chunk_len,
+                if geometry.blocks == Blocks::One {
+                    geometry.chunks
+                } else {
+                    1
+                },
+            )
+        });
+        Ok(Strides {
+            protocol,
+            slice: slice as usize,
+            chunk: chunk as usize,
+            side_by_side: side_by_side as usize,
+        })
+    };
+    suite.protocols.iter().map(of).collect()
+}
+
+/// Checks that forcing the algorithm is refused, for the reason given.
+pub(super) fn expect_refusal(
+    suite: &Suite,
+    comm: &Communicator,
+    unmet: &str,
+) -> Result<(), Failure> {
+    match comm.run(sample(suite, comm, &mut vec![0; comm.ranks()])) {
+        Err(error)
+            if error.kind() == ErrorKind::InvalidArgument && error.to_string().contains(unmet) =>
+        {
+            Ok(())
+        }
+        other => Err(Failure::of_suite(
+            suite,
+            format_args!("forcing it must be refused, as {unmet}, but gave {other:?}"),
+        )),
+    }
+}
+
+/// Cases for one communicator, and what its ranks can share in checking them.
+pub(super) struct Batch<'a> {
+    suite: &'a Suite,
+    cases: Vec<(Case, OnceLock<Oracle>)>,
+    /// By root; empty if nothing is combined.
+    orders: Vec<Order>,
+}
+
+impl<'a> Batch<'a> {
+    pub fn new(suite: &'a Suite, ranks: usize, cases: Vec<Case>) -> Result<Self, Failure> {
+        let collective = suite.algorithm.collective();
+        let roots = if collective.is_rooted() { ranks } else { 1 };
+        let orders = (0..roots)
+            .filter(|_| collective.reduces() && ranks > 1)
+            .map(|root| Order::new(suite.algorithm, ranks, root));
+        Ok(Self {
+            suite,
+            cases: cases
+                .into_iter()
+                .map(|case| (case, OnceLock::new()))
+                .collect(),
+            orders: orders
+                .collect::<Result<_, _>>()
+                .map_err(|error| Failure::of_suite(suite, error))?,
+        })
+    }
+
+    pub fn run(&self, comms: Vec<Communicator>, launch: Launch) -> Result<(), Failure> {
+        if launch == Launch::OneThread {
+            return self.drive(&comms);
+        }
+        // The cause is noted before the abort, so what the abort does to other ranks cannot hide it.
+        let (first, abort) = (OnceLock::new(), comms[0].abort_handle());
+        let fail = |failure| {
+            first.get_or_init(|| failure);
+            abort.abort();
+        };
+        thread::scope(|scope| {
+            let spawn = |comm: Communicator| {
+                // The thread hands its rank back, so that none leaves while `abort` may be needed.
+                thread::Builder::new().spawn_scoped(scope, || {
+                    self.run_rank(&comm).unwrap_or_else(fail);
+                    comm
+                })
+            };
+            let spawned = comms.into_iter().map(spawn).filter_map(|spawned| {
+                spawned
+                    .map_err(|error| {
+                        fail(Failure::of_suite(
+                            self.suite,
+                            format_args!("cannot start a thread: {error}"),
+                        ))
+                    })
+                    .ok()
+            });
+            let joined = Vec::from_iter(
+                Vec::from_iter(spawned)
+                    .into_iter()
+                    .map(|thread| thread.join()),
+            );
+            if let Some(rank) = joined.iter().position(Result::is_err) {
+                fail(Failure::of_suite(
+                    self.suite,
+                    format_args!("rank {rank} panicked"),
+                ));
+            }
+        });
+        first.into_inner().map_or(Ok(()), Err)
+    }
+
+    pub fn run_rank(&self, comm: &Communicator) -> Result<(), Failure> {
+        self.drive(std::slice::from_ref(comm))
+    }
+
+    /// Runs these ranks' part of every case on this thread.
+    fn drive(&self, comms: &[Communicator]) -> Result<(), Failure> {
+        self.cases.iter().try_for_each(|(case, oracle)| {
+            self.attempt(
+                comms,
+                case,
+                oracle.get_or_init(|| Oracle::new(case.workload)),
+            )
+            .map_err(|cause| Failure::of_suite(self.suite, cause).during(case))
+        })
+    }
+
+    fn attempt(&self, comms: &[Communicator], case: &Case, oracle: &Oracle) -> Result<(), String> {
+        let algorithm = self.suite.algorithm;
+        let mut trials = Vec::from_iter(
+            comms
+                .iter()
+                .map(|comm| Trial::new(algorithm, case, oracle, comm.rank())),
+        );
+        let plan = comms[0]
+            .plan(&trials[0].calls()[0])
+            .map_err(|error| error.to_string())?;
+        if let Some(plan) = plan.filter(|plan| {
+            (plan.algorithm.0.hash, plan.protocol) != (algorithm.0.hash, case.protocol)
+        }) {
+            return Err(format!(
+                "the planner chose {} under {} instead",
+                plan.algorithm,
+                plan.protocol.name()
+            ));
+        }
+        if comms.iter().any(|comm| case.late == Some(comm.rank())) {
+            thread::sleep(LATENESS);
+        }
+        let mut group = Group::new();
+        for (comm, trial) in comms.iter().zip(&mut trials) {
+            trial
+                .calls()
+                .into_iter()
+                .for_each(|call| group.push(comm, call));
+        }
+        group.run().map_err(|error| error.to_string())?;
+        let workload = &case.workload;
+        let order_matters = workload.values == Values::Arbitrary && workload.data_type.is_float();
+        let order = self.orders.get(workload.root).filter(|_| order_matters);
+        trials
+            .iter()
+            .try_for_each(|trial| trial.verify(order.zip(plan.as_ref())))
+    }
+}

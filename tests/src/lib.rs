@@ -26,4 +26,5 @@ pub fn on_threads<R: Send>(
 #[doc = include_str!("../../README.md")]
 #[doc = include_str!("../../docs/api.md")]
 #[doc = include_str!("../../docs/language.md")]
+#[doc = include_str!("../../docs/testing.md")]
 struct Manual;

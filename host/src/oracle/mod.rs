@@ -3,8 +3,6 @@
 //! Only a short table of elements is drawn and reduced. A buffer repeats that table, rotated afresh each time, so
 //! filling and checking run at the speed of memory while misplaced data still shows.
 
-#![allow(dead_code, unused_imports, unused_macros)]
-
 mod data;
 mod dispatch;
 mod order;

@@ -1,0 +1,58 @@
+//! The whole suite, on each algorithm.
+
+use roundel::collectives::*;
+use roundel::{Algorithm, conformance};
+
+use crate::custom::{self, *};
+
+fn passes(algorithm: Algorithm, skipped: &[usize]) {
+    let report = conformance::check(algorithm).unwrap();
+    println!("{report}");
+    assert_eq!(report.skipped_ranks(), skipped);
+    let ops = if algorithm.collective().reduces() {
+        6
+    } else {
+        1
+    };
+    assert!(
+        report.cases() > (10 - skipped.len()) * 3 * 12 * ops,
+        "{report}"
+    );
+}
+
+macro_rules! conform {
+    ($($algorithm:ident: $skipped:expr,)*) => {
+        mod conforms {$(
+            #[test]
+            fn $algorithm() {
+                super::passes(super::$algorithm(), &$skipped);
+            }
+        )*}
+
+        #[test]
+        fn none_is_left_out() {
+            let names = |algorithms: &[Algorithm]| Vec::from_iter(algorithms.iter().map(Algorithm::to_string));
+            let (tested, every) = (names(&[$($algorithm()),*]), [roundel::collectives::all(), custom::all()].concat());
+            for name in names(&every) {
+                assert!(tested.contains(&name), "{name} has no test");
+            }
+        }
+    };
+}
+
+conform! {
+    ring_all_reduce: [],
+    tree_all_reduce: [],
+    one_shot_all_reduce: [],
+    two_shot_all_reduce: [],
+    ring_all_gather: [],
+    ring_reduce_scatter: [],
+    ring_broadcast: [],
+    ring_reduce: [],
+    send_recv: [],
+    recursive_doubling: [3, 5, 6, 7, 9],
+    halving_doubling: [3, 5, 6, 7, 9],
+    binomial: [],
+    wide: [16],
+    relay: [],
+}

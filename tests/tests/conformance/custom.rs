@@ -1,0 +1,96 @@
+//! Collectives that use the parts of the language that no built-in does.
+
+use roundel::{Algorithm, collective};
+
+#[collective(AllReduce, cpu_only)]
+pub fn recursive_doubling(at: Mesh) {
+    require(at.len.is_power_of_two());
+    copy(chunk(0));
+    for round in 0..at.len.ilog2() {
+        let peer = at.rank ^ (1 << round);
+        send(chunk(0)).reading(output).to(peer);
+        recvReduceCopy(chunk(0)).reading(output).from(peer);
+    }
+}
+
+/// Ranges of chunks, a reversed loop, and offers of the output.
+#[collective(AllReduce, cpu_only)]
+pub fn halving_doubling(at: Mesh) {
+    require(at.len.is_power_of_two());
+    chunks(at.len);
+    copy(chunk(0..at.len));
+    for round in (0..at.len.ilog2()).rev() {
+        let size = 1 << round;
+        let mine = at.rank / size * size;
+        let theirs = mine ^ size;
+        send(chunk(theirs..theirs + size))
+            .reading(output)
+            .to(at.rank ^ size);
+        recvReduceCopy(chunk(mine..mine + size))
+            .reading(output)
+            .from(at.rank ^ size);
+    }
+    for round in 0..at.len.ilog2() {
+        let size = 1 << round;
+        let mine = at.rank / size * size;
+        let theirs = mine ^ size;
+        offer(chunk(mine..mine + size))
+            .reading(output)
+            .to(at.rank ^ size);
+        read(chunk(theirs..theirs + size)).from(at.rank ^ size);
+    }
+}
+
+/// Ranks that have no output keep their partial results in scratch.
+#[collective(Reduce, cpu_only)]
+pub fn binomial(at: Mesh) {
+    let place = (at.rank - at.root) % at.len;
+    copy(chunk(0)).writing(scratch);
+    for round in 0..at.len.next_power_of_two().ilog2() {
+        let gap = 1 << round;
+        if place % (2 * gap) == gap {
+            send(chunk(0)).reading(scratch).to(at.rank - gap);
+        } else if place % (2 * gap) == 0 && place + gap < at.len {
+            recvReduceCopy(chunk(0))
+                .reading(scratch)
+                .writing(scratch)
+                .from(at.rank + gap);
+        }
+    }
+    if place == 0 {
+        copy(chunk(0)).reading(scratch);
+    }
+}
+
+#[collective(AllReduce, cpu_only)]
+pub fn wide(at: Mesh) {
+    require(at.len <= 9);
+    send(chunk(0)).to(at.others);
+    recvReduceCopy(chunk(0)).from(at.others).accumulate(f32);
+}
+
+/// The data is passed backwards round the ring unstored, and the last rank hands it to all.
+#[collective(Broadcast, cpu_only)]
+pub fn relay(at: Ring) {
+    let last = at.rank_at(at.index_of(at.root) + 1);
+    if at.rank == at.root {
+        send(chunk(0)).to(at.prev);
+    } else if at.rank != last {
+        recvSend(chunk(0)).from(at.next).to(at.prev);
+    }
+    if at.rank == last {
+        recvCopySend(chunk(0)).from(at.next).to(at.others);
+    } else {
+        recv(chunk(0)).from(last);
+    }
+}
+
+pub fn all() -> Vec<Algorithm> {
+    vec![
+        recursive_doubling(),
+        halving_doubling(),
+        binomial(),
+        wide(),
+        relay(),
+    ]
+}

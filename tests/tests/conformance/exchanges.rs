@@ -1,0 +1,122 @@
+//! All-to-all, gather, scatter, barrier, and sends outside a group.
+
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
+
+use roundel::{Call, Communicator, Protocol};
+use roundel_tests::on_threads;
+
+use crate::support::{Output, everywhere, links, message};
+
+/// Runs all-to-all, then gather and scatter at every root. `count` gives what one rank has for another, and the
+/// calls are the uneven forms unless `equal`.
+pub fn exchange(
+    comm: &Communicator,
+    call: usize,
+    protocol: Protocol,
+    equal: bool,
+    count: impl Fn(usize, usize) -> usize,
+) {
+    let (rank, all) = (comm.rank(), || 0..comm.ranks());
+    let part = |call, from, to| message(call, from, to, count(from, to));
+    let sent = |call| Vec::from_iter(all().flat_map(|to| part(call, rank, to)));
+    let received = |call| Vec::from_iter(all().flat_map(|from| part(call, from, rank)));
+    let sent_counts = Vec::from_iter(all().map(|to| count(rank, to)));
+    let received_counts = Vec::from_iter(all().map(|from| count(from, rank)));
+    let run = |call: Call<'_>| comm.run(call.protocol(protocol)).unwrap();
+
+    let (input, mut output) = (sent(call), Output::expecting(received(call)));
+    run(match equal {
+        true => Call::all_to_all(&input, output.buffer()),
+        false => Call::all_to_all_uneven(&input, &sent_counts, output.buffer(), &received_counts),
+    });
+    output.check();
+    assert!(input == sent(call));
+
+    for root in all() {
+        let at_root = |counts| if rank == root { counts } else { &[][..] };
+        let input = part(call + 1, rank, root);
+        let mut output = Output::expecting(if rank == root {
+            received(call + 1)
+        } else {
+            Vec::new()
+        });
+        run(match equal {
+            true => Call::gather(&input, output.buffer(), root),
+            false => Call::gather_uneven(&input, output.buffer(), at_root(&received_counts), root),
+        });
+        output.check();
+
+        let input = if rank == root {
+            sent(call + 2)
+        } else {
+            Vec::new()
+        };
+        let mut output = Output::expecting(part(call + 2, root, rank));
+        run(match equal {
+            true => Call::scatter(&input, output.buffer(), root),
+            false => Call::scatter_uneven(&input, at_root(&sent_counts), output.buffer(), root),
+        });
+        output.check();
+    }
+}
+
+pub fn exchange_all(comm: &Communicator) {
+    // The last is more than an LL or LL128 buffer.
+    const COUNTS: [usize; 5] = [0, 1, 31, 0, 20_001];
+    for (round, &protocol) in Protocol::ALL.iter().enumerate() {
+        for (index, &count) in COUNTS[1..].iter().enumerate() {
+            exchange(comm, 20 * round + 3 * index, protocol, true, |_, _| count);
+        }
+        exchange(comm, 20 * round + 15, protocol, false, |from, to| {
+            COUNTS[(from + 2 * to + round) % 5]
+        });
+    }
+}
+
+#[test]
+fn all_to_all_gather_and_scatter_with_equal_and_uneven_counts() {
+    everywhere(&[1, 2, 3, 8], exchange_all);
+}
+
+#[test]
+fn no_rank_leaves_a_barrier_before_all_have_entered() {
+    for (config, ranks) in links()
+        .iter()
+        .flat_map(|config| [1, 2, 5, 16].map(|ranks| (config, ranks)))
+    {
+        let entered = AtomicUsize::new(0);
+        on_threads(config, ranks, |comm| {
+            for late in 0..ranks {
+                if comm.rank() == late {
+                    std::thread::sleep(Duration::from_millis(2));
+                }
+                entered.fetch_add(1, Ordering::Relaxed);
+                comm.barrier().unwrap();
+                assert!(entered.load(Ordering::Relaxed) >= (late + 1) * ranks);
+            }
+        });
+    }
+}
+
+#[test]
+fn sends_arrive_in_order_and_empty_ones_count() {
+    everywhere(&[2], |comm| {
+        for (call, count) in [3, 0, 0, 300_001, 1, 0, 3, 3]
+            .into_iter()
+            .cycle()
+            .take(24)
+            .enumerate()
+        {
+            let from = call / 8 % 2;
+            let data = message(call, from, 1 - from, count);
+            if comm.rank() == from {
+                comm.send(&data, 1 - from).unwrap();
+            } else {
+                let mut output = Output::expecting(data);
+                comm.recv(output.buffer(), from).unwrap();
+                output.check();
+            }
+        }
+    });
+}

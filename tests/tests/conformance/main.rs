@@ -1,0 +1,12 @@
+//! Every operation gives exactly the right bits, through the public API.
+
+mod algorithms;
+mod arithmetic;
+mod custom;
+mod exchanges;
+mod groups;
+mod processes;
+mod properties;
+mod sizes;
+mod support;
+mod verdicts;

@@ -25,7 +25,7 @@ const FEW_RANKS: usize = 3;
 const MOST_BYTES: usize = 8 << 20;
 /// The widest range of chunks for which the default buffers are known to have room.
 const DEFAULT_RANGE: usize = 32;
-/// How many steps before a wrap the counters start: enough to fill every slot first, and too few to.
+/// How many steps before a wrap the counters start. The first puts it among tiny calls, the second in a long one.
 const LEADS: [u64; 2] = [96, 16];
 
 /// The cases that a set-up is for.
@@ -339,8 +339,8 @@ impl<'a> Generator<'a> {
         }
     }
 
-    /// Full buffers, tiny calls up to the wrap, and full buffers with a rank late, whose peers meanwhile poll lines
-    /// that the tiny calls left stale. With the short lead the slots start unwritten, and zero is a flag too.
+    /// Full buffers if the lead has room for them, tiny calls, and full buffers with a rank late, whose peers
+    /// meanwhile poll slots that the tiny calls left stale.
     fn wrap(&mut self, strides: &Strides, lead: u64) -> Vec<Case> {
         let full = strides.slice * SLOTS as usize * strides.side_by_side;
         let (before, tiny) = if lead > 2 * SLOTS { (1, lead) } else { (0, 2) };

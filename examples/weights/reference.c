@@ -21,31 +21,38 @@ static void require(int condition, const char *problem, const char *subject) {
 }
 
 // Copies the values, since a tensor need not be aligned.
-#define SCALE_AND_SUM(type, mpi_type, factor)                                          \
-    do {                                                                               \
-        size_t count = size / sizeof(type);                                            \
-        type *values = malloc(size + 1);                                               \
-        require(values != NULL, "out of memory for a tensor of", dtype);               \
-        memcpy(values, bytes, size);                                                   \
-        for (size_t i = 0; i < count; i++) values[i] *= (type)(factor);                \
-        for (size_t i = 0; i < count; i += MOST_ELEMENTS) {                            \
-            int n = count - i < MOST_ELEMENTS ? (int)(count - i) : MOST_ELEMENTS;      \
+#define SCALE_AND_SUM(stored, summed, mpi_type, factor)                                    \
+    do {                                                                                   \
+        size_t count = size / sizeof(stored);                                              \
+        summed *values = calloc(count + 1, sizeof(summed));                                \
+        require(values != NULL, "out of memory for a tensor of", dtype);                   \
+        for (size_t i = 0; i < count; i++) {                                               \
+            stored value;                                                                  \
+            memcpy(&value, bytes + i * sizeof value, sizeof value);                        \
+            values[i] = value * (summed)(factor);                                          \
+        }                                                                                  \
+        for (size_t i = 0; i < count; i += MOST_ELEMENTS) {                                \
+            int n = count - i < MOST_ELEMENTS ? (int)(count - i) : MOST_ELEMENTS;          \
             MPI_Allreduce(MPI_IN_PLACE, values + i, n, mpi_type, MPI_SUM, MPI_COMM_WORLD); \
-        }                                                                              \
-        memcpy(bytes, values, size);                                                   \
-        free(values);                                                                  \
+        }                                                                                  \
+        for (size_t i = 0; i < count; i++) {                                               \
+            stored value = (stored)values[i];                                              \
+            memcpy(bytes + i * sizeof value, &value, sizeof value);                        \
+        }                                                                                  \
+        free(values);                                                                      \
     } while (0)
 
 static int is(const char *dtype, const char *name) { return strcmp(dtype, name) == 0; }
 
-// Signed integers are summed as unsigned, which wraps to the same bits.
+// Signed integers are summed as unsigned, which wraps to the same bits. Bytes are widened, because
+// Open MPI's AVX sum of them saturates.
 static void all_reduce(const char *dtype, char *bytes, size_t size) {
     int whole = rank + 3;
-    if (is(dtype, "F32")) SCALE_AND_SUM(float, MPI_FLOAT, 1.0 / whole);
-    else if (is(dtype, "F64")) SCALE_AND_SUM(double, MPI_DOUBLE, 1.0 / whole);
-    else if (is(dtype, "I8") || is(dtype, "U8")) SCALE_AND_SUM(uint8_t, MPI_UINT8_T, whole);
-    else if (is(dtype, "I32") || is(dtype, "U32")) SCALE_AND_SUM(uint32_t, MPI_UINT32_T, whole);
-    else if (is(dtype, "I64") || is(dtype, "U64")) SCALE_AND_SUM(uint64_t, MPI_UINT64_T, whole);
+    if (is(dtype, "F32")) SCALE_AND_SUM(float, float, MPI_FLOAT, 1.0 / whole);
+    else if (is(dtype, "F64")) SCALE_AND_SUM(double, double, MPI_DOUBLE, 1.0 / whole);
+    else if (is(dtype, "I8") || is(dtype, "U8")) SCALE_AND_SUM(uint8_t, uint32_t, MPI_UINT32_T, whole);
+    else if (is(dtype, "I32") || is(dtype, "U32")) SCALE_AND_SUM(uint32_t, uint32_t, MPI_UINT32_T, whole);
+    else if (is(dtype, "I64") || is(dtype, "U64")) SCALE_AND_SUM(uint64_t, uint64_t, MPI_UINT64_T, whole);
     else require(!is(dtype, "F16") && !is(dtype, "BF16") && !is(dtype, "F8_E4M3") && !is(dtype, "F8_E5M2"),
                  "standard MPI cannot sum", dtype);
 }

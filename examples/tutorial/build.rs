@@ -1,0 +1,3 @@
+fn main() {
+    roundel_codegen::build()
+}

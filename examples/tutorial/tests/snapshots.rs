@@ -15,9 +15,9 @@ fn rust() {
 }
 
 /// One kernel, because the whole module is too long to review.
-#[test]
 #[cfg_attr(not(roundel_has_ptx), ignore = "needs PTX")]
 #[cfg_attr(roundel_has_ptx, rustversion::attr(not(stable(1.95.0)), ignore = "the snapshot is of Rust 1.95.0's PTX"))]
+#[test] // Last, or it would not see the `ignore` that rustversion adds.
 fn ptx() {
     let module = recursive_doubling().snapshot(Stage::Ptx("sm_90")).unwrap();
     let heading = ".entry roundel_all_reduce_recursive_doubling_ll_sum_f32(";

@@ -160,6 +160,7 @@ fn compile(prefix: &Path) -> Result<PathBuf> {
             "-o",
         ])
         .arg(&program)
+        .arg(format!("-Wl,-rpath,{}", prefix.join("lib").display()))
         .status()
         .with_context(|| format!("cannot run mpicc in {}", prefix.display()))?;
     ensure!(status.success(), "cannot build the benchmark for {library}");

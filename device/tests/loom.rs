@@ -97,26 +97,26 @@ impl Memory for Watched {
     }
 }
 
-fn try_send(sender: &mut Sender<Watched>, step: u64) -> bool {
+fn try_send(sender: &mut Sender<Watched>, protocol: Protocol, step: u64) -> bool {
     let has_room = sender.has_room();
     if has_room {
-        sender.begin();
-        sender.write(0, &[step as u8 + 1; 8]);
-        sender.publish(100 + step);
+        sender.begin(protocol);
+        sender.write(protocol, 0, &[step as u8 + 1; 8]);
+        sender.publish(protocol, 100 + step);
     }
     has_room
 }
 
-fn try_receive(receiver: &mut Receiver<Watched>, step: u64) -> bool {
-    let Some(digest) = receiver.digest() else {
+fn try_receive(receiver: &mut Receiver<Watched>, protocol: Protocol, step: u64) -> bool {
+    let Some(digest) = receiver.digest(protocol) else {
         return false;
     };
     assert_eq!(digest, 100 + step);
-    if !receiver.has_arrived(0, 8) {
+    if !receiver.has_arrived(protocol, 0, 8) {
         return false;
     }
     let mut payload = [0; 8];
-    receiver.read(0, &mut payload);
+    receiver.read(protocol, 0, &mut payload);
     assert_eq!(payload, [step as u8 + 1; 8]);
     receiver.release();
     true
@@ -128,25 +128,24 @@ fn model_fifo(protocol: Protocol, queued: u64, weakened: Weakened) {
     loom::model(move || {
         let fifo = Fifo {
             memory: Watched::new(weakened),
-            protocol,
             slot_len: SLOT_LEN,
             step: 0,
         };
         let (mut sender, mut receiver) = (Sender::new(fifo.clone()), Receiver::new(fifo));
-        assert!((0..queued).all(|step| try_send(&mut sender, step)));
-        let sending = thread::spawn(move || (try_send(&mut sender, queued), sender));
+        assert!((0..queued).all(|step| try_send(&mut sender, protocol, step)));
+        let sending = thread::spawn(move || (try_send(&mut sender, protocol, queued), sender));
         let receiving = thread::spawn(move || {
             (
                 (0..2)
-                    .take_while(|&step| try_receive(&mut receiver, step))
+                    .take_while(|&step| try_receive(&mut receiver, protocol, step))
                     .count() as u64,
                 receiver,
             )
         });
         let ((was_sent, mut sender), (received, mut receiver)) =
             (sending.join().unwrap(), receiving.join().unwrap());
-        assert!(was_sent || try_send(&mut sender, queued));
-        assert!((received..=queued).all(|step| try_receive(&mut receiver, step)));
+        assert!(was_sent || try_send(&mut sender, protocol, queued));
+        assert!((received..=queued).all(|step| try_receive(&mut receiver, protocol, step)));
         assert!(sender.is_drained());
     });
 }

@@ -26,6 +26,8 @@ pub struct Profile {
 pub struct Load {
     /// Its sends and receives, counted per peer.
     pub messages: usize,
+    /// The chunks in those messages.
+    pub traffic: usize,
     /// The chunks that it reads and writes when everything goes through FIFOs.
     pub touches: usize,
     /// The chunks that it reads and writes when every link is direct.
@@ -83,6 +85,7 @@ impl Load {
             _ => touches,
         };
         self.messages += peers;
+        self.traffic += peers * step.chunks.count;
         self.touches += touches * step.chunks.count;
         self.direct_touches += direct_touches * step.chunks.count;
     }

@@ -29,8 +29,8 @@ impl Default for Config {
         Self {
             transport: None,
             direct: true,
-            // Far smaller than a GPU's, so that a FIFO stays in the cache.
-            buffer_sizes: [512 << 10, 32 << 10, 64 << 10],
+            // Smaller than a GPU's, so that FIFOs stay in the cache.
+            buffer_sizes: [2 << 20, 32 << 10, 64 << 10],
             timeout: Duration::from_secs(30 * 60),
             first_step: 0,
         }

@@ -31,24 +31,19 @@ pub(crate) struct Caller {
 }
 
 /// Hands each of a call's requests to `serve`.
-#[inline]
+#[inline(always)]
 pub(crate) fn split(
     call: &Call<'_>,
     caller: Caller,
     mut serve: impl FnMut(Request) -> Result<()>,
 ) -> Result<()> {
-    let args = Arguments {
-        caller,
-        name: name(call.operation),
-        buffers: call.buffers,
-    };
+    let args = Arguments { caller, call };
     match call.operation {
         Operation::Collective { collective, root } => serve(args.collective(collective, root)?),
         operation => args.exchange(operation, &mut serve),
     }
 }
 
-#[inline]
 fn name(operation: Operation<'_>) -> &'static str {
     match operation {
         Operation::Collective { collective, .. } => collective.name(),
@@ -61,23 +56,24 @@ fn name(operation: Operation<'_>) -> &'static str {
     }
 }
 
-struct Arguments {
+struct Arguments<'a> {
     caller: Caller,
-    name: &'static str,
-    buffers: Buffers,
+    call: &'a Call<'a>,
 }
 
-impl Arguments {
+impl Arguments<'_> {
     #[cold]
     fn refuse(&self, why: std::fmt::Arguments<'_>) -> Error {
         Error::invalid(format!(
             "{} on rank {} of {}: {why}",
-            self.name, self.caller.rank, self.caller.ranks
+            name(self.call.operation),
+            self.caller.rank,
+            self.caller.ranks
         ))
     }
 
     fn count(&self, span: Span) -> usize {
-        span.size() / self.buffers.data_type.size()
+        span.size() / self.call.buffers.data_type.size()
     }
 
     #[inline]
@@ -124,7 +120,7 @@ impl Arguments {
         let (ranks, total, size) = (
             self.caller.ranks,
             self.count(whole),
-            self.buffers.data_type.size(),
+            self.call.buffers.data_type.size(),
         );
         match counts {
             None if !total.is_multiple_of(ranks) => {
@@ -157,7 +153,7 @@ impl Arguments {
 
     /// The buffer that holds one block: the caller's, or in place this rank's part of `whole`.
     fn own_block(&self, whole: (&str, Span), block: (&str, Span)) -> Result<Span> {
-        if self.buffers.in_place {
+        if self.call.buffers.in_place {
             return Ok(self
                 .parts("buffer", whole.1, None)?
                 .nth(self.caller.rank)
@@ -166,14 +162,14 @@ impl Arguments {
         self.check_blocks(whole, block).map(|()| block.1)
     }
 
-    #[inline]
+    #[inline(always)]
     fn collective(&self, collective: Collective, root: usize) -> Result<Request> {
         self.check_rank("root", root)?;
         let Buffers {
             mut input,
             mut output,
             ..
-        } = self.buffers;
+        } = self.call.buffers;
         let block = match collective {
             Collective::AllGather => {
                 input = self.own_block(("output", output), ("input", input))?;
@@ -195,7 +191,7 @@ impl Arguments {
         };
         Ok(Request {
             collective,
-            lane: Lane::Collectives,
+            lane: Lane::COLLECTIVES,
             root,
             block_len: block.size(),
             input,
@@ -204,10 +200,7 @@ impl Arguments {
     }
 
     fn pair(sender: usize, receiver: usize, input: Span, output: Span) -> Request {
-        let lane = Lane::Pair {
-            sender: sender as u32,
-            receiver: receiver as u32,
-        };
+        let lane = Lane::between(sender, receiver);
         Request {
             collective: Collective::SendRecv,
             lane,
@@ -248,7 +241,7 @@ impl Arguments {
         operation: Operation<'_>,
         serve: &mut dyn FnMut(Request) -> Result<()>,
     ) -> Result<()> {
-        let (Buffers { input, output, .. }, rank) = (self.buffers, self.caller.rank);
+        let (Buffers { input, output, .. }, rank) = (self.call.buffers, self.caller.rank);
         match operation {
             Operation::Collective { collective, root } => serve(self.collective(collective, root)?),
             Operation::Send { peer } => self
@@ -261,7 +254,7 @@ impl Arguments {
                 let (input, output) = (self.caller.token, self.caller.token);
                 serve(Request {
                     collective: Collective::AllReduce,
-                    lane: Lane::Collectives,
+                    lane: Lane::COLLECTIVES,
                     root: 0,
                     block_len: 1,
                     input,

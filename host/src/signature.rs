@@ -1,6 +1,6 @@
 //! What ranks must agree on for a call, and how to say where they do not.
 
-use roundel_transports::{Lane, Record};
+use roundel_transports::Record;
 
 use crate::element::Reduction;
 use crate::plan::Plan;
@@ -100,11 +100,11 @@ pub(crate) fn describe(call: &Record) -> String {
     let [(_, collective), (_, data_type), (_, count), ..] =
         Signature(call.signature).fields(&|_| None);
     let number = call.sequence + 1;
-    match call.lane {
-        Lane::Collectives => {
+    match call.lane.pair() {
+        None => {
             format!("collective {number} ({collective}, {data_type}, count {count})")
         }
-        Lane::Pair { sender, receiver } => format!(
+        Some([sender, receiver]) => format!(
             "send {number} from rank {sender} to rank {receiver} ({data_type}, count {count})"
         ),
     }

@@ -115,7 +115,6 @@ mod protocol_number {
 #[derive(Clone, Debug)]
 pub struct Connection {
     region: Arc<Region>,
-    protocol: Protocol,
     slot_len: u32,
     first_step: u64,
 }
@@ -124,7 +123,6 @@ impl Connection {
     pub(crate) fn new(region: Region, protocol: Protocol, settings: &Settings) -> Self {
         Self {
             region: Arc::new(region),
-            protocol,
             slot_len: settings.slot_len(protocol),
             first_step: settings.first_step,
         }
@@ -140,7 +138,6 @@ impl Connection {
         let memory = unsafe { self.region.view() };
         Fifo {
             memory,
-            protocol: self.protocol,
             slot_len: self.slot_len,
             step: self.first_step,
         }
@@ -177,7 +174,7 @@ impl Inbox {
         };
         let connection = Connection::new(region, route.protocol, settings);
         // SAFETY: neither end has the memory yet.
-        unsafe { connection.fifo() }.prepare();
+        unsafe { connection.fifo() }.prepare(route.protocol);
         Ok(vacancy.insert(Incoming { connection, file }))
     }
 }

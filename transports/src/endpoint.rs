@@ -284,8 +284,8 @@ impl Endpoint {
 
     /// Notes a call, for peers that ask.
     #[inline]
-    pub fn record(&self, record: Record) {
-        self.handle.0.history().push(record);
+    pub fn record(&self, record: &Record) {
+        self.handle.0.history.push(record);
     }
 
     /// This rank's and a peer's versions of the first call in which they differ, up to `current` in its lane.
@@ -298,7 +298,7 @@ impl Endpoint {
             .ask(peer, Question::Compare(current.lane), BRIEFLY)?
         {
             Reply::Answered(Answer::Calls(theirs), _) => {
-                let mut own = self.handle.0.history().of_lane(current.lane);
+                let mut own = self.handle.0.history.of_lane(current.lane);
                 // A large group may have pushed it out of the history.
                 own.push(current);
                 Ok(first_difference(&own, &theirs))

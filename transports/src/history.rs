@@ -1,21 +1,33 @@
 //! A rank's recent calls, kept so that a peer that is stuck can compare them with its own.
 
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicU64, fence};
+
 use serde::{Deserialize, Serialize};
 
 const KEPT: usize = 128;
 
 /// A stream of calls that two or more ranks must issue in the same order.
+///
+/// It is one word, not an enum, because every call copies and compares it several times.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub enum Lane {
+pub struct Lane(u64);
+
+impl Lane {
     /// The communicator's collectives.
-    Collectives,
+    pub const COLLECTIVES: Self = Self(u64::MAX);
+
     /// The sends from one rank to another.
-    Pair {
-        /// The rank that sends.
-        sender: u32,
-        /// The rank that receives.
-        receiver: u32,
-    },
+    #[inline]
+    pub const fn between(sender: usize, receiver: usize) -> Self {
+        Self((sender as u64) << 32 | receiver as u64)
+    }
+
+    /// The sender and the receiver, unless it is the lane of collectives.
+    #[inline]
+    pub fn pair(self) -> Option<[usize; 2]> {
+        (self != Self::COLLECTIVES).then_some([(self.0 >> 32) as usize, self.0 as u32 as usize])
+    }
 }
 
 /// One call.
@@ -29,35 +41,64 @@ pub struct Record {
     pub signature: [u64; 4],
 }
 
+/// A ring that the rank's thread writes on every call, with no lock, and that the control thread reads.
 #[derive(Debug)]
 pub(crate) struct History {
-    records: Box<[Option<Record>; KEPT]>,
-    next: usize,
+    entries: Box<[Entry; KEPT]>,
+    count: AtomicU64,
+}
+
+/// A sequence lock: a reader that sees the same stamp before and after has read one whole record.
+#[derive(Debug, Default)]
+#[repr(align(64))]
+struct Entry {
+    /// The record's number from 1, or 0 while there is none.
+    stamp: AtomicU64,
+    words: [AtomicU64; 6],
 }
 
 impl Default for History {
     fn default() -> Self {
         Self {
-            records: Box::new([None; KEPT]),
-            next: 0,
+            entries: Box::new(std::array::from_fn(|_| Entry::default())),
+            count: AtomicU64::new(0),
         }
     }
 }
 
 impl History {
+    /// One thread at a time may call this.
     #[inline]
-    pub fn push(&mut self, record: Record) {
-        self.records[self.next % KEPT] = Some(record);
-        self.next = self.next.wrapping_add(1);
+    pub fn push(&self, record: &Record) {
+        let count = self.count.load(Relaxed) + 1;
+        self.count.store(count, Relaxed);
+        let (entry, [a, b, c, d]) = (&self.entries[count as usize % KEPT], record.signature);
+        entry.stamp.store(0, Relaxed);
+        fence(Release);
+        for (word, value) in entry
+            .words
+            .iter()
+            .zip([record.lane.0, record.sequence, a, b, c, d])
+        {
+            word.store(value, Relaxed);
+        }
+        entry.stamp.store(count, Release);
     }
 
     pub fn of_lane(&self, lane: Lane) -> Vec<Record> {
-        self.records
-            .iter()
-            .flatten()
-            .copied()
-            .filter(|record| record.lane == lane)
-            .collect()
+        let read = |entry: &Entry| {
+            let stamp = entry.stamp.load(Acquire);
+            let [lane_word, sequence, signature @ ..] =
+                entry.words.each_ref().map(|word| word.load(Relaxed));
+            fence(Acquire);
+            let is_whole = stamp != 0 && entry.stamp.load(Relaxed) == stamp;
+            (is_whole && lane_word == lane.0).then_some(Record {
+                lane,
+                sequence,
+                signature,
+            })
+        };
+        self.entries.iter().filter_map(read).collect()
     }
 }
 

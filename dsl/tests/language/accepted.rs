@@ -151,13 +151,13 @@ fn combinations_follow_the_order_of_each_fold() {
 
 #[test]
 fn profiles_count_depth_and_work() {
-    for (name, chunks, widest_range, depth, (messages, touches, direct_touches)) in [
-        ("ring", 4, 1, 6, (12, 20, 20)),
-        ("direct_ring", 4, 1, 6, (12, 20, 16)),
-        ("one_shot", 1, 1, 1, (6, 9, 9)),
-        ("two_shot", 4, 1, 2, (12, 20, 8)),
-        ("tree", 1, 1, 4, (2, 4, 4)),
-        ("halving_doubling", 4, 4, 4, (8, 35, 35)),
+    for (name, chunks, widest_range, depth, (messages, traffic, touches, direct_touches)) in [
+        ("ring", 4, 1, 6, (12, 12, 20, 20)),
+        ("direct_ring", 4, 1, 6, (12, 12, 20, 16)),
+        ("one_shot", 1, 1, 1, (6, 6, 9, 9)),
+        ("two_shot", 4, 1, 2, (12, 12, 20, 8)),
+        ("tree", 1, 1, 4, (2, 2, 4, 4)),
+        ("halving_doubling", 4, 4, 4, (8, 12, 35, 35)),
     ] {
         let profile = profile(&right(name), &node(4), 0).unwrap();
         assert_eq!(
@@ -169,6 +169,7 @@ fn profiles_count_depth_and_work() {
             profile.ranks[0],
             Load {
                 messages,
+                traffic,
                 touches,
                 direct_touches
             },

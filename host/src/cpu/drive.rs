@@ -3,7 +3,7 @@
 use std::ops::DerefMut;
 use std::time::Duration;
 
-use roundel_device::arch::cpu::Stop;
+use roundel_device::arch::cpu::{Stop, Turn};
 use roundel_transports::{ErrorKind, Fault, Record};
 
 use super::Engine;
@@ -66,7 +66,8 @@ impl<E: DerefMut<Target = Engine>> Started<'_, E> {
         // A peer may do its part and leave between a poll and an inquiry, so a verdict waits for one more poll.
         let mut verdict = None;
         loop {
-            let (mut progress, mut is_idle) = (0, true);
+            let spins = if self.0.len() == 1 { wait.spins() } else { 0 };
+            let (mut turn, mut is_idle) = (Turn { spins, progress: 0 }, true);
             for engine in &mut *self.0 {
                 let Engine {
                     queue,
@@ -75,7 +76,7 @@ impl<E: DerefMut<Target = Engine>> Started<'_, E> {
                     ..
                 } = &mut **engine;
                 // SAFETY: passed on from the caller.
-                if let Err(failure) = unsafe { queue.advance(kernels, endpoint, &mut progress) } {
+                if let Err(failure) = unsafe { queue.advance(kernels, endpoint, &mut turn) } {
                     return Err(engine.explain(&failure));
                 }
                 if !queue.is_idle() {
@@ -89,11 +90,11 @@ impl<E: DerefMut<Target = Engine>> Started<'_, E> {
             if is_idle {
                 return Ok(());
             }
-            if progress > 0 {
+            if turn.progress > 0 {
                 (wait, verdict) = (Wait::default(), None);
             } else if let Some(fault) = verdict {
                 return Err(fault);
-            } else if let Some(idle) = wait.pause() {
+            } else if let Some(idle) = wait.pause(turn.spins) {
                 verdict = self.0.iter().find_map(|engine| engine.inquire(idle).err());
             }
         }

@@ -1,7 +1,7 @@
 //! One request, ready to run.
 
 use roundel_device::arch::cpu::reduce::Mode;
-use roundel_device::arch::cpu::{Stop, Task, Work};
+use roundel_device::arch::cpu::{Stop, Task, Turn, Work};
 use roundel_device::wire;
 use roundel_transports::Record;
 
@@ -33,13 +33,13 @@ impl Job {
         }
     }
 
-    /// Moves what it can, counting that in `progress`, and returns whether the job has ended.
+    /// Moves what it can, counting that in `turn`, and returns whether the job has ended.
     ///
     /// # Safety
     ///
     /// The job has started and not ended. Its call's buffers stay borrowed until it ends or is cancelled.
     #[inline]
-    pub unsafe fn advance(&self, kernels: &mut Kernels, progress: &mut u64) -> Result<bool, Stop> {
+    pub unsafe fn advance(&self, kernels: &mut Kernels, turn: &mut Turn) -> Result<bool, Stop> {
         let Work {
             input,
             output,
@@ -67,12 +67,15 @@ impl Job {
             }
             return Ok(true);
         };
-        let mut has_ended = true;
-        for part in &mut kernels.all[kernel].parts {
+        let (mut has_ended, parts) = (true, &mut kernels.all[kernel].parts);
+        if parts.len() > 1 {
+            turn.spins = 0;
+        }
+        for part in parts {
             let Some(task) = &mut part.task else { continue };
             // SAFETY: the role is that of a checked algorithm, bound to these links; the buffers are borrowed,
             // and only this job uses the kernel's scratch.
-            match unsafe { task.advance(&part.role, &self.work, &mut kernels.links, progress) } {
+            match unsafe { task.advance(&part.role, &self.work, &mut kernels.links, turn) } {
                 Ok(()) => part.task = None,
                 Err(Stop::Waiting { peer }) => (part.awaited, has_ended) = (peer, false),
                 Err(stop) => return Err(stop),

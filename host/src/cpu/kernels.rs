@@ -72,10 +72,7 @@ impl Kernels {
         }
         let own_rank = endpoint.handle().rank();
         // The two ends of a send are ranks 0 and 1 to its schedule.
-        let pair = match lane {
-            Lane::Collectives => None,
-            Lane::Pair { sender, receiver } => Some([sender as usize, receiver as usize]),
-        };
+        let pair = lane.pair();
         let rank = pair.map_or(own_rank, |[_, receiver]| usize::from(receiver == own_rank));
         let scratch_len = if plan.uses_scratch {
             plan.geometry.scratch_len() as usize

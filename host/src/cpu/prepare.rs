@@ -1,29 +1,24 @@
 //! Turns calls into jobs: validates, plans and connects them. No data moves.
 
-use std::hash::BuildHasher;
-
-use roundel_device::arch::cpu::Work;
 use roundel_device::arch::cpu::reduce::Reducer;
+use roundel_device::arch::cpu::{Work, streaming_len};
 use roundel_device::geometry::{Blocks, Geometry};
 use roundel_transports::{Lane, Record};
-use rustc_hash::FxBuildHasher;
 
 use super::Engine;
 use super::job::Job;
 use super::queue::End;
-use crate::call::Operation;
+use crate::call::{Force, Operation};
 use crate::element::Reduction;
 use crate::plan::{self, Plan, Problem, Reach};
 use crate::request::{self, Request};
 use crate::signature::Signature;
 use crate::{Call, Collective, DataType, Error, Protocol, Result, Transport};
 
-/// From this many bytes an output cannot stay in the cache, and writing past it saves reading each line first.
-const STREAMING_LEN: usize = 8 << 20;
-const MEMO_LEN: usize = 64;
+const MEMO_LEN: usize = 128;
 
 /// All that decides a job, apart from its buffers and factor.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 struct Key {
     block_len: usize,
     lane: Lane,
@@ -31,9 +26,31 @@ struct Key {
     collective: Collective,
     data_type: DataType,
     reduction: Reduction,
+    force: Option<Forced>,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+struct Forced {
+    /// By its place in the registry.
     algorithm: Option<usize>,
     protocol: Option<Protocol>,
     channels: Option<usize>,
+}
+
+impl Key {
+    /// Its place in the memo. Keys that differ only in what is left out here merely take turns.
+    #[inline(always)]
+    fn place(&self) -> usize {
+        let lane =
+            self.lane
+                .pair()
+                .map_or(self.root, |[sender, receiver]| sender << 12 | receiver) as u64;
+        let kind =
+            (self.collective as u64) << 8 | (self.data_type as u64) << 4 | self.reduction as u64;
+        let mixed =
+            (self.block_len as u64 ^ lane << 28 ^ kind << 52).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        (mixed >> (64 - MEMO_LEN.ilog2())) as usize
+    }
 }
 
 /// Recent jobs. Programs repeat a few shapes, and planning one takes as long as a small call.
@@ -57,33 +74,36 @@ impl Engine {
     }
 
     /// Queues a call's jobs.
-    #[inline]
+    #[inline(always)]
     pub fn prepare(&mut self, call: &Call<'_>) -> Result<()> {
-        request::split(call, self.caller, |request| {
-            let key = self.key(call, &request)?;
-            let place = FxBuildHasher.hash_one(key) as usize % MEMO_LEN;
-            let mut job = match &self.memo.0[place] {
-                Some((known, job)) if *known == key => *job,
-                _ => {
-                    let job = self.new_job(&key, &request)?;
-                    self.memo.0[place] = Some((key, job));
-                    job
+        request::split(
+            call,
+            self.caller,
+            #[inline(always)]
+            |request| {
+                let key = self.key(call, &request)?;
+                let job = match &self.memo.0[key.place()] {
+                    Some((known, job)) if *known == key => job,
+                    _ => {
+                        let job = self.new_job(&key, &request)?;
+                        &self.memo.0[key.place()].insert((key, job)).1
+                    }
+                };
+                let end = match call.operation {
+                    Operation::Send { .. } => Some(End::Send),
+                    Operation::Recv { .. } => Some(End::Recv),
+                    _ => None,
+                };
+                let work = &mut self.queue.push(job, end).work;
+                (work.input, work.output) = (request.input, request.output);
+                // In place, reading the input has already brought each line in.
+                work.streams &= !call.buffers.in_place;
+                if call.reduction == Reduction::PreMulSum {
+                    work.arithmetic.scale = call.factor;
                 }
-            };
-            let work = &mut job.work;
-            (work.input, work.output) = (request.input, request.output);
-            work.streams = request.output.size() >= STREAMING_LEN && !call.buffers.in_place;
-            if call.reduction == Reduction::PreMulSum {
-                work.arithmetic.scale = call.factor;
-            }
-            let end = match call.operation {
-                Operation::Send { .. } => Some(End::Send),
-                Operation::Recv { .. } => Some(End::Recv),
-                _ => None,
-            };
-            self.queue.push(job, end);
-            Ok(())
-        })
+                Ok(())
+            },
+        )
     }
 
     /// The plan of a call's longest request that leaves this rank.
@@ -100,7 +120,7 @@ impl Engine {
         Ok(longest)
     }
 
-    #[inline]
+    #[inline(always)]
     fn key(&self, call: &Call<'_>, request: &Request) -> Result<Key> {
         let Request {
             block_len,
@@ -116,13 +136,27 @@ impl Engine {
             collective,
             data_type: call.buffers.data_type,
             reduction: call.reduction,
-            algorithm: call
-                .force
-                .algorithm
-                .map(|name| self.registry.find(collective, name))
-                .transpose()?,
-            protocol: call.force.protocol,
-            channels: call.force.channels,
+            force: match call.force {
+                Force {
+                    algorithm: None,
+                    protocol: None,
+                    channels: None,
+                } => None,
+                Force {
+                    algorithm,
+                    protocol,
+                    channels,
+                } => {
+                    let algorithm = algorithm
+                        .map(|name| self.registry.find(collective, name))
+                        .transpose()?;
+                    Some(Forced {
+                        algorithm,
+                        protocol,
+                        channels,
+                    })
+                }
+            },
         })
     }
 
@@ -132,15 +166,18 @@ impl Engine {
             collective,
             root,
             block_len,
+            force,
+            ..
+        } = *key;
+        let Forced {
             algorithm,
             protocol,
             channels,
-            ..
-        } = *key;
+        } = force.unwrap_or_default();
         plan::check_channels(channels)?;
-        let is_local = match key.lane {
-            Lane::Collectives => self.caller.ranks == 1 || block_len == 0,
-            Lane::Pair { sender, receiver } => sender == receiver,
+        let is_local = match key.lane.pair() {
+            None => self.caller.ranks == 1 || block_len == 0,
+            Some([sender, receiver]) => sender == receiver,
         };
         if is_local {
             return Ok(None);
@@ -167,14 +204,14 @@ impl Engine {
         if is_scaled || !settings.direct || settings.transport == Some(Transport::Shm) {
             return Reach::NoLink;
         }
-        match key.lane {
-            Lane::Collectives => match self.endpoint.process_count() {
+        match key.lane.pair() {
+            None => match self.endpoint.process_count() {
                 1 => Reach::AllLinks,
                 count if count < self.caller.ranks => Reach::SomeLinks,
                 _ => Reach::NoLink,
             },
-            Lane::Pair { sender, receiver } => {
-                let is_near = |rank| self.endpoint.transport(rank as usize) == Transport::P2p;
+            Some([sender, receiver]) => {
+                let is_near = |rank| self.endpoint.transport(rank) == Transport::P2p;
                 if is_near(sender) && is_near(receiver) {
                     Reach::AllLinks
                 } else {
@@ -213,7 +250,7 @@ impl Engine {
             reducer: Reducer::new(arithmetic.data_type, arithmetic.fold),
             digest: signature.hash(),
             direct: plan.is_some_and(|plan| plan.direct),
-            streams: false,
+            streams: request.output.size() >= streaming_len(plan.is_some_and(|plan| !plan.direct)),
         };
         Ok(Job {
             kernel,

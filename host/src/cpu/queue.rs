@@ -1,6 +1,7 @@
 //! The jobs of one rank in one group. Those of a lane run in order, and lanes run side by side.
 
-use roundel_transports::{Endpoint, Lane, Record};
+use roundel_device::arch::cpu::{Stop, Turn};
+use roundel_transports::{Endpoint, Record};
 
 use super::job::Job;
 use super::kernels::Kernels;
@@ -14,8 +15,8 @@ struct LaneState {
     last: Option<usize>,
 }
 
-struct Queued {
-    job: Job,
+/// Where a job stands in the queue.
+struct Place {
     lane: usize,
     next: Option<usize>,
 }
@@ -24,7 +25,9 @@ struct Queued {
 pub(super) struct Queue {
     rank: usize,
     lanes: Vec<LaneState>,
-    jobs: Vec<Queued>,
+    jobs: Vec<Job>,
+    /// By job.
+    places: Vec<Place>,
     /// The first unfinished job of each lane.
     heads: Vec<usize>,
     /// Sends to this rank itself, and receives from it, which have yet to be paired.
@@ -35,7 +38,7 @@ pub(super) struct Queue {
 /// Why a job cannot go on.
 pub(super) struct Failure {
     pub call: Record,
-    pub stop: roundel_device::arch::cpu::Stop,
+    pub stop: Stop,
 }
 
 impl Queue {
@@ -45,6 +48,7 @@ impl Queue {
             rank,
             lanes,
             jobs: Vec::new(),
+            places: Vec::new(),
             heads: Vec::new(),
             own_sends: Vec::new(),
             own_receives: Vec::new(),
@@ -53,37 +57,40 @@ impl Queue {
 
     #[inline]
     pub fn clear(&mut self) {
-        self.jobs
-            .iter()
-            .for_each(|queued| self.lanes[queued.lane].last = None);
+        for place in &self.places {
+            self.lanes[place.lane].last = None;
+        }
+        self.places.clear();
         self.jobs.clear();
         self.heads.clear();
         self.own_sends.clear();
         self.own_receives.clear();
     }
 
-    /// `end` says which end of a send the job is, if the caller asked for just one.
-    #[inline]
-    pub fn push(&mut self, job: Job, end: Option<End>) {
-        let lane = match job.record.lane {
-            Lane::Collectives => 0,
-            Lane::Pair { sender, receiver } => match end {
-                Some(End::Send) if sender == receiver => return self.own_sends.push(job),
-                Some(End::Recv) if sender == receiver => return self.own_receives.push(job),
-                _ if sender as usize == self.rank => 1 + 2 * receiver as usize,
-                _ => 2 + 2 * sender as usize,
-            },
+    /// Queues a copy of a job, and returns it for the caller to give it buffers. `end` says which end of a send
+    /// it is, if the caller asked for just one.
+    #[inline(always)]
+    pub fn push(&mut self, job: &Job, end: Option<End>) -> &mut Job {
+        let lane = match (job.record.lane.pair(), end) {
+            (None, _) => 0,
+            (Some([sender, receiver]), Some(End::Send)) if sender == receiver => {
+                return self.own_sends.push_mut(*job);
+            }
+            (Some([sender, receiver]), Some(End::Recv)) if sender == receiver => {
+                return self.own_receives.push_mut(*job);
+            }
+            (Some([sender, receiver]), _) if sender == self.rank => 1 + 2 * receiver,
+            (Some([sender, _]), _) => 2 + 2 * sender,
         };
         let index = self.jobs.len();
         match self.lanes[lane].last.replace(index) {
-            Some(previous) => self.jobs[previous].next = Some(index),
+            Some(previous) => self.places[previous].next = Some(index),
             None => self.heads.push(index),
         }
-        self.jobs.push(Queued {
-            job,
-            lane,
-            next: None,
-        });
+        self.places.push(Place { lane, next: None });
+        // Unlike `push`, this copies it only once.
+        self.jobs.extend_from_slice(std::slice::from_ref(job));
+        &mut self.jobs[index]
     }
 
     /// Makes a copy of each send to this rank itself and its receive.
@@ -96,7 +103,7 @@ impl Queue {
             )));
         }
         for index in 0..sends {
-            let (mut send, receive) = (self.own_sends[index], self.own_receives[index]);
+            let (send, receive) = (self.own_sends[index], self.own_receives[index]);
             if send.record != receive.record {
                 let shown = |job: &Job| {
                     let data_type = job.work.arithmetic.data_type;
@@ -112,19 +119,18 @@ impl Queue {
                     shown(&receive)
                 )));
             }
-            send.work.output = receive.work.output;
-            self.push(send, None);
+            self.push(&send, None).work.output = receive.work.output;
         }
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     fn start_job(&mut self, index: usize, kernels: &mut Kernels, endpoint: &Endpoint) {
-        let Queued { job, lane, .. } = &mut self.jobs[index];
-        let sequence = &mut self.lanes[*lane].sequence;
+        let job = &mut self.jobs[index];
+        let sequence = &mut self.lanes[self.places[index].lane].sequence;
         job.start(*sequence, kernels);
         *sequence += 1;
-        endpoint.record(job.record);
+        endpoint.record(&job.record);
     }
 
     /// Starts the first job of each lane.
@@ -145,21 +151,24 @@ impl Queue {
         &mut self,
         kernels: &mut Kernels,
         endpoint: &Endpoint,
-        progress: &mut u64,
+        turn: &mut Turn,
     ) -> Result<(), Failure> {
+        if self.heads.len() > 1 {
+            turn.spins = 0;
+        }
         let mut head = 0;
         while let Some(&index) = self.heads.get(head) {
-            let Queued { job, next, .. } = &self.jobs[index];
+            let job = &self.jobs[index];
             // SAFETY: heads have started and not ended; the caller vouches for the buffers.
-            if !unsafe { job.advance(kernels, progress) }.map_err(|stop| Failure {
+            if !unsafe { job.advance(kernels, turn) }.map_err(|stop| Failure {
                 call: job.record,
                 stop,
             })? {
                 head += 1;
                 continue;
             }
-            *progress += 1;
-            if let Some(next) = *next {
+            turn.progress += 1;
+            if let Some(next) = self.places[index].next {
                 self.heads[head] = next;
                 self.start_job(next, kernels, endpoint);
             } else {
@@ -176,7 +185,7 @@ impl Queue {
 
     /// The jobs that have started and not ended.
     pub fn running(&self) -> impl Iterator<Item = &Job> {
-        self.heads.iter().map(|&index| &self.jobs[index].job)
+        self.heads.iter().map(|&index| &self.jobs[index])
     }
 
     pub fn cancel(&mut self, kernels: &mut Kernels) {

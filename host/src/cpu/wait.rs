@@ -5,7 +5,7 @@
 use std::cell::Cell;
 use std::time::{Duration, Instant};
 
-const SPINS: u32 = 200;
+const SPINS: u32 = 256;
 const YIELDING: Duration = Duration::from_millis(5);
 const LONGEST_SLEEP: Duration = Duration::from_millis(1);
 /// A yield that takes this long has let another thread run.
@@ -28,15 +28,27 @@ pub(super) struct Wait {
 }
 
 impl Wait {
-    /// Lets a little time pass. Now and then, returns how long the wait has lasted: time to ask why.
+    /// How many spins are left, for a task that has the thread to itself.
     #[inline]
-    pub fn pause(&mut self) -> Option<Duration> {
-        if self.spins < SPINS && !IS_CROWDED.get() {
-            self.spins += 1;
-            std::hint::spin_loop();
-            return None;
+    pub fn spins(&self) -> u32 {
+        if IS_CROWDED.get() {
+            0
+        } else {
+            SPINS.saturating_sub(self.spins)
         }
-        self.give_way()
+    }
+
+    /// Lets a little time pass, after a turn that has `spun`. Now and then, returns how long the wait has
+    /// lasted: time to ask why.
+    #[inline]
+    pub fn pause(&mut self, spun: u32) -> Option<Duration> {
+        self.spins += spun;
+        if self.spins() == 0 {
+            return self.give_way();
+        }
+        self.spins += 1;
+        std::hint::spin_loop();
+        None
     }
 
     #[inline(never)]

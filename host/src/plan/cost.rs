@@ -19,8 +19,9 @@ pub(crate) struct Traits {
     pub differs_by_channel: bool,
     /// The messages on the longest chain.
     depth: f64,
-    /// These three are the busiest rank's, averaged over the two trees.
+    /// These four are the busiest rank's, averaged over the two trees.
     messages: f64,
+    traffic: f64,
     touches: f64,
     direct_touches: f64,
 }
@@ -56,6 +57,7 @@ impl Traits {
             differs_by_channel,
             depth: even.depth.max(odd.depth) as f64,
             messages: busiest(|load| load.messages),
+            traffic: busiest(|load| load.traffic),
             touches: busiest(|load| load.touches),
             direct_touches: busiest(|load| load.direct_touches),
         })
@@ -77,36 +79,26 @@ fn has_direct(body: &[Statement]) -> bool {
     })
 }
 
-/// Nanoseconds, fitted to two ranks on two cores. Only their ratios matter.
-struct Rates {
-    per_hop: f64,
-    /// For each byte that a primitive reads or writes.
-    per_touch: f64,
-}
-
+// Nanoseconds, fitted to two ranks on two cores. Only their ratios matter.
 const PER_MESSAGE: f64 = 30.0;
+/// For each byte that a rank reads or writes in its own buffers.
+const PER_OWN_BYTE: f64 = 0.005;
+/// For each byte read or written where links are direct, in a peer's buffers or the rank's own.
+const PER_DIRECT_BYTE: f64 = 0.03;
 /// Opening, entering and closing grants.
 const PER_DIRECT_CALL: f64 = 400.0;
 
-fn rates(protocol: Protocol) -> Rates {
+/// The time of one hop, and of each byte of payload that enters or leaves a FIFO.
+fn rates(protocol: Protocol) -> (f64, f64) {
     match protocol {
-        Protocol::Ll => Rates {
-            per_hop: 150.0,
-            per_touch: 0.25,
-        },
-        Protocol::Ll128 => Rates {
-            per_hop: 200.0,
-            per_touch: 0.07,
-        },
-        _ => Rates {
-            per_hop: 300.0,
-            per_touch: 0.04,
-        },
+        Protocol::Ll => (200.0, 0.38),
+        Protocol::Ll128 => (230.0, 0.12),
+        _ => (265.0, 0.07),
     }
 }
 
 pub(super) fn nanoseconds(traits: &Traits, plan: &Plan, reach: Reach) -> f64 {
-    let (geometry, rates) = (&plan.geometry, rates(plan.protocol));
+    let (geometry, (per_hop, per_fifo_byte)) = (&plan.geometry, rates(plan.protocol));
     let side_by_side = if geometry.blocks == Blocks::One {
         traits.chunks
     } else {
@@ -115,20 +107,22 @@ pub(super) fn nanoseconds(traits: &Traits, plan: &Plan, reach: Reach) -> f64 {
     // What one chunk index amounts to over all passes.
     let bytes = geometry.block_len as f64 / f64::from(side_by_side);
     let slices = (bytes / f64::from(geometry.slice_len)).max(1.0);
-    let touches = if plan.direct && reach == Reach::AllLinks {
-        traits.direct_touches
+    let per_byte = if plan.direct && reach == Reach::AllLinks {
+        traits.direct_touches * PER_DIRECT_BYTE
     } else {
-        traits.touches
+        traits.traffic * per_fifo_byte + (traits.touches - traits.traffic) * PER_OWN_BYTE
     };
-    // With one chunk, ranks down the chain idle until the first slice has been read and written at each hop.
-    let filling = if traits.chunks == 1 {
-        (traits.depth - 1.0).max(0.0) * 2.0 * bytes / slices
+    // With one chunk, ranks down the chain idle until the first slice has passed each hop.
+    let idle_hops = if traits.chunks == 1 {
+        (traits.depth - 1.0).max(0.0)
     } else {
         0.0
     };
+    let filling = idle_hops * per_fifo_byte * bytes / slices;
     let grants = if plan.direct { PER_DIRECT_CALL } else { 0.0 };
-    traits.depth * rates.per_hop
+    traits.depth * per_hop
         + traits.messages * slices * PER_MESSAGE
-        + (touches * bytes + filling) * rates.per_touch
+        + per_byte * bytes
+        + filling
         + grants
 }

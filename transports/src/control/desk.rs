@@ -19,9 +19,9 @@ pub(crate) struct Desk {
     pub settings: Settings,
     /// The abort flag. The first fault is the cause, and stays.
     pub fault: OnceLock<Fault>,
+    pub history: History,
     roster: Mutex<Roster>,
     inbox: Mutex<Inbox>,
-    history: Mutex<History>,
 }
 
 /// No update under these locks can be left half done, so poison means nothing.
@@ -39,7 +39,7 @@ impl Desk {
             fault: OnceLock::new(),
             roster,
             inbox: Mutex::default(),
-            history: Mutex::default(),
+            history: History::default(),
         }
     }
 
@@ -49,11 +49,6 @@ impl Desk {
 
     pub fn inbox(&self) -> MutexGuard<'_, Inbox> {
         lock(&self.inbox)
-    }
-
-    #[inline]
-    pub fn history(&self) -> MutexGuard<'_, History> {
-        lock(&self.history)
     }
 
     /// Answers one message, and returns who asked. A stranger gets nothing.
@@ -111,7 +106,7 @@ impl Desk {
                     .take();
                 Ok((Answer::Connected, file))
             }
-            Question::Compare(lane) => Ok((Answer::Calls(self.history().of_lane(lane)), None)),
+            Question::Compare(lane) => Ok((Answer::Calls(self.history.of_lane(lane)), None)),
             Question::Fail(fault) => Err(fault),
         }
     }

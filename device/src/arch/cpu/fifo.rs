@@ -2,9 +2,12 @@
 //!
 //! Every ordering that the CPU's FIFO relies on is in this file and in [`grant`](super::grant), and
 //! `tests/loom.rs` model-checks them.
+//!
+//! Both ends must always pass the same protocol. It is an argument so that a caller's constant removes the others.
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
+use super::cache;
 use super::memory::{Mapped, Memory};
 use crate::wire::{FIRST_SLOT, Format, HEAD, Protocol, SLOTS, TAIL, ll, ll128, simple};
 
@@ -16,8 +19,6 @@ const LL128_LINE: usize = Format::of(Protocol::Ll128).line as usize;
 pub struct Fifo<M> {
     /// Its [`Format::connection_len`] bytes.
     pub memory: M,
-    /// The protocol that it speaks.
-    pub protocol: Protocol,
     /// The bytes of lines in a slot.
     pub slot_len: u32,
     /// The step that this end will fill or read next.
@@ -26,10 +27,10 @@ pub struct Fifo<M> {
 
 impl<M: Memory> Fifo<M> {
     /// Readies zeroed memory for a first step other than 0, before either end uses it.
-    pub fn prepare(&self) {
+    pub fn prepare(&self, protocol: Protocol) {
         self.memory.store(HEAD, self.step, Relaxed);
         self.memory.store(TAIL, self.step, Relaxed);
-        if self.protocol == Protocol::Ll && self.step != 0 {
+        if protocol == Protocol::Ll && self.step != 0 {
             (self.step..self.step + SLOTS).for_each(|step| self.stamp(step));
         }
     }
@@ -46,8 +47,8 @@ impl<M: Memory> Fifo<M> {
 
     /// The offset of the line that lies `at` bytes after the current header.
     #[inline(always)]
-    fn line(&self, at: usize) -> usize {
-        self.header() + Format::of(self.protocol).header as usize + at
+    fn line(&self, protocol: Protocol, at: usize) -> usize {
+        self.header() + Format::of(protocol).header as usize + at
     }
 
     /// Gives every LL line of a step's slot a flag that belongs to another slot, and so never matches.
@@ -86,7 +87,7 @@ impl Fifo<Mapped> {
     /// Where Simple's payload lies in the current slot, for reducing straight into or out of it.
     #[inline(always)]
     pub(super) fn payload(&self, at: usize, len: usize) -> *mut u8 {
-        self.memory.address(self.line(at), len)
+        self.memory.address(self.line(Protocol::Simple, at), len)
     }
 }
 
@@ -131,18 +132,18 @@ impl<M: Memory> Sender<M> {
 
     /// Starts on a free slot.
     #[inline(always)]
-    pub fn begin(&self) {
-        if self.fifo.protocol == Protocol::Ll && ll::must_stamp_all(self.fifo.step) {
+    pub fn begin(&self, protocol: Protocol) {
+        if protocol == Protocol::Ll && ll::must_stamp_all(self.fifo.step) {
             self.fifo.stamp(self.fifo.step);
         }
     }
 
     /// Lays `payload` in the lines that start `at` bytes after the header.
     #[inline(always)]
-    pub fn write(&self, at: usize, payload: &[u8]) {
+    pub fn write(&self, protocol: Protocol, at: usize, payload: &[u8]) {
         let fifo = &self.fifo;
-        let mut line = fifo.line(at);
-        match fifo.protocol {
+        let mut line = fifo.line(protocol, at);
+        match protocol {
             Protocol::Simple => fifo.memory.write(line, payload),
             Protocol::Ll => {
                 let flag = ll::flag(fifo.step);
@@ -185,10 +186,10 @@ impl<M: Memory> Sender<M> {
 
     /// Writes the header and hands the slot over.
     #[inline(always)]
-    pub fn publish(&mut self, digest: u64) {
+    pub fn publish(&mut self, protocol: Protocol, digest: u64) {
         let fifo = &mut self.fifo;
         let header = fifo.header();
-        match fifo.protocol {
+        match protocol {
             Protocol::Simple => {
                 fifo.memory.store(header + simple::DIGEST, digest, Relaxed);
                 // Releases the slot, and any direct write; pairs with `Receiver::digest`.
@@ -202,6 +203,29 @@ impl<M: Memory> Sender<M> {
             }
         }
         fifo.step += 1;
+    }
+}
+
+impl Sender<Mapped> {
+    /// Takes the next slot's first `len` bytes of lines into this core's cache, if the slot is free.
+    ///
+    /// The receiver's core still holds them from its last read. Claiming them while this rank waits for an
+    /// answer keeps that off the path of the next message, which is probably as long as the last.
+    #[inline(always)]
+    pub(super) fn claim_next(&mut self, protocol: Protocol, len: usize) {
+        if len > cache::LONGEST_CLAIM || !self.has_room() {
+            return;
+        }
+        let (header, end) = (self.fifo.header(), self.fifo.line(protocol, len));
+        // The receiver polls an LL or LL128 header, and would only take its line back.
+        let start = match protocol {
+            Protocol::Simple => header,
+            Protocol::Ll => header + cache::LINE,
+            Protocol::Ll128 => header + LL128_LINE,
+        };
+        if start < end {
+            cache::prefetch::<true>(self.fifo.memory.address(start, end - start), end - start);
+        }
     }
 }
 
@@ -225,10 +249,10 @@ impl<M: Memory> Receiver<M> {
 
     /// The digest in the next slot's header, once that is there.
     #[inline(always)]
-    pub fn digest(&mut self) -> Option<u64> {
+    pub fn digest(&mut self, protocol: Protocol) -> Option<u64> {
         let fifo = &self.fifo;
         let header = fifo.header();
-        match fifo.protocol {
+        match protocol {
             Protocol::Simple => {
                 if self.tail <= fifo.step {
                     self.tail = fifo.memory.load(TAIL, Acquire);
@@ -247,27 +271,25 @@ impl<M: Memory> Receiver<M> {
 
     /// Whether the lines that carry `len` bytes, from `at` bytes after the header, are all there.
     #[inline(always)]
-    pub fn has_arrived(&self, at: usize, len: u32) -> bool {
+    pub fn has_arrived(&self, protocol: Protocol, at: usize, len: u32) -> bool {
         let fifo = &self.fifo;
-        let first = fifo.line(at);
-        let lines = |protocol| 0..Format::of(protocol).lines(len) as usize;
-        match fifo.protocol {
+        let first = fifo.line(protocol, at);
+        let mut lines = 0..Format::of(protocol).lines(len) as usize;
+        match protocol {
             Protocol::Simple => true,
-            Protocol::Ll => lines(Protocol::Ll).all(|index| {
+            Protocol::Ll => lines.all(|index| {
                 ll::has_arrived(fifo.load_ll(first + index * LL_LINE), ll::flag(fifo.step))
             }),
-            Protocol::Ll128 => {
-                lines(Protocol::Ll128).all(|index| fifo.has_ll128_flag(first + index * LL128_LINE))
-            }
+            Protocol::Ll128 => lines.all(|index| fifo.has_ll128_flag(first + index * LL128_LINE)),
         }
     }
 
     /// Copies out payload that has arrived.
     #[inline(always)]
-    pub fn read(&self, at: usize, payload: &mut [u8]) {
+    pub fn read(&self, protocol: Protocol, at: usize, payload: &mut [u8]) {
         let fifo = &self.fifo;
-        let mut line = fifo.line(at);
-        match fifo.protocol {
+        let mut line = fifo.line(protocol, at);
+        match protocol {
             Protocol::Simple => fifo.memory.read(line, payload),
             Protocol::Ll => {
                 let (words, rest) = payload.as_chunks_mut::<8>();
@@ -311,6 +333,15 @@ impl<M: Memory> Receiver<M> {
     }
 }
 
+impl Receiver<Mapped> {
+    /// Starts fetching the first of `len` bytes of lines, so that their misses overlap.
+    #[inline(always)]
+    pub(super) fn fetch(&self, protocol: Protocol, len: usize) {
+        let (start, len) = (self.fifo.line(protocol, 0), len.min(cache::LONGEST_FETCH));
+        cache::prefetch::<false>(self.fifo.memory.address(start, len), len);
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use std::ptr::NonNull;
@@ -326,7 +357,6 @@ mod tests {
     fn ends(memory: Mapped, step: u64) -> (Sender<Mapped>, Receiver<Mapped>) {
         let fifo = Fifo {
             memory,
-            protocol: Protocol::Ll,
             slot_len: SLOT_LEN,
             step,
         };
@@ -337,13 +367,13 @@ mod tests {
         let (mut sender, mut receiver) = ends(memory, first_step);
         for _ in 0..SLOTS {
             assert!(sender.has_room());
-            sender.begin();
-            sender.write(0, payload);
-            sender.publish(7);
-            assert_eq!(receiver.digest(), Some(7));
-            assert!(receiver.has_arrived(0, payload.len() as u32));
+            sender.begin(Protocol::Ll);
+            sender.write(Protocol::Ll, 0, payload);
+            sender.publish(Protocol::Ll, 7);
+            assert_eq!(receiver.digest(Protocol::Ll), Some(7));
+            assert!(receiver.has_arrived(Protocol::Ll, 0, payload.len() as u32));
             let mut found = vec![0; payload.len()];
-            receiver.read(0, &mut found);
+            receiver.read(Protocol::Ll, 0, &mut found);
             assert_eq!(found, payload);
             receiver.release();
         }
@@ -361,7 +391,7 @@ mod tests {
             assert!(
                 (0..SLOT_LEN as usize)
                     .step_by(LL_LINE)
-                    .all(|at| !receiver.has_arrived(at, 8))
+                    .all(|at| !receiver.has_arrived(Protocol::Ll, at, 8))
             );
         }
     }

@@ -61,12 +61,7 @@ pub struct Links {
     pub receivers: Vec<Link<Receiver<Mapped>>>,
     /// Holds operands that were unpacked from lines or scaled, and a result that has no other place.
     pub(super) staging: Vec<u8>,
-    pub(super) sources: Vec<*const u8>,
-    pub(super) targets: Vec<*mut u8>,
 }
-
-// SAFETY: `sources` and `targets` are filled and used within one slice; between slices they mean nothing.
-unsafe impl Send for Links {}
 
 impl Links {
     /// Makes room for primitives with this fan-in on slots of this size.

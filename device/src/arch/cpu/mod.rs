@@ -1,5 +1,6 @@
 //! The CPU's protocols and reductions.
 
+mod cache;
 pub mod fifo;
 pub mod grant;
 mod links;
@@ -9,7 +10,8 @@ pub mod reduce;
 mod slice;
 mod task;
 
+pub use cache::streaming_len;
 pub use links::{Link, Links};
 pub use memory::{Mapped, Memory};
 pub use recording::{Direction, Role};
-pub use task::{Stop, Task, Work};
+pub use task::{Stop, Task, Turn, Work};

@@ -26,6 +26,8 @@ pub struct Role {
     pub(super) readers: Vec<usize>,
     /// The links on which peers write this rank's output.
     pub(super) writers: Vec<usize>,
+    /// Whether each primitive moves one chunk, with at most one peer on each side.
+    pub(super) is_narrow: bool,
 }
 
 /// Which way a connection goes, seen from this rank.
@@ -49,6 +51,10 @@ impl Role {
             };
             S::pass(role, at, &mut recorder);
             Self {
+                is_narrow: recorder
+                    .steps
+                    .iter()
+                    .all(|step| step.chunks.len().max(step.from.len()).max(step.to.len()) == 1),
                 steps: recorder.steps,
                 ..Self::default()
             }

@@ -1,5 +1,8 @@
 //! Runs one slice of one primitive: the body of the inner loop.
 
+use arrayvec::ArrayVec;
+
+use super::fifo::Receiver;
 use super::grant::{Grant, Span};
 use super::links::Links;
 use super::memory::Mapped;
@@ -7,19 +10,29 @@ use super::recording::Step;
 use super::reduce::Mode;
 use super::task::{Stop, Work};
 use crate::geometry::{Pass, Piece};
-use crate::schedule::{Buffer, Inbound, Outbound};
+use crate::schedule::{Buffer, Inbound, MAX_FAN, Outbound};
 use crate::wire::{Format, Protocol};
 
-pub(super) struct Slice<'a> {
+/// The operands of a narrow role: one peer, and the rank itself.
+pub(super) const NARROW: usize = 2;
+/// The operands of any role.
+pub(super) const WIDE: usize = MAX_FAN + 1;
+
+/// `OPERANDS` bounds the sources, and the targets, of its fold. With [`NARROW`], its loops vanish.
+pub(super) struct Slice<'a, const OPERANDS: usize> {
+    /// The work's, as a constant.
+    pub protocol: Protocol,
     pub work: &'a Work,
     pub step: &'a Step,
     pub scratch: Span,
     pub pass: &'a Pass,
     /// Where it starts in each chunk.
     pub skip: u32,
+    /// How often to look again for a message before giving up.
+    pub spins: u32,
 }
 
-impl Slice<'_> {
+impl<const OPERANDS: usize> Slice<'_, OPERANDS> {
     /// Does all of the slice, or none of it.
     ///
     /// # Safety
@@ -28,52 +41,80 @@ impl Slice<'_> {
     #[inline(always)]
     pub unsafe fn run(&self, links: &mut Links) -> Result<(), Stop> {
         self.poll(links)?;
-        if self.work.direct {
+        if self.is_direct() {
             self.enter_grants(links)?;
         }
-        self.step
-            .to
-            .iter()
-            .for_each(|&link| links.senders[link].end.begin());
+        for &link in self.to() {
+            links.senders[link].end.begin(self.protocol);
+        }
         // SAFETY: the caller vouches for its own buffers, and the peers' are granted.
-        let moved = self
-            .pieces()
-            .try_for_each(|(at, piece)| unsafe { self.move_piece(links, at, &piece) });
-        if self.work.direct {
+        let moved = unsafe { self.move_pieces(links) };
+        if self.is_direct() {
             self.leave_grants(links, usize::MAX);
         }
         moved?;
-        for &link in &self.step.to {
+        for &link in self.to() {
             let link = &mut links.senders[link];
             if let (Outbound::Offer, Some(source)) =
                 (self.outbound(link.direct), self.step.primitive.source)
             {
                 link.end.offer(source as u64);
             }
-            link.end.publish(self.work.digest);
+            link.end.publish(self.protocol, self.work.digest);
         }
-        self.step
-            .from
-            .iter()
-            .for_each(|&link| links.receivers[link].end.release());
+        for &link in self.from() {
+            links.receivers[link].end.release();
+        }
+        for &link in self.to() {
+            let link = &mut links.senders[link];
+            if self.outbound(link.direct) == Outbound::Fifo {
+                link.end
+                    .claim_next(self.protocol, self.pitch() * self.chunks().len());
+            }
+        }
         Ok(())
+    }
+
+    #[inline(always)]
+    fn from(&self) -> &[usize] {
+        &self.step.from[..self.step.from.len().min(OPERANDS - 1)]
+    }
+
+    #[inline(always)]
+    fn to(&self) -> &[usize] {
+        &self.step.to[..self.step.to.len().min(OPERANDS - 1)]
+    }
+
+    #[inline(always)]
+    fn chunks(&self) -> &[u32] {
+        if OPERANDS == NARROW {
+            &self.step.chunks[..1]
+        } else {
+            &self.step.chunks
+        }
+    }
+
+    #[inline(always)]
+    fn is_direct(&self) -> bool {
+        self.protocol == Protocol::Simple && self.work.direct
+    }
+
+    /// The bytes of lines that the longest piece needs.
+    #[inline(always)]
+    fn pitch(&self) -> usize {
+        let format = Format::of(self.protocol);
+        (format.lines(self.work.geometry.pitch(self.pass, self.skip)) * format.line) as usize
     }
 
     /// The pieces that hold data, each with its place in the slot.
     #[inline(always)]
     fn pieces(&self) -> impl Iterator<Item = (usize, Piece)> {
         let geometry = &self.work.geometry;
-        let pitch = if self.step.chunks.len() > 1 {
-            let format = Format::of(self.work.protocol);
-            (format.lines(geometry.pitch(self.pass, self.skip)) * format.line) as usize
-        } else {
-            0
-        };
+        let pitch = self.pitch();
         let placed = move |(index, &chunk): (usize, &u32)| {
             (index * pitch, geometry.piece(self.pass, chunk, self.skip))
         };
-        self.step
-            .chunks
+        self.chunks()
             .iter()
             .enumerate()
             .map(placed)
@@ -85,7 +126,7 @@ impl Slice<'_> {
         self.step
             .primitive
             .inbound
-            .filter(|_| self.work.direct && link_is_direct)
+            .filter(|_| self.is_direct() && link_is_direct)
             .unwrap_or(Inbound::Fifo)
     }
 
@@ -94,41 +135,53 @@ impl Slice<'_> {
         self.step
             .primitive
             .outbound
-            .filter(|_| self.work.direct && link_is_direct)
+            .filter(|_| self.is_direct() && link_is_direct)
             .unwrap_or(Outbound::Fifo)
     }
 
     /// Succeeds when every message is there and every peer has room.
     #[inline(always)]
     fn poll(&self, links: &mut Links) -> Result<(), Stop> {
-        for &link in &self.step.to {
+        for &link in self.to() {
             let link = &mut links.senders[link];
             if !link.end.has_room() {
                 return Err(Stop::Waiting { peer: link.peer });
             }
         }
-        for &link in &self.step.from {
+        for &link in self.from() {
             let link = &mut links.receivers[link];
-            match link.end.digest() {
+            let (mut digest, mut spins) = (link.end.digest(self.protocol), self.spins);
+            while digest.is_none() && spins > 0 {
+                std::hint::spin_loop();
+                (digest, spins) = (link.end.digest(self.protocol), spins - 1);
+            }
+            match digest {
                 Some(digest) if digest != self.work.digest => {
                     return Err(Stop::Mismatch { peer: link.peer });
                 }
-                Some(_)
-                    if self
-                        .pieces()
-                        .all(|(at, piece)| link.end.has_arrived(at, piece.len)) => {}
+                Some(_) if self.has_arrived(&link.end) => {}
                 _ => return Err(Stop::Waiting { peer: link.peer }),
             }
         }
         Ok(())
     }
 
+    #[inline(always)]
+    fn has_arrived(&self, end: &Receiver<Mapped>) -> bool {
+        end.fetch(self.protocol, self.pitch());
+        let mut has_arrived = true;
+        for (at, piece) in self.pieces() {
+            has_arrived &= end.has_arrived(self.protocol, at, piece.len);
+        }
+        has_arrived
+    }
+
     /// The grants that this slice needs, with their owners.
     fn grants<'a>(&'a self, links: &'a Links) -> impl Iterator<Item = (usize, Grant<'a, Mapped>)> {
         let digest = self.work.digest;
-        let read = self.step.from.iter().map(|&link| &links.receivers[link]);
+        let read = self.from().iter().map(|&link| &links.receivers[link]);
         let read = read.filter(|link| self.inbound(link.direct) == Inbound::Read);
-        let written = self.step.to.iter().map(|&link| &links.senders[link]);
+        let written = self.to().iter().map(|&link| &links.senders[link]);
         let written = written.filter(|link| self.outbound(link.direct) == Outbound::Write);
         read.map(move |link| (link.peer, link.peer_grant(digest)))
             .chain(written.map(move |link| (link.peer, link.peer_grant(digest))))
@@ -176,17 +229,27 @@ impl Slice<'_> {
     ///
     /// As for [`Self::run`], which has polled the links and entered the grants.
     #[inline(always)]
+    unsafe fn move_pieces(&self, links: &mut Links) -> Result<(), Stop> {
+        for (at, piece) in self.pieces() {
+            // SAFETY: passed on from the caller.
+            unsafe { self.move_piece(links, at, &piece) }?;
+        }
+        Ok(())
+    }
+
+    /// # Safety
+    ///
+    /// As for [`Self::move_pieces`].
+    #[inline(always)]
     unsafe fn move_piece(&self, links: &mut Links, at: usize, piece: &Piece) -> Result<(), Stop> {
         let Self { work, step, .. } = *self;
         let Links {
             senders,
             receivers,
             staging,
-            sources,
-            targets,
         } = links;
         let len = piece.len as usize;
-        let is_simple = work.protocol == Protocol::Simple;
+        let is_simple = self.protocol == Protocol::Simple;
         let target = step
             .primitive
             .target
@@ -195,14 +258,14 @@ impl Slice<'_> {
         let mut staging = staging.as_mut_slice();
         let mut stage = || staging.split_off_mut(..len).ok_or(Stop::OutOfBounds);
 
-        sources.clear();
-        for &link in &step.from {
+        let mut sources = ArrayVec::<*const u8, OPERANDS>::new();
+        for &link in self.from() {
             let link = &receivers[link];
             sources.push(match self.inbound(link.direct) {
                 Inbound::Fifo if is_simple => link.end.fifo.payload(at, len),
                 Inbound::Fifo => {
                     let room = stage()?;
-                    link.end.read(at, room);
+                    link.end.read(self.protocol, at, room);
                     room.as_ptr()
                 }
                 Inbound::Written => self.own(Buffer::Output, piece)?,
@@ -234,14 +297,18 @@ impl Slice<'_> {
             }
         }
 
-        targets.clear();
+        let mut targets = ArrayVec::<*mut u8, OPERANDS>::new();
         let is_copy = sources.len() == 1;
         // In place, or after a direct write, a copy's data is already where it belongs.
-        targets.extend(target.filter(|&target| !(is_copy && target.cast_const() == sources[0])));
+        if let Some(target) =
+            target.filter(|&target| !(is_copy && target.cast_const() == sources[0]))
+        {
+            targets.push(target);
+        }
         let stream_first =
             work.streams && step.primitive.target == Some(Buffer::Output) && !targets.is_empty();
         if is_simple {
-            for &link in &step.to {
+            for &link in self.to() {
                 let link = &senders[link];
                 match self.outbound(link.direct) {
                     Outbound::Fifo => targets.push(link.end.fifo.payload(at, len)),
@@ -261,8 +328,8 @@ impl Slice<'_> {
             // touches them now, and the same chunk of two buffers either coincides or is disjoint.
             unsafe {
                 work.reducer.fold(
-                    sources,
-                    targets,
+                    &sources,
+                    &targets,
                     len,
                     Mode {
                         wide: step.primitive.wide,
@@ -271,7 +338,7 @@ impl Slice<'_> {
                 )
             };
         }
-        if !is_simple && !step.to.is_empty() {
+        if !is_simple && !self.to().is_empty() {
             let result = if is_copy {
                 sources[0]
             } else {
@@ -279,9 +346,9 @@ impl Slice<'_> {
             };
             // SAFETY: it holds `len` bytes that were just read or written.
             let result = unsafe { std::slice::from_raw_parts(result, len) };
-            step.to
-                .iter()
-                .for_each(|&link| senders[link].end.write(at, result));
+            for &link in self.to() {
+                senders[link].end.write(self.protocol, at, result);
+            }
         }
         Ok(())
     }

@@ -5,7 +5,7 @@ use super::links::Links;
 use super::memory::Mapped;
 use super::recording::Role;
 use super::reduce::Reducer;
-use super::slice::Slice;
+use super::slice::{NARROW, Slice, WIDE};
 use crate::element::Arithmetic;
 use crate::geometry::{Geometry, Pass};
 use crate::wire::Protocol;
@@ -50,6 +50,15 @@ pub enum Stop {
     OutOfBounds,
 }
 
+/// One turn that a thread gives its tasks.
+#[derive(Clone, Copy, Debug)]
+pub struct Turn {
+    /// How often a task may look again for a message. It is 0 unless the thread has nothing else to do.
+    pub spins: u32,
+    /// Counts whatever moved.
+    pub progress: u64,
+}
+
 /// How far a role has come.
 #[derive(Clone, Copy, Debug)]
 pub struct Task {
@@ -79,7 +88,7 @@ impl Task {
         }
     }
 
-    /// Runs until the role ends or must wait, adding the slices that it moved to `slices`.
+    /// Runs until the role ends or must wait, adding the slices that it moved to `turn`.
     ///
     /// # Safety
     ///
@@ -87,15 +96,40 @@ impl Task {
     /// From `start` until this succeeds or [`Self::revoke`] returns, the input may be read and the output and
     /// scratch written, and nothing but this call's tasks touches them. Input and output are disjoint, or in
     /// place as the collective defines it.
+    #[inline]
     pub unsafe fn advance(
         &mut self,
         role: &Role,
         work: &Work,
         links: &mut Links,
-        slices: &mut u64,
+        turn: &mut Turn,
+    ) -> Result<(), Stop> {
+        let specialised = match (work.protocol, role.is_narrow) {
+            (Protocol::Simple, true) => Self::advance_as::<{ Protocol::Simple as usize }, NARROW>,
+            (Protocol::Ll, true) => Self::advance_as::<{ Protocol::Ll as usize }, NARROW>,
+            (Protocol::Ll128, true) => Self::advance_as::<{ Protocol::Ll128 as usize }, NARROW>,
+            (Protocol::Simple, false) => Self::advance_as::<{ Protocol::Simple as usize }, WIDE>,
+            (Protocol::Ll, false) => Self::advance_as::<{ Protocol::Ll as usize }, WIDE>,
+            (Protocol::Ll128, false) => Self::advance_as::<{ Protocol::Ll128 as usize }, WIDE>,
+        };
+        // SAFETY: passed on from the caller.
+        unsafe { specialised(self, role, work, links, turn) }
+    }
+
+    /// # Safety
+    ///
+    /// As for [`Self::advance`].
+    unsafe fn advance_as<const PROTOCOL: usize, const OPERANDS: usize>(
+        &mut self,
+        role: &Role,
+        work: &Work,
+        links: &mut Links,
+        turn: &mut Turn,
     ) -> Result<(), Stop> {
         while let Some(step) = role.steps.get(self.step) {
-            let slice = Slice {
+            let slice = Slice::<OPERANDS> {
+                protocol: Protocol::ALL[PROTOCOL],
+                spins: turn.spins,
                 work,
                 step,
                 scratch: self.scratch,
@@ -104,7 +138,7 @@ impl Task {
             };
             // SAFETY: passed on from the caller.
             unsafe { slice.run(links) }?;
-            *slices += 1;
+            turn.progress += 1;
             self.skip += work.geometry.slice_len;
             if self.skip < self.pass.chunk_len {
                 continue;

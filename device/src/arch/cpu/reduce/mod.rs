@@ -77,7 +77,12 @@ impl Reducer {
         debug_assert!(sources.len() == 1 || len & (self.kernels.element_size - 1) == 0);
         // SAFETY: the caller's promise is the kernels', and only `fold_aligned` lets them stream.
         unsafe {
-            if mode.stream_first || len >= ALIGN_FROM {
+            if let ([source], [target], ALIGN_FROM.., false) =
+                (sources, targets, len, mode.stream_first)
+            {
+                // The C library knows when this CPU can fill whole lines without reading them first.
+                target.copy_from(*source, len);
+            } else if mode.stream_first || len >= ALIGN_FROM {
                 self.fold_aligned(sources, targets, len, mode);
             } else {
                 self.kernels.fold(sources.len(), targets.len())(sources, targets, len, mode);

@@ -1,0 +1,65 @@
+//! What the CPU's caches call for.
+
+use std::sync::LazyLock;
+
+/// The bytes in a cache line.
+pub(super) const LINE: usize = 64;
+
+/// Beyond this, claiming a slot ahead of time takes longer than the wait that it would fill.
+pub(super) const LONGEST_CLAIM: usize = 16 << 10;
+
+/// After this much, the CPU's own prefetcher has caught on.
+pub(super) const LONGEST_FETCH: usize = 1 << 10;
+
+/// Asks for lines that this core is about to read, or to write. It is only a hint.
+#[inline(always)]
+pub(super) fn prefetch<const TO_WRITE: bool>(start: *mut u8, len: usize) {
+    for line in (0..len.div_ceil(LINE)).map(|line| start.wrapping_add(line * LINE)) {
+        #[cfg(target_arch = "x86_64")]
+        // SAFETY: a prefetch never faults and changes no data. An x86-64 CPU that lacks one ignores it.
+        unsafe {
+            if TO_WRITE {
+                std::arch::asm!("prefetchw [{}]", in(reg) line, options(nostack, readonly, preserves_flags));
+            } else {
+                std::arch::asm!("prefetcht0 [{}]", in(reg) line, options(nostack, readonly, preserves_flags));
+            }
+        }
+        #[cfg(not(target_arch = "x86_64"))]
+        let _ = line;
+    }
+}
+
+/// From how many bytes an output is better written past the cache, which saves reading each line first.
+pub fn streaming_len(uses_fifos: bool) -> usize {
+    static XEON_CACHE: LazyLock<Option<usize>> = LazyLock::new(private_cache_of_a_xeon);
+    // A Xeon's core reaches the shared cache little faster than memory, so only its own cache counts. The input
+    // needs room there too, and so do FIFOs.
+    match *XEON_CACHE {
+        Some(len) if uses_fifos => len * 2 / 5,
+        Some(len) => len * 4 / 5,
+        None => 8 << 20,
+    }
+}
+
+/// The bytes of level-2 cache, on an Intel CPU with AVX-512.
+#[cfg(target_arch = "x86_64")]
+fn private_cache_of_a_xeon() -> Option<usize> {
+    let cpuid = raw_cpuid::CpuId::new();
+    if cpuid.get_vendor_info()?.as_str() != "GenuineIntel" || !is_x86_feature_detected!("avx512f") {
+        return None;
+    }
+    let cache = cpuid
+        .get_cache_parameters()?
+        .find(|cache| cache.level() == 2)?;
+    Some(
+        cache.associativity()
+            * cache.physical_line_partitions()
+            * cache.coherency_line_size()
+            * cache.sets(),
+    )
+}
+
+#[cfg(not(target_arch = "x86_64"))]
+fn private_cache_of_a_xeon() -> Option<usize> {
+    None
+}

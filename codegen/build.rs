@@ -8,7 +8,12 @@ fn main() -> io::Result<()> {
     println!("cargo::rerun-if-changed={}", root.display());
 
     let mut files = Vec::new();
-    collect(root, &mut files)?;
+    collect(root, &mut files).map_err(|error| {
+        let root = root.display();
+        io::Error::other(format!(
+            "cannot read {root}: {error}; if the checkout has moved, run `cargo clean`"
+        ))
+    })?;
     files.sort();
     let mut table = String::from("&[\n");
     for file in &files {

@@ -86,7 +86,8 @@ fn expand(definition: &Definition) -> syn::Result<TokenStream> {
                 record: ::roundel::__private::record::<generated::Body>,
                 ptx: #ptx,
             };
-            DEFINITION.algorithm()
+            #[allow(clippy::undocumented_unsafe_blocks)]
+            unsafe { DEFINITION.algorithm() }
         }
     })
 }

@@ -1,4 +1,4 @@
-//! The built-in algorithms. They are written in the same language as yours, and get no special treatment.
+//! The built-in algorithms. They are written in the same language as yours, and run by the same code.
 
 mod one_shot_all_reduce;
 mod ring_all_gather;

@@ -33,7 +33,11 @@ pub struct Definition {
 
 impl Definition {
     /// Its public face.
-    pub const fn algorithm(&'static self) -> Algorithm {
+    ///
+    /// # Safety
+    ///
+    /// The IR has passed the checker, and every other field was generated from it.
+    pub const unsafe fn algorithm(&'static self) -> Algorithm {
         Algorithm(self)
     }
 }

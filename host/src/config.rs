@@ -18,8 +18,8 @@ const BUFFER_SIZES: std::ops::RangeInclusive<usize> = BUFFER_UNIT..=256 << 20;
 pub struct Config {
     transport: Option<Transport>,
     direct: bool,
-    /// By protocol.
-    buffer_sizes: [usize; 3],
+    /// By protocol, where not the default.
+    buffer_sizes: [Option<usize>; 3],
     timeout: Duration,
     first_step: u64,
 }
@@ -29,8 +29,7 @@ impl Default for Config {
         Self {
             transport: None,
             direct: true,
-            // Smaller than a GPU's, so that FIFOs stay in the cache.
-            buffer_sizes: [2 << 20, 32 << 10, 64 << 10],
+            buffer_sizes: [None; 3],
             timeout: Duration::from_secs(30 * 60),
             first_step: 0,
         }
@@ -58,7 +57,7 @@ impl Config {
 
     /// The bytes in the eight slots of each of a protocol's connections: a multiple of 1024, up to 256 MiB.
     pub fn buffer_size(mut self, protocol: Protocol, bytes: usize) -> Self {
-        self.buffer_sizes[protocol as usize] = bytes;
+        self.buffer_sizes[protocol as usize] = Some(bytes);
         self
     }
 
@@ -99,7 +98,11 @@ impl Config {
                 "a communicator has 1 to {MOST_RANKS} ranks, not {ranks}"
             )));
         }
-        for (protocol, size) in Protocol::ALL.iter().zip(self.buffer_sizes) {
+        // Smaller than a GPU's, so that FIFOs stay in the cache; more ranks have more of them.
+        let simple = ((4 << 20) / ranks.next_power_of_two()).clamp(512 << 10, 2 << 20);
+        let defaults = [simple, 32 << 10, 64 << 10];
+        let sizes = [0, 1, 2].map(|index| self.buffer_sizes[index].unwrap_or(defaults[index]));
+        for (protocol, size) in Protocol::ALL.iter().zip(sizes) {
             if !BUFFER_SIZES.contains(&size) || !size.is_multiple_of(BUFFER_UNIT) {
                 return Err(Error::invalid(format!(
                     "buffer_size of {} is {size}, but must be a multiple of {BUFFER_UNIT} from {} to {}",
@@ -109,7 +112,7 @@ impl Config {
                 )));
             }
         }
-        let slot_lens = self.buffer_sizes.map(|size| (size / SLOTS as usize) as u32);
+        let slot_lens = sizes.map(|size| (size / SLOTS as usize) as u32);
         Ok(Settings {
             ranks,
             transport: self.transport,

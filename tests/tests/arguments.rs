@@ -1,6 +1,6 @@
 //! A wrong argument is an error that says what is wrong. It sends nothing, and the communicator works on.
 
-use roundel::{Call, Communicator, ErrorKind, Group, Op};
+use roundel::{Call, Communicator, Config, ErrorKind, Group, Op, Protocol, collective};
 
 #[track_caller]
 fn assert_refused(result: roundel::Result<()>, message: &str) {
@@ -161,4 +161,55 @@ fn one_wrong_call_keeps_its_whole_group_from_running() {
     comms[0].send(&[6], 1).unwrap();
     comms[1].recv(&mut received, 0).unwrap();
     assert_eq!(received, [6]);
+}
+
+/// Right wherever the compiler looks.
+#[collective(AllReduce, cpu_only)]
+fn up_to_sixteen(at: Mesh) {
+    if at.len <= 16 {
+        send(chunk(0)).to(at.others);
+        recvReduceCopy(chunk(0)).from(at.others);
+    }
+}
+
+#[test]
+fn an_algorithm_is_checked_on_a_shape_that_the_compiler_did_not_cover() {
+    let comms = Communicator::init_all(17).unwrap();
+    assert_refused(
+        comms[0].register(up_to_sixteen()),
+        "all_reduce `up_to_sixteen` is wrong for this communicator: with 17 ranks, chunk 0 of rank 0's output is \
+         never written",
+    );
+    assert_working(&comms);
+}
+
+#[test]
+fn a_precondition_holds_for_an_empty_call_too() {
+    let comms = Communicator::init_all(17).unwrap();
+    let call = Call::all_reduce_in_place::<f32>(&mut [], Op::Sum).algorithm("one_shot");
+    let error = comms[0].run(call).unwrap_err().to_string();
+    assert!(
+        error.starts_with("cannot force all_reduce `one_shot`: "),
+        "{error}"
+    );
+}
+
+#[collective(AllReduce, cpu_only)]
+fn four_at_once(at: Mesh) {
+    chunks(4);
+    send(chunk(0..4)).to(at.others);
+    recvReduceCopy(chunk(0..4)).from(at.others);
+}
+
+#[test]
+fn a_range_that_no_slot_holds_is_refused() {
+    let config = Config::new().buffer_size(Protocol::Ll128, 1024);
+    let comms = config.init_all(2).unwrap();
+    comms[0].register(four_at_once()).unwrap();
+    let mut values = [0_i32];
+    let call = Call::all_reduce_in_place(&mut values, Op::Sum);
+    assert_refused(
+        comms[0].run(call.algorithm("four_at_once").protocol(Protocol::Ll128)),
+        "all_reduce `four_at_once` moves more chunks at once than a slot of LL128 holds; raise its buffer_size",
+    );
 }

@@ -36,8 +36,8 @@ fn rust() {
 }
 
 /// One kernel for each protocol, because a whole module is too long to review.
-#[cfg_attr(not(has_ptx), ignore = "needs PTX")]
-#[cfg_attr(has_ptx, rustversion::attr(not(stable(1.95.0)), ignore = "the snapshots are of Rust 1.95.0's PTX"))]
+#[cfg_attr(not(has_sm_90), ignore = "needs PTX for sm_90")]
+#[cfg_attr(has_sm_90, rustversion::attr(not(stable(1.95.0)), ignore = "the snapshots are of Rust 1.95.0's PTX"))]
 #[test] // Last, or it would not see the `ignore` that rustversion adds.
 fn ptx() {
     for (algorithm, kernel) in [

@@ -43,8 +43,8 @@ pub fn build() {
     run(|warning| println!("cargo::warning={warning}"));
 }
 
-/// [`build`] for a package whose dependency has already warned. Returns whether PTX is built.
-pub fn build_quietly() -> bool {
+/// [`build`] for a package whose dependency has already warned. Returns the targets that got PTX.
+pub fn build_quietly() -> Vec<Target> {
     run(|_| ())
 }
 
@@ -64,23 +64,23 @@ pub fn compile(program: &Program, target: &str) -> Result<String, Error> {
     Ok(pipeline.run(&[job])?.remove(0).text)
 }
 
-fn run(warn: impl FnOnce(String)) -> bool {
+fn run(warn: impl FnOnce(String)) -> Vec<Target> {
     try_build(warn).unwrap_or_else(|error| {
         error
             .to_string()
             .lines()
             .for_each(|line| println!("cargo::error={line}"));
-        false
+        Vec::new()
     })
 }
 
-fn try_build(warn: impl FnOnce(String)) -> Result<bool, Error> {
+fn try_build(warn: impl FnOnce(String)) -> Result<Vec<Target>, Error> {
     println!("cargo::rustc-check-cfg=cfg(roundel_has_ptx)");
     watch::variables(&settings::VARIABLES);
     let settings = Settings::from_env()?;
     if settings.targets.is_empty() {
         output::write(&settings, &[])?;
-        return Ok(false);
+        return Ok(Vec::new());
     }
 
     match Pipeline::new(cache_dir()?.as_deref(), &settings.out_dir) {
@@ -94,7 +94,7 @@ fn try_build(warn: impl FnOnce(String)) -> Result<bool, Error> {
                 &compile_all(&pipeline, definitions, &settings.targets)?,
             )?;
             println!("cargo::rustc-cfg=roundel_has_ptx");
-            Ok(true)
+            Ok(settings.targets)
         }
         Err(Error::Toolchain(
             ref error @ nvptx_builder::Error::MissingCore { ref searched, .. },
@@ -109,7 +109,7 @@ fn try_build(warn: impl FnOnce(String)) -> Result<bool, Error> {
             ));
             rerun_when_created("core", searched);
             output::write(&settings, &[])?;
-            Ok(false)
+            Ok(Vec::new())
         }
         Err(error) => Err(error),
     }

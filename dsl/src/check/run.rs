@@ -3,7 +3,7 @@
 use super::memory::{Address, Memory, Placement};
 use super::value::{Value, Values};
 use crate::error::{Fault, fault};
-use crate::ir::{Buffer, Inbound, Outbound, Site};
+use crate::ir::{Buffer, Inbound, Outbound, Shape, Site};
 use crate::pass::{Event, Pass};
 use crate::trace::Case;
 
@@ -19,6 +19,10 @@ pub(super) fn hazards(
         memory.start(event);
         let (step, rank) = (pass.step(event), pass.rank(event));
         let primitive = step.primitive;
+        // The connection back carries the receiver's own sends, which can run at the same time.
+        if case.program.shape == Shape::Pair && rank == 1 && !step.to.is_empty() {
+            fault!(step.site, "the receiver of a `Pair` cannot send");
+        }
         for offset in 0..step.chunks.count {
             let chunk = (step.chunks.first + offset) % pass.trace.chunks;
             let at = |rank, buffer| Address {
@@ -86,7 +90,12 @@ pub(super) fn results(
                 continue;
             }
             let origin = collective.origin(chunk, case.root);
-            if let Some(flaw) = flaw(&values.contributions(value, ranks), origin) {
+            if let Some((culprit, flaw)) = flaw(&values.contributions(value, ranks), origin) {
+                let site = origin
+                    .is_none()
+                    .then(|| passed_over(pass, order, culprit, chunk))
+                    .flatten()
+                    .unwrap_or(site);
                 fault!(site, "rank {rank}'s chunk {chunk} {flaw}");
             }
             if let Some((other, _)) = first {
@@ -147,17 +156,34 @@ fn compute(
     contents
 }
 
-/// What is wrong with a chunk that should hold `origin`'s input, or else every rank's, once.
-fn flaw(counts: &[usize], origin: Option<usize>) -> Option<String> {
+/// Where a rank first receives a chunk, if it never reads that chunk of its input: a reduce belongs there.
+fn passed_over(pass: &Pass<'_>, order: &[Event], rank: usize, chunk: usize) -> Option<Site> {
+    let mut steps = order
+        .iter()
+        .filter(|&&event| pass.rank(event) == rank)
+        .map(|&event| pass.step(event))
+        .filter(|step| {
+            (0..step.chunks.count)
+                .any(|offset| (step.chunks.first + offset) % pass.trace.chunks == chunk)
+        });
+    if (steps.clone()).any(|step| step.primitive.source == Some(Buffer::Input)) {
+        return None;
+    }
+    steps
+        .find(|step| !step.from.is_empty())
+        .map(|step| step.site)
+}
+
+/// What is wrong with a chunk that should hold `origin`'s input, or else every rank's, once; and whose input.
+fn flaw(counts: &[usize], origin: Option<usize>) -> Option<(usize, String)> {
     counts.iter().enumerate().find_map(|(rank, &count)| {
-        match (count, origin.is_none_or(|origin| origin == rank)) {
-            (0, false) | (1, true) => None,
-            (0, true) => Some(format!("lacks rank {rank}'s input")),
-            (_, false) => Some(format!(
-                "holds rank {rank}'s input, which does not belong there"
-            )),
-            (2, true) => Some(format!("holds rank {rank}'s input twice")),
-            (_, true) => Some(format!("holds rank {rank}'s input more than twice")),
-        }
+        let flaw = match (count, origin.is_none_or(|origin| origin == rank)) {
+            (0, false) | (1, true) => return None,
+            (0, true) => format!("lacks rank {rank}'s input"),
+            (_, false) => format!("holds rank {rank}'s input, which does not belong there"),
+            (2, true) => format!("holds rank {rank}'s input twice"),
+            (_, true) => format!("holds rank {rank}'s input more than twice"),
+        };
+        Some((rank, flaw))
     })
 }

@@ -107,9 +107,7 @@ fn reducing_twice() {
 fn a_copy_where_a_reduction_belongs() {
     rejects(
         "AllReduce Ring",
-        &RING
-            .replace("recvReduceSend", "recvSend")
-            .replace("recvReduceCopySend", "@recvReduceCopySend"),
+        &RING.replace("recvReduceSend", "@recvSend"),
         "with 3 ranks, rank 0's chunk 0 lacks rank 2's input",
     );
 }

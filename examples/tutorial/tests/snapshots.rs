@@ -1,6 +1,6 @@
 //! Each stage from the source to PTX, so that a review shows what an edit does to the kernels.
 
-use doubling::recursive_doubling;
+use doubling::{RECURSIVE_DOUBLING_PTX, recursive_doubling};
 use insta::assert_snapshot;
 use roundel::Stage;
 
@@ -19,7 +19,7 @@ fn rust() {
 #[cfg_attr(roundel_has_ptx, rustversion::attr(not(stable(1.95.0)), ignore = "the snapshot is of Rust 1.95.0's PTX"))]
 #[test] // Last, or it would not see the `ignore` that rustversion adds.
 fn ptx() {
-    let module = recursive_doubling().snapshot(Stage::Ptx("sm_90")).unwrap();
+    let module = RECURSIVE_DOUBLING_PTX.text("sm_90").unwrap();
     let heading = ".entry roundel_all_reduce_recursive_doubling_ll_sum_f32(";
     let entry = module.split("\n\n").find(|item| item.contains(heading));
     assert_snapshot!(entry.unwrap());

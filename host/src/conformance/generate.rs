@@ -25,8 +25,9 @@ const FEW_RANKS: usize = 3;
 const MOST_BYTES: usize = 8 << 20;
 /// The widest range of chunks for which the default buffers are known to have room.
 const DEFAULT_RANGE: usize = 32;
-/// How many steps before a wrap the counters start. The first puts it among tiny calls, the second in a long one.
-const LEADS: [u64; 2] = [96, 16];
+/// How many steps before a wrap the counters start. The first puts it among tiny calls after a long one, the
+/// second in a long one, and the third among tiny calls that leave the initial, stale lines in place.
+const LEADS: [u64; 3] = [96, 16, 12];
 
 /// The cases that a set-up is for.
 #[derive(Clone, Copy)]
@@ -343,7 +344,8 @@ impl<'a> Generator<'a> {
     /// meanwhile poll slots that the tiny calls left stale.
     fn wrap(&mut self, strides: &Strides, lead: u64) -> Vec<Case> {
         let full = strides.slice * SLOTS as usize * strides.side_by_side;
-        let (before, tiny) = if lead > 2 * SLOTS { (1, lead) } else { (0, 2) };
+        let before = u64::from(lead == LEADS[0]);
+        let tiny = if lead == LEADS[1] { 2 } else { lead };
         let lens = [(full, before), (0, tiny), (full, 3)];
         let lens = lens
             .into_iter()

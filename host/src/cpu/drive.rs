@@ -63,7 +63,8 @@ impl<E: DerefMut<Target = Engine>> Started<'_, E> {
     #[inline]
     unsafe fn run(&mut self) -> Result<(), Fault> {
         let mut wait = Wait::default();
-        // A peer may do its part and leave between a poll and an inquiry, so a verdict waits for one more poll.
+        // A peer may do its part and leave between a poll and an inquiry, so a verdict stands only if it is
+        // reached again after one more poll.
         let mut verdict = None;
         loop {
             let spins = if self.0.len() == 1 { wait.spins() } else { 0 };
@@ -92,12 +93,19 @@ impl<E: DerefMut<Target = Engine>> Started<'_, E> {
             }
             if turn.progress > 0 {
                 (wait, verdict) = (Wait::default(), None);
-            } else if let Some(fault) = verdict {
-                return Err(fault);
+            } else if let Some((first, idle)) = verdict.take() {
+                match self.inquire(idle) {
+                    Some(second) if second == first => return Err(first),
+                    _ => {}
+                }
             } else if let Some(idle) = wait.pause(turn.spins) {
-                verdict = self.0.iter().find_map(|engine| engine.inquire(idle).err());
+                verdict = self.inquire(idle).map(|fault| (fault, idle));
             }
         }
+    }
+
+    fn inquire(&self, idle: Duration) -> Option<Fault> {
+        self.0.iter().find_map(|engine| engine.inquire(idle).err())
     }
 }
 

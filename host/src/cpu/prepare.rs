@@ -176,7 +176,7 @@ impl Engine {
         } = force.unwrap_or_default();
         plan::check_channels(channels)?;
         let is_local = match key.lane.pair() {
-            None => self.caller.ranks == 1 || block_len == 0,
+            None => self.caller.ranks == 1,
             Some([sender, receiver]) => sender == receiver,
         };
         if is_local {
@@ -191,7 +191,9 @@ impl Engine {
             protocol,
             channels,
         };
-        plan::choose(&mut self.registry, self.endpoint.settings(), &problem).map(Some)
+        // An empty collective sends nothing, but what it forces must still be possible.
+        let plan = plan::choose(&mut self.registry, self.endpoint.settings(), &problem)?;
+        Ok(Some(plan).filter(|_| block_len > 0 || key.lane.pair().is_some()))
     }
 
     fn reach(&self, key: &Key) -> Reach {

@@ -27,11 +27,22 @@ pub struct Fifo<M> {
 
 impl<M: Memory> Fifo<M> {
     /// Readies zeroed memory for a first step other than 0, before either end uses it.
+    ///
+    /// Only tests start elsewhere. So LL's lines get flags that will match soon after the next renewal, as those
+    /// from 2^32 steps earlier would: a sender that skips the renewal then delivers zeros.
     pub fn prepare(&self, protocol: Protocol) {
         self.memory.store(HEAD, self.step, Relaxed);
         self.memory.store(TAIL, self.step, Relaxed);
         if protocol == Protocol::Ll && self.step != 0 {
-            (self.step..self.step + SLOTS).for_each(|step| self.stamp(step));
+            let renewed = (self.step + SLOTS).next_multiple_of(1 << 31);
+            for step in renewed..renewed + SLOTS {
+                let start = self.slot_of(step);
+                self.store_ll(start, 0, ll::flag(step + 1));
+                let lines = (start + LL_LINE..=start + self.slot_len as usize).step_by(LL_LINE);
+                for (line, lap) in lines.zip(0..) {
+                    self.store_ll(line, 0, ll::flag(step + lap * SLOTS));
+                }
+            }
         }
     }
 

@@ -44,6 +44,17 @@ pub(crate) fn split(
     }
 }
 
+/// The one request of a call that is a collective.
+#[inline(always)]
+pub(crate) fn collective(
+    call: &Call<'_>,
+    caller: Caller,
+    collective: Collective,
+    root: usize,
+) -> Result<Request> {
+    Arguments { caller, call }.collective(collective, root)
+}
+
 fn name(operation: Operation<'_>) -> &'static str {
     match operation {
         Operation::Collective { collective, .. } => collective.name(),

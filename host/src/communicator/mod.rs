@@ -7,7 +7,7 @@ use std::fmt;
 
 use roundel_transports::{Endpoint, Fault, Handle};
 
-use crate::cpu::{Engine, drive};
+use crate::cpu::{Engine, Progress, drive, finish};
 use crate::{Algorithm, Call, Config, Error, ErrorKind, Plan, Result, Transport, UniqueId};
 
 /// One rank of a job. It can move between threads, and one thread at a time uses it.
@@ -69,10 +69,18 @@ impl Communicator {
     /// Runs one call.
     pub fn run(&self, call: Call<'_>) -> Result<()> {
         let mut engine = self.engine();
-        engine.begin()?;
-        engine.prepare(&call)?;
         // SAFETY: `call` lives until this returns.
-        unsafe { drive(&mut [engine]) }
+        unsafe {
+            match engine.run_express(&call) {
+                Progress::Done => Ok(()),
+                Progress::Queued => finish(&mut [engine]),
+                Progress::Unstarted => {
+                    engine.begin()?;
+                    engine.prepare(&call)?;
+                    drive(&mut [engine])
+                }
+            }
+        }
     }
 
     /// How a call would run; nothing if it needs no other rank. For a call made of sends and receives, this is

@@ -210,14 +210,22 @@ impl<'a> Batch<'a> {
         if comms.iter().any(|comm| case.late == Some(comm.rank())) {
             thread::sleep(LATENESS);
         }
-        let mut group = Group::new();
+        let mut calls = Vec::new();
         for (comm, trial) in comms.iter().zip(&mut trials) {
-            trial
-                .calls()
-                .into_iter()
-                .for_each(|call| group.push(comm, call));
+            calls.extend(trial.calls().into_iter().map(|call| (comm, call)));
         }
-        group.run().map_err(|error| error.to_string())?;
+        // A call on its own may take a shorter way than one in a group.
+        let outcome = match <[_; 1]>::try_from(calls) {
+            Ok([(comm, call)]) => comm.run(call),
+            Err(calls) => {
+                let mut group = Group::new();
+                calls
+                    .into_iter()
+                    .for_each(|(comm, call)| group.push(comm, call));
+                group.run()
+            }
+        };
+        outcome.map_err(|error| error.to_string())?;
         let workload = &case.workload;
         let order_matters = workload.values == Values::Arbitrary && workload.data_type.is_float();
         let order = self.orders.get(workload.root).filter(|_| order_matters);

@@ -22,8 +22,7 @@ pub(crate) unsafe fn drive<E: DerefMut<Target = Engine>>(engines: &mut [E]) -> R
     engines
         .iter_mut()
         .try_for_each(|engine| engine.queue.pair_own())?;
-    let mut started = Started(engines);
-    for engine in &mut *started.0 {
+    for engine in &mut *engines {
         let Engine {
             queue,
             kernels,
@@ -32,6 +31,17 @@ pub(crate) unsafe fn drive<E: DerefMut<Target = Engine>>(engines: &mut [E]) -> R
         } = &mut **engine;
         queue.start(kernels, endpoint);
     }
+    // SAFETY: passed on from the caller.
+    unsafe { finish(engines) }
+}
+
+/// Runs jobs that have started.
+///
+/// # Safety
+///
+/// As for [`drive`].
+pub(crate) unsafe fn finish<E: DerefMut<Target = Engine>>(engines: &mut [E]) -> Result<()> {
+    let mut started = Started(engines);
     // SAFETY: passed on from the caller; `started` cancels what is left before the borrows can end.
     unsafe { started.run() }.map_err(|fault| {
         // A rank that stops in mid-call can never rejoin its peers, so every unfinished one fails.

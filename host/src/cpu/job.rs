@@ -61,6 +61,7 @@ impl Job {
                     let mode = Mode {
                         wide: false,
                         stream_first: self.work.streams,
+                        looks_ahead: self.work.looks_ahead,
                     };
                     reducer.fold(&[input.start()], &[output.start()], output.size(), mode);
                 }

@@ -4,6 +4,7 @@
 //! that this thread holds, in turn, until all have ended.
 
 mod drive;
+mod express;
 mod job;
 mod kernels;
 mod prepare;
@@ -13,7 +14,8 @@ mod wait;
 use roundel_device::arch::cpu::grant::Span;
 use roundel_transports::Endpoint;
 
-pub(crate) use self::drive::drive;
+pub(crate) use self::drive::{drive, finish};
+pub(crate) use self::express::Progress;
 use self::kernels::Kernels;
 use self::prepare::Memo;
 use self::queue::Queue;

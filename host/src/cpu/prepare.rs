@@ -1,7 +1,7 @@
 //! Turns calls into jobs: validates, plans and connects them. No data moves.
 
 use roundel_device::arch::cpu::reduce::Reducer;
-use roundel_device::arch::cpu::{Work, streaming_len};
+use roundel_device::arch::cpu::{Express, Work, looks_ahead, streaming_len};
 use roundel_device::geometry::{Blocks, Geometry};
 use roundel_transports::{Lane, Record};
 
@@ -19,7 +19,7 @@ const MEMO_LEN: usize = 128;
 
 /// All that decides a job, apart from its buffers and factor.
 #[derive(Clone, Copy, PartialEq, Eq)]
-struct Key {
+pub(super) struct Key {
     block_len: usize,
     lane: Lane,
     root: usize,
@@ -54,11 +54,28 @@ impl Key {
 }
 
 /// Recent jobs. Programs repeat a few shapes, and planning one takes as long as a small call.
-pub(super) struct Memo(Box<[Option<(Key, Job)>; MEMO_LEN]>);
+pub(super) struct Memo(Box<[Option<(Key, Prepared)>; MEMO_LEN]>);
+
+/// A job, and its short way if it has one.
+pub(super) type Prepared = (Job, Option<Express>);
 
 impl Default for Memo {
     fn default() -> Self {
-        Self(Box::new([None; MEMO_LEN]))
+        Self(Box::new([const { None }; MEMO_LEN]))
+    }
+}
+
+impl Memo {
+    #[inline(always)]
+    pub fn get(&self, key: &Key) -> Option<&Prepared> {
+        match &self.0[key.place()] {
+            Some((known, job)) if known == key => Some(job),
+            _ => None,
+        }
+    }
+
+    pub fn insert(&mut self, key: Key, job: Prepared) -> &Prepared {
+        &self.0[key.place()].insert((key, job)).1
     }
 }
 
@@ -82,11 +99,11 @@ impl Engine {
             #[inline(always)]
             |request| {
                 let key = self.key(call, &request)?;
-                let job = match &self.memo.0[key.place()] {
-                    Some((known, job)) if *known == key => job,
-                    _ => {
+                let (job, _) = match self.memo.get(&key) {
+                    Some(job) => job,
+                    None => {
                         let job = self.new_job(&key, &request)?;
-                        &self.memo.0[key.place()].insert((key, job)).1
+                        self.memo.insert(key, job)
                     }
                 };
                 let end = match call.operation {
@@ -121,7 +138,7 @@ impl Engine {
     }
 
     #[inline(always)]
-    fn key(&self, call: &Call<'_>, request: &Request) -> Result<Key> {
+    pub(super) fn key(&self, call: &Call<'_>, request: &Request) -> Result<Key> {
         let Request {
             block_len,
             lane,
@@ -224,7 +241,7 @@ impl Engine {
     }
 
     #[cold]
-    fn new_job(&mut self, key: &Key, request: &Request) -> Result<Job> {
+    pub(super) fn new_job(&mut self, key: &Key, request: &Request) -> Result<Prepared> {
         const UNUSED: Geometry = Geometry {
             block_len: 0,
             channel_len: 0,
@@ -253,15 +270,24 @@ impl Engine {
             digest: signature.hash(),
             direct: plan.is_some_and(|plan| plan.direct),
             streams: request.output.size() >= streaming_len(plan.is_some_and(|plan| !plan.direct)),
+            looks_ahead: looks_ahead(key.block_len),
         };
-        Ok(Job {
-            kernel,
-            work,
-            record: Record {
-                lane: key.lane,
-                sequence: 0,
-                signature: signature.0,
+        let express = kernel.and_then(|kernel| match &self.kernels.all[kernel].parts[..] {
+            [part] => Express::new(&part.role, &work),
+            _ => None,
+        });
+        let record = Record {
+            lane: key.lane,
+            sequence: 0,
+            signature: signature.0,
+        };
+        Ok((
+            Job {
+                kernel,
+                work,
+                record,
             },
-        })
+            express,
+        ))
     }
 }

@@ -133,6 +133,13 @@ impl Queue {
         endpoint.record(&job.record);
     }
 
+    /// Numbers a collective that starts outside the queue.
+    #[inline(always)]
+    pub fn take_collective_number(&mut self) -> u64 {
+        let sequence = &mut self.lanes[0].sequence;
+        std::mem::replace(sequence, *sequence + 1)
+    }
+
     /// Starts the first job of each lane.
     #[inline]
     pub fn start(&mut self, kernels: &mut Kernels, endpoint: &Endpoint) {

@@ -91,8 +91,8 @@ const PER_DIRECT_CALL: f64 = 400.0;
 /// The time of one hop, and of each byte of payload that enters or leaves a FIFO.
 fn rates(protocol: Protocol) -> (f64, f64) {
     match protocol {
-        Protocol::Ll => (200.0, 0.38),
-        Protocol::Ll128 => (230.0, 0.12),
+        Protocol::Ll => (200.0, 0.55),
+        Protocol::Ll128 => (240.0, 0.14),
         _ => (265.0, 0.07),
     }
 }

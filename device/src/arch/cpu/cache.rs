@@ -11,6 +11,9 @@ pub(super) const LONGEST_CLAIM: usize = 16 << 10;
 /// After this much, the CPU's own prefetcher has caught on.
 pub(super) const LONGEST_FETCH: usize = 1 << 10;
 
+/// How far ahead a fold asks for its lines, where it does.
+pub(super) const LOOK_AHEAD: usize = 1 << 10;
+
 /// Asks for lines that this core is about to read, or to write. It is only a hint.
 #[inline(always)]
 pub(super) fn prefetch<const TO_WRITE: bool>(start: *mut u8, len: usize) {
@@ -29,9 +32,26 @@ pub(super) fn prefetch<const TO_WRITE: bool>(start: *mut u8, len: usize) {
     }
 }
 
+static XEON_CACHE: LazyLock<Option<usize>> = LazyLock::new(private_cache_of_a_xeon);
+
+/// Whether a call on a block of this length should prefetch as it folds.
+pub fn looks_ahead(block_len: usize) -> bool {
+    is_skylake_xeon() && block_len > LONGEST_CLAIM
+}
+
+/// The Xeons before Ice Lake, whose streaming stores are slower than prefetched ones at any size.
+fn is_skylake_xeon() -> bool {
+    #[cfg(target_arch = "x86_64")]
+    return XEON_CACHE.is_some() && !is_x86_feature_detected!("avx512vbmi");
+    #[cfg(not(target_arch = "x86_64"))]
+    false
+}
+
 /// From how many bytes an output is better written past the cache, which saves reading each line first.
 pub fn streaming_len(uses_fifos: bool) -> usize {
-    static XEON_CACHE: LazyLock<Option<usize>> = LazyLock::new(private_cache_of_a_xeon);
+    if is_skylake_xeon() {
+        return usize::MAX;
+    }
     // A Xeon's core reaches the shared cache little faster than memory, so only its own cache counts. The input
     // needs room there too, and so do FIFOs.
     match *XEON_CACHE {

@@ -345,6 +345,19 @@ impl<M: Memory> Receiver<M> {
 }
 
 impl Receiver<Mapped> {
+    /// [`Self::digest`], looking again up to `spins` times.
+    #[inline(always)]
+    pub(super) fn await_digest(&mut self, protocol: Protocol, mut spins: u32) -> Option<u64> {
+        loop {
+            let digest = self.digest(protocol);
+            if digest.is_some() || spins == 0 {
+                return digest;
+            }
+            std::hint::spin_loop();
+            spins -= 1;
+        }
+    }
+
     /// Starts fetching the first of `len` bytes of lines, so that their misses overlap.
     #[inline(always)]
     pub(super) fn fetch(&self, protocol: Protocol, len: usize) {

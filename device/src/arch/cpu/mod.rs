@@ -1,6 +1,7 @@
 //! The CPU's protocols and reductions.
 
 mod cache;
+mod express;
 pub mod fifo;
 pub mod grant;
 mod links;
@@ -10,7 +11,8 @@ pub mod reduce;
 mod slice;
 mod task;
 
-pub use cache::streaming_len;
+pub use cache::{looks_ahead, streaming_len};
+pub use express::Express;
 pub use links::{Link, Links};
 pub use memory::{Mapped, Memory};
 pub use recording::{Direction, Role};

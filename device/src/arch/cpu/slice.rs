@@ -150,12 +150,7 @@ impl<const OPERANDS: usize> Slice<'_, OPERANDS> {
         }
         for &link in self.from() {
             let link = &mut links.receivers[link];
-            let (mut digest, mut spins) = (link.end.digest(self.protocol), self.spins);
-            while digest.is_none() && spins > 0 {
-                std::hint::spin_loop();
-                (digest, spins) = (link.end.digest(self.protocol), spins - 1);
-            }
-            match digest {
+            match link.end.await_digest(self.protocol, self.spins) {
                 Some(digest) if digest != self.work.digest => {
                     return Err(Stop::Mismatch { peer: link.peer });
                 }
@@ -334,6 +329,7 @@ impl<const OPERANDS: usize> Slice<'_, OPERANDS> {
                     Mode {
                         wide: step.primitive.wide,
                         stream_first,
+                        looks_ahead: work.looks_ahead,
                     },
                 )
             };

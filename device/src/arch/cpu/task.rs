@@ -31,6 +31,8 @@ pub struct Work {
     pub direct: bool,
     /// Whether the output is too large for the cache, and is better written past it.
     pub streams: bool,
+    /// Whether its folds ask for their lines ahead of time.
+    pub looks_ahead: bool,
 }
 
 /// Why a task has not ended.
@@ -84,6 +86,19 @@ impl Task {
             pass: work.geometry.pass(offset, end),
             end,
             step: 0,
+            skip: 0,
+        }
+    }
+
+    /// A role on a call's only channel, with no grant or scratch, that has done the primitives before `step`.
+    #[cold]
+    pub(super) fn resume(work: &Work, step: usize) -> Self {
+        let end = work.geometry.block_len;
+        Self {
+            scratch: Span::default(),
+            pass: work.geometry.pass(0, end),
+            end,
+            step,
             skip: 0,
         }
     }

@@ -2,6 +2,7 @@
 //!
 //! Their callers promise what [`Reducer`](super::Reducer)'s do, and that the CPU has `S`.
 
+use super::super::cache::{LOOK_AHEAD, prefetch};
 use super::Mode;
 use super::format::Format;
 use super::number::{Integer, Number, Operation, Prod};
@@ -45,6 +46,14 @@ pub unsafe fn fold<S: Simd, F: Format, O: Operation, const SOURCES: usize, const
         let fits_registers = 2 * UNROLL * size_of::<F::Lanes>() <= S::REGISTER_BLOCKS * BLOCK;
         if fits_registers && SOURCES != ANY && TARGETS != ANY {
             while len - at >= UNROLL * BLOCK {
+                if mode.looks_ahead && len - at >= LOOK_AHEAD + UNROLL * BLOCK {
+                    for source in sources {
+                        prefetch::<false>(source.add(at + LOOK_AHEAD).cast_mut(), UNROLL * BLOCK);
+                    }
+                    for target in targets {
+                        prefetch::<true>(target.add(at + LOOK_AHEAD), UNROLL * BLOCK);
+                    }
+                }
                 let blocks: [Block; UNROLL] = [
                     gather::<S, F, O, SOURCES>(sources, at, BLOCK, mode),
                     gather::<S, F, O, SOURCES>(sources, at + BLOCK, BLOCK, mode),

@@ -33,6 +33,8 @@ pub struct Mode {
     /// Write the first target with non-temporal stores, then fence. Ordinary stores are used on CPUs other than
     /// x86-64, and when folding into a target that is not aligned to its element.
     pub stream_first: bool,
+    /// Prefetch every source and target.
+    pub looks_ahead: bool,
 }
 
 /// The arithmetic of one element type and operation.
@@ -78,7 +80,7 @@ impl Reducer {
         // SAFETY: the caller's promise is the kernels', and only `fold_aligned` lets them stream.
         unsafe {
             if let ([source], [target], ALIGN_FROM.., false) =
-                (sources, targets, len, mode.stream_first)
+                (sources, targets, len, mode.stream_first | mode.looks_ahead)
             {
                 // The C library knows when this CPU can fill whole lines without reading them first.
                 target.copy_from(*source, len);

@@ -66,6 +66,7 @@ fn check(data_type: DataType, sources: usize, targets: usize, spans: &[(usize, u
                 let mode = Mode {
                     wide: false,
                     stream_first,
+                    looks_ahead: first_target == 0,
                 };
                 // SAFETY: each buffer holds `len` bytes, and a target is a source or distinct.
                 unsafe { reducer.fold(&from, &pointers[written.clone()], len, mode) };

@@ -18,7 +18,7 @@ fn check(data_type: DataType, fold: Fold, wide: bool, sources: &[Vec<u64>], expe
     let mut pointers: Vec<_> = sources.iter().map(|source| source.as_ptr()).collect();
     let mode = Mode {
         wide,
-        stream_first: false,
+        ..Mode::default()
     };
     for _ in 0..if sources.len() == 2 { 2 } else { 1 } {
         for (name, reducer) in reducers(data_type, fold) {

@@ -2,60 +2,33 @@
 
 use proc_macro2::TokenStream;
 use quote::{format_ident, quote};
-use roundel_device::wire::Protocol;
-use roundel_dsl::ir::{Outbound, Peers, Program, Statement, Transfer};
+use roundel_device::entry::Entry;
+use roundel_dsl::ir::{Collective, Outbound, Peers, Program, Statement, Transfer};
 
 pub use roundel_device::launch::MAX_THREADS;
 
-/// One entry of the crate.
-struct Kernel {
-    name: String,
-    protocol: Protocol,
-    /// A type in the device crate's `arch::nvptx`.
-    reduction: &'static str,
-}
-
-fn kernels(program: &Program) -> impl Iterator<Item = Kernel> {
-    let collective = program.collective.name();
-    let reductions: &[_] = if program.collective.reduces() {
-        &[
-            ("sum_f32", "SumF32"),
-            ("sum_f16", "SumF16"),
-            ("sum_bf16", "SumBf16"),
-            ("any", "Any"),
-        ]
-    } else {
-        &[("bytes", "Bytes")]
-    };
-    Protocol::ALL.iter().flat_map(move |&protocol| {
-        let (algorithm, wire) = (ascii(&program.name), protocol.name().to_lowercase());
-        reductions.iter().map(move |(suffix, reduction)| Kernel {
-            name: format!("roundel_{collective}_{algorithm}_{wire}_{suffix}"),
-            protocol,
-            reduction,
-        })
-    })
-}
-
-/// The name with `_` for every character that PTX forbids.
-fn ascii(name: &str) -> String {
-    name.trim_start_matches("r#")
-        .replace(|character: char| !character.is_ascii_alphanumeric(), "_")
+fn kernels(program: &Program) -> impl Iterator<Item = (String, Entry)> {
+    let collective = program.collective;
+    Entry::all(collective.reduces(), collective == Collective::SendRecv)
+        .map(move |entry| (entry.name(collective.name(), &program.name), entry))
 }
 
 /// The names of the program's kernels.
 pub fn entries(program: &Program) -> Vec<String> {
-    kernels(program).map(|kernel| kernel.name).collect()
+    kernels(program).map(|(name, _)| name).collect()
 }
 
 /// The source of the crate.
 pub fn source(program: &Program) -> String {
     let body = crate::schedule::lower(program);
     let uses = uses(&program.body);
-    let kernels = kernels(program).map(|kernel| {
-        let name = format_ident!("{}", kernel.name);
-        let protocol = format_ident!("{}", format!("{:?}", kernel.protocol));
-        let reduction = format_ident!("{}", kernel.reduction);
+    let kernels = kernels(program).map(|(name, entry)| {
+        let name = format_ident!("{name}");
+        let protocol = entry
+            .protocol
+            .map_or("Mixed".to_owned(), |protocol| format!("{protocol:?}"));
+        let protocol = format_ident!("{protocol}");
+        let reduction = format_ident!("{}", format!("{:?}", entry.specialisation));
         quote!(device::kernel!(#name, Body, #protocol, #reduction);)
     });
     prettyplease::unparse(

@@ -62,6 +62,16 @@ pub struct Piece {
 }
 
 impl Geometry {
+    /// For a call that runs no schedule.
+    pub const UNUSED: Self = Self {
+        block_len: 0,
+        channel_len: 0,
+        chunk_len: 0,
+        slice_len: 0,
+        chunks: 0,
+        blocks: Blocks::One,
+    };
+
     /// The start and end, within a block, of the share of the call's `index`th channel.
     #[inline(always)]
     pub fn share(&self, index: u32) -> (u64, u64) {

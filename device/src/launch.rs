@@ -9,6 +9,7 @@ use core::sync::atomic::{AtomicU32, AtomicU64};
 use crate::element::Arithmetic;
 use crate::geometry::Geometry;
 use crate::schedule::MAX_ROLES;
+use crate::wire::Protocol;
 
 /// The most threads in a block. A block has whole warps, and at least two for each role.
 pub const MAX_THREADS: u32 = 640;
@@ -62,6 +63,11 @@ impl Launch {
         true
     }
 
+    /// How many more works it can take.
+    pub fn room(&self) -> usize {
+        MAX_WORKS - self.work_count as usize
+    }
+
     /// The blocks of the grid.
     pub fn blocks(&self) -> u32 {
         self.channels.count_ones()
@@ -69,6 +75,8 @@ impl Launch {
 }
 
 /// One collective, send or receive.
+///
+/// On a route with one rank, an `any` kernel runs no schedule: it scales the input into the output.
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
 pub struct Work {
@@ -92,6 +100,8 @@ pub struct Work {
     pub arithmetic: Arithmetic,
     /// Whether the direct forms may bypass the FIFO, under Simple and unscaled. The same on all ranks.
     pub direct: bool,
+    /// Its protocol. Only a `mixed` kernel heeds it.
+    pub protocol: Protocol,
 }
 
 /// A buffer, at any alignment.
@@ -254,6 +264,7 @@ const _: () =
     assert!(size_of::<Route>() == 80 && size_of::<Link>() == 64 && size_of::<Row>() == 16);
 
 /// What a communicator's kernels share with its host, in zeroed, mapped host memory.
+#[derive(Debug)]
 #[repr(C)]
 pub struct Status {
     /// The host makes this nonzero to end every wait.

@@ -11,6 +11,8 @@
 
 pub mod arch;
 pub mod element;
+#[cfg(not(target_arch = "nvptx64"))]
+pub mod entry;
 pub mod geometry;
 pub mod integer;
 pub mod launch;

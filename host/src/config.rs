@@ -2,15 +2,43 @@
 
 use std::time::Duration;
 
-use roundel_device::wire::SLOTS;
-use roundel_transports::{Endpoint, Settings};
+use roundel_device::launch::MAX_CHANNELS;
+use roundel_device::wire::{Format, SLOTS};
+use roundel_transports::{Endpoint, Seat, Settings};
 
 use crate::{Communicator, Error, Protocol, Result, Transport, UniqueId};
 
-const MOST_RANKS: usize = 4096;
 /// Each slot is a whole number of 128-byte lines.
 const BUFFER_UNIT: usize = SLOTS as usize * 128;
 const BUFFER_SIZES: std::ops::RangeInclusive<usize> = BUFFER_UNIT..=256 << 20;
+
+const BLOCK_COUNTS: std::ops::RangeInclusive<usize> = 2..=MAX_CHANNELS;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Backend {
+    Cpu,
+    Cuda,
+}
+
+impl Backend {
+    /// As many as one message can describe.
+    fn most_ranks(self) -> usize {
+        match self {
+            Self::Cpu => 4096,
+            Self::Cuda => 256,
+        }
+    }
+
+    fn buffer_size(self, protocol: Protocol, ranks: usize) -> usize {
+        match (self, protocol) {
+            (Self::Cuda, _) => Format::of(protocol).gpu_buffer as usize,
+            // Small, so that FIFOs stay in the cache; more ranks have more of them.
+            (Self::Cpu, Protocol::Ll) => 32 << 10,
+            (Self::Cpu, Protocol::Ll128) => 64 << 10,
+            (Self::Cpu, _) => ((4 << 20) / ranks.next_power_of_two()).clamp(512 << 10, 2 << 20),
+        }
+    }
+}
 
 /// Settings for a new communicator. All but the timeout must be the same on every rank.
 #[derive(Clone, Debug)]
@@ -20,7 +48,8 @@ pub struct Config {
     direct: bool,
     /// By protocol, where not the default.
     buffer_sizes: [Option<usize>; 3],
-    timeout: Duration,
+    max_blocks: usize,
+    pub(crate) timeout: Duration,
     first_step: u64,
 }
 
@@ -30,6 +59,7 @@ impl Default for Config {
             transport: None,
             direct: true,
             buffer_sizes: [None; 3],
+            max_blocks: MAX_CHANNELS,
             timeout: Duration::from_secs(30 * 60),
             first_step: 0,
         }
@@ -42,7 +72,7 @@ impl Config {
         Self::default()
     }
 
-    /// Forces the transport of every link. By default it is P2P within a process and SHM between processes.
+    /// Forces the transport of every link. By default it is P2P wherever that works, and otherwise SHM.
     pub fn transport(self, transport: Transport) -> Self {
         Self {
             transport: Some(transport),
@@ -61,6 +91,11 @@ impl Config {
         self
     }
 
+    /// The most blocks, from 2 to 64, in a launch on a GPU. Fewer leave more of it to other kernels.
+    pub fn max_blocks(self, max_blocks: usize) -> Self {
+        Self { max_blocks, ..self }
+    }
+
     /// How long start-up, or a call that makes no progress, waits for other ranks. The default is 30 minutes,
     /// so that a rank may save a checkpoint. A rank that has exited is noticed without it.
     pub fn timeout(self, timeout: Duration) -> Self {
@@ -74,34 +109,52 @@ impl Config {
 
     /// [`Communicator::init_all`] with these settings.
     pub fn init_all(&self, ranks: usize) -> Result<Vec<Communicator>> {
-        let endpoints =
-            Endpoint::all(self.settings(ranks)?, self.timeout).map_err(Error::from_fault)?;
+        let settings = self.settings(Backend::Cpu, ranks)?;
+        let endpoints = Endpoint::all(&vec![Seat::host(); ranks], settings, self.timeout)
+            .map_err(Error::from_fault)?;
         endpoints.into_iter().map(Communicator::new).collect()
     }
 
     /// [`Communicator::init_rank`] with these settings.
     pub fn init_rank(&self, id: &UniqueId, rank: usize, ranks: usize) -> Result<Communicator> {
-        let settings = self.settings(ranks)?;
+        let settings = self.settings_of(Backend::Cpu, rank, ranks)?;
+        Communicator::new(
+            Endpoint::join(id.0, rank, &Seat::host(), settings, self.timeout)
+                .map_err(Error::from_fault)?,
+        )
+    }
+
+    pub(crate) fn settings_of(
+        &self,
+        backend: Backend,
+        rank: usize,
+        ranks: usize,
+    ) -> Result<Settings> {
+        let settings = self.settings(backend, ranks)?;
         if rank >= ranks {
             return Err(Error::invalid(format!(
                 "rank {rank} is out of range for {ranks} ranks"
             )));
         }
-        Communicator::new(
-            Endpoint::join(id.0, rank, settings, self.timeout).map_err(Error::from_fault)?,
-        )
+        Ok(settings)
     }
 
-    pub(crate) fn settings(&self, ranks: usize) -> Result<Settings> {
-        if !(1..=MOST_RANKS).contains(&ranks) {
+    pub(crate) fn settings(&self, backend: Backend, ranks: usize) -> Result<Settings> {
+        let most = backend.most_ranks();
+        if !(1..=most).contains(&ranks) {
             return Err(Error::invalid(format!(
-                "a communicator has 1 to {MOST_RANKS} ranks, not {ranks}"
+                "a communicator has 1 to {most} ranks, not {ranks}"
             )));
         }
-        // Smaller than a GPU's, so that FIFOs stay in the cache; more ranks have more of them.
-        let simple = ((4 << 20) / ranks.next_power_of_two()).clamp(512 << 10, 2 << 20);
-        let defaults = [simple, 32 << 10, 64 << 10];
-        let sizes = [0, 1, 2].map(|index| self.buffer_sizes[index].unwrap_or(defaults[index]));
+        if !BLOCK_COUNTS.contains(&self.max_blocks) {
+            return Err(Error::invalid(format!(
+                "max_blocks is {}, but must be from 2 to {MAX_CHANNELS}",
+                self.max_blocks
+            )));
+        }
+        let sizes = [0, 1, 2].map(|index| {
+            self.buffer_sizes[index].unwrap_or(backend.buffer_size(Protocol::ALL[index], ranks))
+        });
         for (protocol, size) in Protocol::ALL.iter().zip(sizes) {
             if !BUFFER_SIZES.contains(&size) || !size.is_multiple_of(BUFFER_UNIT) {
                 return Err(Error::invalid(format!(
@@ -115,6 +168,7 @@ impl Config {
         let slot_lens = sizes.map(|size| (size / SLOTS as usize) as u32);
         Ok(Settings {
             ranks,
+            max_blocks: (backend == Backend::Cuda).then_some(self.max_blocks as u32),
             transport: self.transport,
             direct: self.direct,
             slot_lens,

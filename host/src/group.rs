@@ -1,6 +1,8 @@
 //! Calls that run together.
 
-use crate::cpu::drive;
+use std::cell::RefMut;
+
+use crate::cpu::{Engine, drive};
 use crate::{Call, Communicator, Result};
 
 /// Calls that progress together, so that none has to end before another can start.
@@ -42,18 +44,33 @@ impl<'a> Group<'a> {
     ///
     /// If any has a wrong argument, none runs. If one fails, so does each communicator with a call unfinished.
     pub fn run(self) -> Result<()> {
-        let (mut comms, mut engines) = (Vec::<&Communicator>::new(), Vec::new());
-        for (comm, call) in &self.calls {
-            let known = comms.iter().rposition(|known| std::ptr::eq(*known, *comm));
-            let index = known.unwrap_or(comms.len());
-            if known.is_none() {
-                comms.push(comm);
-                engines.push(comm.engine());
-                engines[index].begin()?;
-            }
-            engines[index].prepare(call)?;
-        }
+        let mut engines = gather(
+            &self.calls,
+            Communicator::engine,
+            Engine::begin,
+            Engine::prepare,
+        )?;
         // SAFETY: `self` holds the calls until this returns.
         unsafe { drive(&mut engines) }
     }
+}
+
+/// The engine of each communicator that the calls name, begun once and with its calls prepared in order.
+pub(crate) fn gather<'a, Comm, Call, E>(
+    calls: &[(&'a Comm, Call)],
+    engine: impl Fn(&'a Comm) -> RefMut<'a, E>,
+    begin: impl Fn(&mut E) -> Result<()>,
+    prepare: impl Fn(&mut E, &Call) -> Result<()>,
+) -> Result<Vec<RefMut<'a, E>>> {
+    let (mut comms, mut engines) = (Vec::<&Comm>::new(), Vec::<RefMut<'a, E>>::new());
+    for (comm, call) in calls {
+        let known = comms.iter().rposition(|known| std::ptr::eq(*known, *comm));
+        let index = known.unwrap_or(comms.len());
+        if known.is_none() {
+            comms.push(comm);
+            begin(engines.push_mut(engine(comm)))?;
+        }
+        prepare(&mut engines[index], call)?;
+    }
+    Ok(engines)
 }

@@ -16,7 +16,8 @@
 //! ```
 //!
 //! A [`Communicator`] is one rank. A [`Call`] describes an operation, and can force how it runs; a [`Group`]
-//! runs several together. [`collective`] defines an [`Algorithm`] of your own.
+//! runs several together. [`collective`] defines an [`Algorithm`] of your own. These run on the CPU, and
+//! [`cuda`] has their counterparts for GPUs.
 
 // The macro's output names this crate, in the built-in collectives too.
 extern crate self as roundel;
@@ -29,6 +30,7 @@ mod communicator;
 mod config;
 pub mod conformance;
 mod cpu;
+pub mod cuda;
 mod element;
 mod error;
 mod group;
@@ -36,6 +38,7 @@ mod oracle;
 pub mod perf;
 mod plan;
 mod request;
+mod rig;
 mod signature;
 mod topology;
 mod unique_id;
@@ -50,6 +53,7 @@ pub use float8::{F8E4M3, F8E5M2};
 pub use group::Group;
 pub use half::{bf16, f16};
 pub use plan::Plan;
+pub use rig::AnyCommunicator;
 pub use roundel_device::element::DataType;
 pub use roundel_device::wire::Protocol;
 pub use roundel_dsl::ir::Collective;

@@ -4,7 +4,7 @@ use roundel_device::arch::cpu::grant::Span;
 use roundel_transports::Lane;
 
 use crate::call::{Buffers, Call, Operation};
-use crate::{Collective, Error, Result};
+use crate::{Collective, DataType, Error, Result};
 
 /// One collective, or one end of a send. The lengths of its buffers agree with `block_len`.
 #[derive(Clone, Copy, Debug)]
@@ -28,6 +28,50 @@ pub(crate) struct Caller {
     pub ranks: usize,
     /// A byte that the rank owns, for a barrier to reduce.
     pub token: Span,
+}
+
+/// One end of a send.
+#[derive(Clone, Copy)]
+pub(crate) enum End {
+    Send,
+    Recv,
+}
+
+impl End {
+    /// Which end a call is, if it is just one.
+    #[inline(always)]
+    pub fn of(call: &Call<'_>) -> Option<Self> {
+        match call.operation {
+            Operation::Send { .. } => Some(Self::Send),
+            Operation::Recv { .. } => Some(Self::Recv),
+            _ => None,
+        }
+    }
+}
+
+/// Checks that a group's sends to the rank itself match its receives from itself, each as a type and its bytes.
+pub(crate) fn check_own_pairs(
+    rank: usize,
+    sends: impl ExactSizeIterator<Item = (DataType, usize)>,
+    receives: impl ExactSizeIterator<Item = (DataType, usize)>,
+) -> Result<()> {
+    if sends.len() != receives.len() {
+        let (sends, receives) = (sends.len(), receives.len());
+        return Err(Error::invalid(format!(
+            "rank {rank} has unequal numbers of sends to itself ({sends}) and receives from itself ({receives}); each needs its match in the same group"
+        )));
+    }
+    let Some((sent, received)) = sends
+        .zip(receives)
+        .find(|(sent, received)| sent != received)
+    else {
+        return Ok(());
+    };
+    let [sent, received] = [sent, received]
+        .map(|(data_type, len)| format!("{} of {}", len / data_type.size(), data_type.name()));
+    Err(Error::invalid(format!(
+        "rank {rank} sends itself {sent}, but receives {received}"
+    )))
 }
 
 /// Hands each of a call's requests to `serve`.

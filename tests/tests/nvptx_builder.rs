@@ -49,7 +49,7 @@ fn the_target_decides_the_header_and_the_cfgs() {
             "{ptx}"
         );
         assert!(
-            ptx.contains(level) && ptx.contains(".maxntid 256, 1, 1\n{"),
+            ptx.contains(level) && ptx.contains(".maxntid 256, 1, 1\n.minnctapersm 1\n{"),
             "{ptx}"
         );
         assert_eq!(entries(&ptx), ["kernel"]);

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::process::Command;
 
-use roundel::{Algorithm, collective};
+use roundel::{Algorithm, Collective, collective};
 
 /// Uses what no built-in does: ranges, scratch and a wide fold.
 #[collective(AllReduce)]
@@ -63,7 +63,12 @@ impl Module {
                 move |reduction| format!("roundel_{collective}_{name}_{protocol}_{reduction}");
             reductions.iter().map(entry)
         };
-        ["simple", "ll", "ll128"].into_iter().flat_map(of).collect()
+        let mixed = (collective == Collective::SendRecv).then_some("mixed");
+        ["simple", "ll", "ll128"]
+            .into_iter()
+            .chain(mixed)
+            .flat_map(of)
+            .collect()
     }
 
     /// What `ptxas -v` prints.
@@ -141,6 +146,11 @@ fn for_each_kernel(check: impl Fn(&str, &[&str])) {
     }
 }
 
+/// A mixed kernel holds the code of every protocol.
+fn speaks(kernel: &str, protocol: &str) -> bool {
+    kernel.contains(&format!("_{protocol}_")) || kernel.contains("_mixed_")
+}
+
 #[test]
 #[cfg_attr(not(all(has_ptx, has_ptxas)), ignore = "needs PTX and ptxas")]
 fn every_kernel_assembles_with_no_stack_or_spills() {
@@ -184,7 +194,7 @@ fn simple_alone_orders_memory_across_the_system() {
                 .any(|part| opcode.contains(part))
         };
         let found: BTreeSet<_> = opcodes.iter().filter(orders).copied().collect();
-        if kernel.contains("_simple_") {
+        if speaks(kernel, "simple") {
             let needed = ["fence.acq_rel.sys", "ld.acquire.sys.global.b64"];
             assert!(found.is_superset(&needed.into()), "{kernel}: {found:?}");
         } else {
@@ -243,11 +253,7 @@ fn each_ll128_store_has_one_copy() {
         let found = opcodes.windows(2).filter(|pair| **pair == together).count();
         // Two rows of whole lines and one of the rest. A wide fold has its own, with one row fewer in `any`.
         let is_wide = kernel.contains("_staged_") && !kernel.contains("_f32 ");
-        let expected = match (
-            kernel.contains("_ll128_"),
-            is_wide,
-            kernel.contains("_any "),
-        ) {
+        let expected = match (speaks(kernel, "ll128"), is_wide, kernel.contains("_any ")) {
             (false, ..) => 0,
             (true, false, _) => 3,
             (true, true, true) => 5,

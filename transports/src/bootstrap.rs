@@ -3,13 +3,11 @@
 use crate::connection::Settings;
 use crate::control::Answer;
 use crate::fault::{ErrorKind, Fault};
-
-/// Equal for two ranks exactly when they share an address space.
-pub(crate) type ProcessToken = u128;
+use crate::members::Member;
 
 #[derive(Debug)]
 pub(crate) struct Roster {
-    processes: Vec<Option<ProcessToken>>,
+    members: Vec<Option<Member>>,
     /// Rank 0 must stay until every rank has the list.
     informed: Vec<bool>,
 }
@@ -17,7 +15,7 @@ pub(crate) struct Roster {
 impl Roster {
     pub fn new(ranks: usize) -> Self {
         Self {
-            processes: vec![None; ranks],
+            members: vec![None; ranks],
             informed: vec![false; ranks],
         }
     }
@@ -25,7 +23,7 @@ impl Roster {
     pub fn join(
         &mut self,
         rank: usize,
-        process: ProcessToken,
+        member: Member,
         theirs: &Settings,
         own: &Settings,
     ) -> Result<Answer, Fault> {
@@ -36,13 +34,13 @@ impl Roster {
             )));
         }
         let seat = self
-            .processes
+            .members
             .get_mut(rank)
             .ok_or_else(|| mismatch(format!("there is no rank {rank}")))?;
-        if *seat.get_or_insert(process) != process {
+        if *seat.get_or_insert_with(|| member.clone()) != member {
             return Err(mismatch(format!("two processes claim rank {rank}")));
         }
-        let whole = self.processes.iter().copied().collect::<Option<Vec<_>>>();
+        let whole = self.members.iter().cloned().collect::<Option<Vec<_>>>();
         Ok(whole.map_or_else(|| Answer::Absent(self.absent()), Answer::Roster))
     }
 
@@ -52,11 +50,9 @@ impl Roster {
 
     /// The ranks that rank 0 still waits for: those that never came or, if all did, those that lack the list.
     pub fn absent(&self) -> Vec<usize> {
-        let ranks = 0..self.processes.len();
-        if self.processes.contains(&None) {
-            ranks
-                .filter(|&rank| self.processes[rank].is_none())
-                .collect()
+        let ranks = 0..self.members.len();
+        if self.members.contains(&None) {
+            ranks.filter(|&rank| self.members[rank].is_none()).collect()
         } else {
             ranks
                 .filter(|&rank| rank != 0 && !self.informed[rank])

@@ -1,25 +1,19 @@
-//! What identifies a connection, and the table of those that lead to a rank.
+//! What identifies a connection, and what ranks must agree on to have any.
 
-use std::collections::HashMap;
-use std::collections::hash_map::Entry;
-use std::os::fd::OwnedFd;
-use std::sync::Arc;
+use std::ptr::NonNull;
 
 use roundel_device::arch::cpu::Mapped;
 use roundel_device::arch::cpu::fifo::Fifo;
 use roundel_device::wire::{Format, Protocol};
 use serde::{Deserialize, Serialize};
 
-use crate::fault::Fault;
-use crate::region::Region;
-
 /// How two ranks reach each other's FIFOs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum Transport {
-    /// One address space, where direct primitives skip the FIFO.
+    /// The receiver's own memory: one address space on the CPU, and peer access or IPC on GPUs.
     P2p,
-    /// Memory that two processes map.
+    /// Host memory that both ranks map.
     Shm,
 }
 
@@ -38,6 +32,8 @@ impl Transport {
 pub struct Settings {
     /// The number of ranks.
     pub ranks: usize,
+    /// The most blocks in a launch; nothing on the CPU backend.
+    pub max_blocks: Option<u32>,
     /// The transport of every link, if forced.
     pub transport: Option<Transport>,
     /// Whether direct primitives may skip the FIFO.
@@ -54,11 +50,48 @@ impl Settings {
         self.slot_lens[protocol as usize]
     }
 
+    /// The bytes of a connection of this protocol.
+    pub fn connection_len(&self, protocol: Protocol) -> usize {
+        Format::connection_len(self.slot_len(protocol))
+    }
+
+    /// A connection's FIFO, before its first step.
+    ///
+    /// # Safety
+    ///
+    /// `start` is the connection's host memory, at a multiple of 8. It outlives the FIFO, which makes one end.
+    pub unsafe fn fifo(&self, start: *mut u8, protocol: Protocol) -> Fifo<Mapped> {
+        Fifo {
+            // SAFETY: passed on from the caller.
+            memory: unsafe {
+                Mapped::new(NonNull::new_unchecked(start), self.connection_len(protocol))
+            },
+            slot_len: self.slot_len(protocol),
+            step: self.first_step,
+        }
+    }
+
+    /// What a new connection holds; empty for zeros.
+    pub(crate) fn initial_bytes(&self, protocol: Protocol) -> Vec<u8> {
+        if self.first_step == 0 {
+            return Vec::new();
+        }
+        let mut words = vec![0_u64; self.connection_len(protocol) / 8];
+        // SAFETY: the words are as long as a connection, and outlive this statement.
+        unsafe { self.fifo(words.as_mut_ptr().cast(), protocol) }.prepare(protocol);
+        words.into_iter().flat_map(u64::to_ne_bytes).collect()
+    }
+
     /// The first setting that differs, with both values.
     pub(crate) fn difference(&self, other: &Self) -> Option<(&'static str, String, String)> {
         let shown = |settings: &Self| {
             [
                 ("the number of ranks", settings.ranks.to_string()),
+                (
+                    "the backend",
+                    settings.max_blocks.map_or("CPU", |_| "CUDA").to_owned(),
+                ),
+                ("max_blocks", settings.max_blocks.unwrap_or(0).to_string()),
                 (
                     "the transport",
                     settings
@@ -108,73 +141,5 @@ mod protocol_number {
         found
             .copied()
             .ok_or_else(|| D::Error::custom("unknown protocol"))
-    }
-}
-
-/// Keeps a connection's memory mapped.
-#[derive(Clone, Debug)]
-pub struct Connection {
-    region: Arc<Region>,
-    slot_len: u32,
-    first_step: u64,
-}
-
-impl Connection {
-    pub(crate) fn new(region: Region, protocol: Protocol, settings: &Settings) -> Self {
-        Self {
-            region: Arc::new(region),
-            slot_len: settings.slot_len(protocol),
-            first_step: settings.first_step,
-        }
-    }
-
-    /// The FIFO, before its first step.
-    ///
-    /// # Safety
-    ///
-    /// It is used only while this value lives, to make the one end that this rank holds.
-    pub unsafe fn fifo(&self) -> Fifo<Mapped> {
-        // SAFETY: passed on from the caller.
-        let memory = unsafe { self.region.view() };
-        Fifo {
-            memory,
-            slot_len: self.slot_len,
-            step: self.first_step,
-        }
-    }
-}
-
-/// The connections that lead to one rank. Whichever end asks first makes one.
-#[derive(Debug, Default)]
-pub(crate) struct Inbox(HashMap<(usize, Route), Incoming>);
-
-#[derive(Debug)]
-pub(crate) struct Incoming {
-    pub connection: Connection,
-    /// The shared memory's descriptor, until the sender has fetched it.
-    pub file: Option<OwnedFd>,
-}
-
-impl Inbox {
-    pub fn open(
-        &mut self,
-        sender: usize,
-        route: Route,
-        transport: Transport,
-        settings: &Settings,
-    ) -> Result<&mut Incoming, Fault> {
-        let vacancy = match self.0.entry((sender, route)) {
-            Entry::Occupied(entry) => return Ok(entry.into_mut()),
-            Entry::Vacant(vacancy) => vacancy,
-        };
-        let len = Format::connection_len(settings.slot_len(route.protocol));
-        let (region, file) = match transport {
-            Transport::P2p => (Region::private(len)?, None),
-            Transport::Shm => Region::shareable(len).map(|(region, file)| (region, Some(file)))?,
-        };
-        let connection = Connection::new(region, route.protocol, settings);
-        // SAFETY: neither end has the memory yet.
-        unsafe { connection.fifo() }.prepare(route.protocol);
-        Ok(vacancy.insert(Incoming { connection, file }))
     }
 }

@@ -1,18 +1,16 @@
 //! One rank's presence in a job: joining, connecting, and spreading faults.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::sync::{Arc, LazyLock, Mutex, MutexGuard, OnceLock, PoisonError, Weak};
 use std::time::{Duration, Instant};
 
-use roundel_device::wire::Format;
-
-use crate::bootstrap::ProcessToken;
-use crate::connection::{Connection, Route, Settings, Transport};
+use crate::connection::{Route, Settings, Transport};
 use crate::control::{Answer, Desk, Question, Reply, Server, ask};
 use crate::fault::{ErrorKind, Fault};
-use crate::history::{Record, first_difference};
+use crate::history::{Lane, Record, first_difference};
 use crate::id::{JobId, random};
-use crate::region::Region;
+use crate::members::{Gpu, Member, Members, Path, ProcessToken};
+use crate::memory::{Allocation, HostMemory, Memory};
 
 /// How long a question that is only a courtesy, or will be asked again, waits for its answer.
 const BRIEFLY: Duration = Duration::from_millis(50);
@@ -42,6 +40,11 @@ impl Handle {
     #[inline]
     pub fn rank(&self) -> usize {
         self.0.rank
+    }
+
+    /// Whether both are ranks of one communicator.
+    pub fn is_same_job(&self, other: &Self) -> bool {
+        self.0.id == other.0.id
     }
 
     /// What has ended the communicator, if anything has.
@@ -90,68 +93,100 @@ impl Handle {
     }
 }
 
+/// Where a rank runs.
+#[derive(Clone, Debug)]
+pub struct Seat {
+    /// Nothing on the CPU backend.
+    pub gpu: Option<Gpu>,
+    /// Where its connections lie.
+    pub memory: Arc<dyn Memory>,
+}
+
+impl Seat {
+    /// On the CPU.
+    pub fn host() -> Self {
+        Self {
+            gpu: None,
+            memory: Arc::new(HostMemory),
+        }
+    }
+
+    fn member(&self) -> Result<Member, Fault> {
+        Ok(Member {
+            process: process_token()?,
+            gpu: self.gpu.clone(),
+        })
+    }
+}
+
 /// A rank that has joined its job. Dropping it leaves.
 #[derive(Debug)]
 pub struct Endpoint {
     handle: Handle,
     timeout: Duration,
-    processes: Vec<ProcessToken>,
-    process_count: usize,
+    members: Arc<Members>,
+    memory: Arc<dyn Memory>,
     _server: Server,
 }
 
 impl Endpoint {
-    fn open(id: JobId, rank: usize, settings: Settings, timeout: Duration) -> Result<Self, Fault> {
-        let desk = Arc::new(Desk::new(id, rank, settings));
+    fn open(
+        id: JobId,
+        rank: usize,
+        seat: &Seat,
+        settings: Settings,
+        timeout: Duration,
+    ) -> Result<Self, Fault> {
+        let desk = Arc::new(Desk::new(id, rank, settings, Arc::clone(&seat.memory)));
         let server = Server::start(Arc::clone(&desk))?;
         neighbours().insert((id, rank), Arc::downgrade(&desk));
         Ok(Self {
             handle: Handle(desk),
             timeout,
-            processes: Vec::new(),
-            process_count: 1,
+            members: Arc::default(),
+            memory: Arc::clone(&seat.memory),
             _server: server,
         })
     }
 
-    /// Every rank of a new job, in this process.
-    pub fn all(settings: Settings, timeout: Duration) -> Result<Vec<Self>, Fault> {
-        let (id, process) = (JobId::new()?, process_token()?);
-        let open = |rank| {
-            let mut endpoint = Self::open(id, rank, settings, timeout)?;
-            endpoint.processes = vec![process; settings.ranks];
+    /// Every rank of a new job, in this process. There is a seat for each.
+    pub fn all(seats: &[Seat], settings: Settings, timeout: Duration) -> Result<Vec<Self>, Fault> {
+        let all = seats.iter().map(Seat::member).collect::<Result<_, _>>()?;
+        let (id, members) = (
+            JobId::new()?,
+            Arc::new(Members::new(all, settings.transport)?),
+        );
+        let open = |(rank, seat)| {
+            let mut endpoint = Self::open(id, rank, seat, settings, timeout)?;
+            endpoint.members = Arc::clone(&members);
             Ok(endpoint)
         };
-        (0..settings.ranks).map(open).collect()
+        seats.iter().enumerate().map(open).collect()
     }
 
     /// Joins a job as one rank, and waits for the others.
     pub fn join(
         id: JobId,
         rank: usize,
+        seat: &Seat,
         settings: Settings,
         timeout: Duration,
     ) -> Result<Self, Fault> {
-        let mut endpoint = Self::open(id, rank, settings, timeout)?;
-        endpoint.processes = endpoint.gather().map_err(|fault| {
+        let mut endpoint = Self::open(id, rank, seat, settings, timeout)?;
+        let all = endpoint.gather(seat).map_err(|fault| {
             // Rank 0's control thread may have found the fault, and that thread tells nobody unasked.
             let fault = endpoint.handle.0.fault.get_or_init(|| fault).clone();
             endpoint.handle.tell_everyone(&fault);
             fault
         })?;
-        endpoint.process_count = endpoint.processes.iter().collect::<HashSet<_>>().len();
-        if settings.transport == Some(Transport::P2p) && endpoint.process_count > 1 {
-            let message =
-                "the P2P transport was forced, but on the CPU it needs all ranks in one process";
-            return Err(Fault::new(ErrorKind::InvalidArgument, message));
-        }
+        endpoint.members = Arc::new(Members::new(all, settings.transport)?);
         Ok(endpoint)
     }
 
-    fn gather(&self) -> Result<Vec<ProcessToken>, Fault> {
+    fn gather(&self, seat: &Seat) -> Result<Vec<Member>, Fault> {
         let (desk, started) = (&self.handle.0, Instant::now());
         let question = Question::Join {
-            process: process_token()?,
+            member: seat.member()?,
             settings: desk.settings,
         };
         let mut absent = None;
@@ -161,12 +196,12 @@ impl Endpoint {
                 question.clone(),
                 self.timeout.saturating_sub(started.elapsed()),
             )? {
-                Reply::Answered(Answer::Roster(processes), _)
-                    if processes.len() == desk.settings.ranks =>
+                Reply::Answered(Answer::Roster(members), _)
+                    if members.len() == desk.settings.ranks =>
                 {
                     let uninformed = desk.roster().absent();
                     if uninformed.is_empty() {
-                        return Ok(processes);
+                        return Ok(members);
                     }
                     absent = Some(uninformed);
                 }
@@ -208,64 +243,45 @@ impl Endpoint {
         self.timeout
     }
 
-    /// How many address spaces the ranks live in.
-    pub fn process_count(&self) -> usize {
-        self.process_count
+    /// Where the ranks live.
+    pub fn members(&self) -> &Members {
+        &self.members
     }
 
-    /// The transport of the links to and from a peer.
-    pub fn transport(&self, peer: usize) -> Transport {
-        let is_neighbour = self.processes[peer] == self.processes[self.handle.rank()];
-        self.settings().transport.unwrap_or(if is_neighbour {
-            Transport::P2p
-        } else {
-            Transport::Shm
-        })
+    /// The path to and from a peer.
+    pub fn path(&self, peer: usize) -> Path {
+        self.members.path(self.handle.rank(), peer)
     }
 
     /// The connection from a peer. It needs nothing of that peer.
-    pub fn connect_from(&self, peer: usize, route: Route) -> Result<Connection, Fault> {
+    pub fn connect_from(&self, peer: usize, route: Route) -> Result<Allocation, Fault> {
         let mut inbox = self.handle.0.inbox();
-        Ok(inbox
-            .open(peer, route, self.transport(peer), self.settings())?
-            .connection
-            .clone())
+        Ok(inbox.open(peer, route, self.path(peer))?.allocation.clone())
     }
 
     /// The connection to a peer, to be asked for once. The peer's own thread need not be in a call.
-    pub fn connect_to(&self, peer: usize, route: Route) -> Result<Connection, Fault> {
-        let (rank, settings, transport) =
-            (self.handle.rank(), self.settings(), self.transport(peer));
-        tracing::debug!(
-            rank,
-            peer,
-            ?route,
-            transport = transport.name(),
-            "connecting"
-        );
-        if transport == Transport::P2p {
+    pub fn connect_to(&self, peer: usize, route: Route) -> Result<Allocation, Fault> {
+        let (rank, path) = (self.handle.rank(), self.path(peer));
+        tracing::debug!(rank, peer, ?route, ?path, "connecting");
+        if path.transport == Transport::P2p && path.is_within_process {
             let desk = neighbours()
                 .get(&(self.handle.0.id, peer))
                 .and_then(Weak::upgrade);
             let desk = desk.ok_or_else(|| Fault::peer_lost(rank, peer))?;
-            return Ok(desk
-                .inbox()
-                .open(rank, route, transport, settings)?
-                .connection
-                .clone());
+            return Ok(desk.inbox().open(rank, route, path)?.allocation.clone());
         }
+        let len = self.settings().connection_len(route.protocol);
         match self
             .handle
-            .ask(peer, Question::Connect(route), self.timeout)?
+            .ask(peer, Question::Connect(route, path), self.timeout)?
         {
-            Reply::Answered(_, Some(file)) => {
-                let region = Region::import(
-                    &file,
-                    Format::connection_len(settings.slot_len(route.protocol)),
-                )?;
-                Ok(Connection::new(region, route.protocol, settings))
-            }
-            Reply::Answered(_, None) => {
+            Reply::Answered(Answer::Connected(ticket), Some(file)) => match path.transport {
+                Transport::P2p => self.memory.import(&ticket, file, len),
+                Transport::Shm => self
+                    .memory
+                    .adopt(HostMemory.import(&ticket, file, len)?, len),
+            },
+            Reply::Answered(..) => {
                 let message = format!(
                     "rank {rank} got no shared memory from rank {peer}; is it out of file descriptors?"
                 );
@@ -288,19 +304,21 @@ impl Endpoint {
         self.handle.0.history.push(record);
     }
 
-    /// This rank's and a peer's versions of the first call in which they differ, up to `current` in its lane.
+    /// This rank's and a peer's versions of the first call of a lane in which they differ, `current` included.
     /// Nothing if they agree as far as both remember, or if the peer does not answer soon.
     ///
     /// An error does not yet fail the communicator: a peer that has left may have sent all that was needed.
-    pub fn compare(&self, peer: usize, current: Record) -> Result<Option<[Record; 2]>, Fault> {
-        match self
-            .handle
-            .ask(peer, Question::Compare(current.lane), BRIEFLY)?
-        {
+    pub fn compare(
+        &self,
+        peer: usize,
+        lane: Lane,
+        current: Option<Record>,
+    ) -> Result<Option<[Record; 2]>, Fault> {
+        match self.handle.ask(peer, Question::Compare(lane), BRIEFLY)? {
             Reply::Answered(Answer::Calls(theirs), _) => {
-                let mut own = self.handle.0.history.of_lane(current.lane);
+                let mut own = self.handle.0.history.of_lane(lane);
                 // A large group may have pushed it out of the history.
-                own.push(current);
+                own.extend(current);
                 Ok(first_difference(&own, &theirs))
             }
             Reply::Nobody => Err(Fault::peer_lost(self.handle.rank(), peer)),
@@ -313,6 +331,6 @@ impl Drop for Endpoint {
     fn drop(&mut self) {
         neighbours().remove(&(self.handle.0.id, self.handle.rank()));
         // A handle may outlive the rank, and should not keep its FIFOs mapped.
-        drop(std::mem::take(&mut *self.handle.0.inbox()));
+        self.handle.0.inbox().close();
     }
 }

@@ -28,6 +28,16 @@ impl Lane {
     pub fn pair(self) -> Option<[usize; 2]> {
         (self != Self::COLLECTIVES).then_some([(self.0 >> 32) as usize, self.0 as u32 as usize])
     }
+
+    /// Its number among one rank's lanes, below `1 + 2 * ranks`.
+    #[inline(always)]
+    pub fn index(self, rank: usize) -> usize {
+        match self.pair() {
+            None => 0,
+            Some([sender, receiver]) if sender == rank => 1 + 2 * receiver,
+            Some([sender, _]) => 2 + 2 * sender,
+        }
+    }
 }
 
 /// One call.

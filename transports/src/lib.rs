@@ -10,10 +10,15 @@ mod endpoint;
 mod fault;
 mod history;
 mod id;
+mod inbox;
+mod members;
+mod memory;
 mod region;
 
-pub use connection::{Connection, Route, Settings, Transport};
-pub use endpoint::{Endpoint, Handle};
+pub use connection::{Route, Settings, Transport};
+pub use endpoint::{Endpoint, Handle, Seat};
 pub use fault::{ErrorKind, Fault};
 pub use history::{Lane, Record};
 pub use id::JobId;
+pub use members::{Gpu, Members, Path};
+pub use memory::{Allocation, Export, HostMemory, Memory, Ticket};

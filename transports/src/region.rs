@@ -1,16 +1,16 @@
 //! The memory behind a connection.
 
 use std::os::fd::OwnedFd;
-use std::ptr::NonNull;
+use std::sync::Arc;
 
 use memmap2::{MmapOptions, MmapRaw};
-use roundel_device::arch::cpu::Mapped;
 use rustix::fs::{
     FallocateFlags, MemfdFlags, SealFlags, fallocate, fcntl_add_seals, fstat, memfd_create,
 };
 use rustix::io::retry_on_intr;
 
 use crate::fault::{ErrorKind, Fault};
+use crate::memory::Allocation;
 
 /// Zeroed pages, unmapped on drop.
 #[derive(Debug)]
@@ -56,11 +56,16 @@ impl Region {
             .map_err(|error| Fault::system(&format!("map {len} bytes of shared memory"), error))
     }
 
-    /// # Safety
-    ///
-    /// The view is used only while this region lives, and only as one end of its connection.
-    pub unsafe fn view(&self) -> Mapped {
-        // SAFETY: a mapping is page-aligned and never null; the caller vouches for the rest.
-        unsafe { Mapped::new(NonNull::new_unchecked(self.0.as_mut_ptr()), self.0.len()) }
+    /// Puts `initial` at its start, which must be empty if a peer has the memory already.
+    pub fn holding(self, initial: &[u8]) -> Allocation {
+        let start = self.0.as_mut_ptr();
+        // SAFETY: the mapping is this long, and nobody else touches the bytes written.
+        unsafe {
+            start.copy_from_nonoverlapping(initial.as_ptr(), initial.len().min(self.0.len()))
+        };
+        Allocation {
+            address: start.expose_provenance() as u64,
+            owner: Arc::new(self),
+        }
     }
 }

@@ -34,12 +34,14 @@ pub(crate) fn external_functions(ptx: &str) -> Vec<String> {
 }
 
 /// Adds `.maxntid` to every entry, for which Rust has no attribute.
+///
+/// It also asks for only one block on an SM. Otherwise `ptxas` may spill registers to make room for two.
 pub(crate) fn limit_threads(ptx: &str, max_threads: u32) -> String {
     let mut limited = String::with_capacity(ptx.len());
     let mut in_entry_header = false;
     for line in ptx.lines() {
         if in_entry_header && line.starts_with('{') {
-            limited.push_str(&format!(".maxntid {max_threads}, 1, 1\n"));
+            limited.push_str(&format!(".maxntid {max_threads}, 1, 1\n.minnctapersm 1\n"));
             in_entry_header = false;
         }
         in_entry_header |= entry_name(line).is_some();
@@ -86,8 +88,11 @@ mod tests {
     #[test]
     fn only_entries_are_limited() {
         let expected = PTX
-            .replace("_param_0\n)\n", "_param_0\n)\n.maxntid 64, 1, 1\n")
-            .replace("@second\n", "@second\n.maxntid 64, 1, 1\n");
+            .replace(
+                "_param_0\n)\n",
+                "_param_0\n)\n.maxntid 64, 1, 1\n.minnctapersm 1\n",
+            )
+            .replace("@second\n", "@second\n.maxntid 64, 1, 1\n.minnctapersm 1\n");
         assert_eq!(limit_threads(PTX, 64), expected);
     }
 }

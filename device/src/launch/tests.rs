@@ -133,6 +133,7 @@ fn a_launch_has_a_block_for_each_channel_of_its_works() {
             scaled: false,
         },
         direct: false,
+        protocol: crate::wire::Protocol::Simple,
     };
     let mut launch = Launch::new(0, 0);
     assert!(launch.push(work(1 << 63 | 1)));

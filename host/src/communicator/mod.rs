@@ -55,7 +55,8 @@ impl Communicator {
 
     /// The transport between this rank and a peer; nothing for itself, or for a rank out of range.
     pub fn transport(&self, peer: usize) -> Option<Transport> {
-        (peer < self.ranks && peer != self.rank()).then(|| self.engine().endpoint().transport(peer))
+        (peer < self.ranks && peer != self.rank())
+            .then(|| self.engine().endpoint().path(peer).transport)
     }
 
     /// Adds an algorithm, which calls can then force by name, and which is chosen where it looks fastest. All
@@ -126,7 +127,7 @@ impl fmt::Debug for Communicator {
 
 /// Aborts a communicator from any thread.
 #[derive(Clone)]
-pub struct AbortHandle(Handle);
+pub struct AbortHandle(pub(crate) Handle);
 
 impl AbortHandle {
     /// Makes the communicator's running and later calls return [`ErrorKind::Aborted`], on every rank. It does

@@ -48,6 +48,11 @@ impl Guarded {
         &mut self.memory[self.span.clone()]
     }
 
+    /// The buffer with its guards.
+    pub fn whole(&mut self) -> &mut [u8] {
+        &mut self.memory
+    }
+
     /// The first guard byte that has changed, counted from the start of the buffer.
     pub fn breach(&self) -> Option<isize> {
         let at = self

@@ -6,11 +6,12 @@ use roundel_device::geometry::PACK;
 use roundel_device::wire::{Format, SLOTS};
 
 use super::case::{Case, Launch, Setup, Strides};
+use super::scope::Scope;
 use super::{Failure, Suite};
 use crate::element::Reduction;
 use crate::oracle::{Pattern, REDUCTIONS, Random, Values, Workload};
 use crate::topology::Topology;
-use crate::{Collective, Config, DataType, Transport};
+use crate::{Collective, Config, DataType, Protocol, Transport};
 
 const LINKS: [(Transport, bool); 3] = [
     (Transport::P2p, true),
@@ -53,6 +54,8 @@ pub(super) struct Generator<'a> {
     unmet: Option<String>,
     setups: Vec<(Setup, Purpose)>,
     random: Random,
+    /// Those that the present communicator can reduce.
+    data_types: Vec<DataType>,
 }
 
 impl<'a> Generator<'a> {
@@ -64,7 +67,9 @@ impl<'a> Generator<'a> {
             ));
         }
         let failed = |error| Failure::of_suite(suite, error);
-        Config::new().settings(ranks).map_err(failed)?;
+        Config::new()
+            .settings(crate::config::Backend::Cpu, ranks)
+            .map_err(failed)?;
         let program = suite.algorithm.program().map_err(failed)?;
         let topology = Topology::single_node(if program.collective == Collective::SendRecv {
             2
@@ -98,6 +103,7 @@ impl<'a> Generator<'a> {
             unmet,
             setups: setups(ranks, widest_range),
             random: Random::new(suite.seed, 0),
+            data_types: Vec::new(),
         })
     }
 
@@ -111,60 +117,78 @@ impl<'a> Generator<'a> {
     }
 
     /// The cases of one of [`Self::setups`], in the order in which they must run.
-    pub fn cases_of(&mut self, setup: usize, strides: &[Strides]) -> Vec<Case> {
-        let share =
-            |cases: Vec<Case>, index, of| Vec::from_iter(cases.into_iter().skip(index).step_by(of));
-        match self.setups[setup].1 {
-            Purpose::Share { index, of } => {
-                let mut cases = share(self.all_cases(strides), index, of);
-                self.reseed(1 + setup);
-                cases.extend(self.shuffled(strides, &[Self::passes]));
-                cases
-            }
-            Purpose::Boundaries { index, of } => {
-                self.reseed(0);
-                share(self.shuffled(strides, &[Self::boundaries]), index, of)
-            }
-            Purpose::Wrap { lead } => {
-                self.reseed(1 + setup);
-                strides
-                    .iter()
-                    .flat_map(|strides| self.wrap(strides, lead))
-                    .collect()
-            }
-        }
+    pub fn cases_of(&mut self, setup: usize, scope: Scope, strides: &[Strides]) -> Vec<Case> {
+        self.generate(self.setups[setup].1, 1 + setup, scope, strides)
     }
 
     /// Every case that needs no special set-up.
-    pub fn all_cases(&mut self, strides: &[Strides]) -> Vec<Case> {
-        self.reseed(0);
-        self.shuffled(
-            strides,
-            &[
-                Self::arithmetic,
-                Self::roots,
-                Self::boundaries,
-                Self::offsets,
-            ],
-        )
+    pub fn all_cases(&mut self, scope: Scope, strides: &[Strides]) -> Vec<Case> {
+        self.generate(Purpose::Share { index: 0, of: 1 }, 1, scope, strides)
     }
 
-    fn reseed(&mut self, stream: usize) {
-        self.random = Random::new(self.suite.seed, (self.ranks as u64) << 32 | stream as u64);
-    }
-
-    /// In random order, so that protocols and sizes alternate on a communicator.
-    fn shuffled(&mut self, strides: &[Strides], families: &[Family<'a>]) -> Vec<Case> {
-        let mut cases = Vec::new();
-        for family in families {
-            strides
+    fn generate(
+        &mut self,
+        purpose: Purpose,
+        stream: usize,
+        scope: Scope,
+        strides: &[Strides],
+    ) -> Vec<Case> {
+        const ALL: &[Family] = &[
+            |generator, strides, cases| generator.arithmetic(strides, cases),
+            |generator, strides, cases| generator.roots(strides, cases),
+            |generator, strides, cases| generator.offsets(strides, cases),
+            |generator, strides, cases| generator.boundaries(strides, cases),
+        ];
+        let (mut cases, one_in) = (Vec::new(), self.suite.one_in);
+        self.data_types = scope.data_types;
+        for strides in strides {
+            let (families, mut index, mut of) = match purpose {
+                Purpose::Share { index, of } => (ALL, index, of),
+                Purpose::Boundaries { index, of } => (&ALL[3..], index, of),
+                Purpose::Wrap { lead } => {
+                    self.reseed(stream, strides.protocol);
+                    if self.random.below(one_in) == 0 {
+                        cases.extend(self.wrap(strides, lead));
+                    }
+                    continue;
+                }
+            };
+            // Every third set-up is over SHM, where GPUs refuse LL128, so the others share its cases.
+            if scope.is_on_gpus && strides.protocol == Protocol::Ll128 {
+                (index, of) = (index - index / LINKS.len(), of - of / LINKS.len());
+            }
+            let mut shared = Vec::new();
+            self.reseed(0, strides.protocol);
+            families
                 .iter()
-                .for_each(|strides| family(self, strides, &mut cases));
+                .for_each(|family| family(self, strides, &mut shared));
+            self.shuffle(&mut shared);
+            shared.truncate(shared.len().div_ceil(one_in));
+            cases.extend(shared.into_iter().skip(index).step_by(of));
+            if matches!(purpose, Purpose::Share { .. }) {
+                self.reseed(stream, strides.protocol);
+                self.passes(strides, &mut cases);
+            }
         }
+        if !matches!(purpose, Purpose::Wrap { .. }) {
+            self.shuffle(&mut cases);
+        }
+        for case in &mut cases {
+            case.channels = case.channels.min(scope.most_channels);
+        }
+        cases
+    }
+
+    fn reseed(&mut self, stream: usize, protocol: Protocol) {
+        let stream = (self.ranks as u64) << 32 | (protocol as u64) << 16 | stream as u64;
+        self.random = Random::new(self.suite.seed, stream);
+    }
+
+    /// So that protocols and sizes alternate on a communicator.
+    fn shuffle(&mut self, cases: &mut [Case]) {
         for last in 1..cases.len() {
             cases.swap(last, self.random.below(last + 1));
         }
-        cases
     }
 
     fn collective(&self) -> Collective {
@@ -204,7 +228,7 @@ impl<'a> Generator<'a> {
     }
 
     fn any_type(&mut self) -> DataType {
-        self.random.pick(&self.suite.data_types)
+        self.random.pick(&self.data_types)
     }
 
     /// A case with everything but its protocol and type drawn. It is long enough to use every chunk.
@@ -241,7 +265,7 @@ impl<'a> Generator<'a> {
 
     /// Every type and reduction, and for floats both kinds of values.
     fn arithmetic(&mut self, strides: &Strides, cases: &mut Vec<Case>) {
-        for &data_type in &self.suite.data_types {
+        for data_type in self.data_types.clone() {
             let kinds = 1 + usize::from(data_type.is_float() && self.collective().reduces());
             for &reduction in self.reductions() {
                 for values in [Values::Exact, Values::Arbitrary].into_iter().take(kinds) {
@@ -265,9 +289,12 @@ impl<'a> Generator<'a> {
         }
     }
 
-    /// More than a pass on two channels, in place and out of place: what every set-up runs.
+    /// More than a pass on two channels, in place and out of place: what every set-up runs. A sample has one of them.
     fn passes(&mut self, strides: &Strides, cases: &mut Vec<Case>) {
-        for &in_place in self.placements() {
+        let sampled = (self.suite.one_in > 1).then(|| self.random.pick(self.placements()));
+        for &in_place in
+            (self.placements().iter()).filter(|&&each| sampled.is_none_or(|only| only == each))
+        {
             cases.push(Case {
                 in_place,
                 ..self.sized(strides, 2, 3 * strides.pass(), 1)
@@ -317,8 +344,7 @@ impl<'a> Generator<'a> {
     /// Bytes at every offset, in lengths about LL128's line and its payload.
     fn offsets(&mut self, strides: &Strides, cases: &mut Vec<Case>) {
         let bytes = Vec::from_iter(
-            self.suite
-                .data_types
+            self.data_types
                 .iter()
                 .copied()
                 .filter(|known| known.size() == 1),
@@ -364,7 +390,7 @@ impl<'a> Generator<'a> {
     }
 }
 
-type Family<'a> = fn(&mut Generator<'a>, &Strides, &mut Vec<Case>);
+type Family = fn(&mut Generator<'_>, &Strides, &mut Vec<Case>);
 
 fn setups(ranks: usize, widest_range: usize) -> Vec<(Setup, Purpose)> {
     // A slot holds two 128-byte lines of each chunk in a range, so a few kilobytes cross every boundary.

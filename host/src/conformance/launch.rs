@@ -1,4 +1,4 @@
-//! Runs cases on the CPU backend.
+//! Runs cases on a communicator.
 
 use std::sync::OnceLock;
 use std::thread;
@@ -6,58 +6,43 @@ use std::time::Duration;
 
 use roundel_device::geometry::Blocks;
 
-use super::case::{Case, Launch, Setup, Strides};
+use super::case::{Case, Launch, Strides};
+use super::scope::Scope;
 use super::trial::Trial;
 use super::{Failure, Suite};
 use crate::oracle::{Oracle, Order, Values};
-use crate::{Call, Collective, Communicator, Config, ErrorKind, Group, Op, Protocol};
+use crate::rig::Rig;
+use crate::{AnyCommunicator, Call, Collective, Error, ErrorKind, Op, Protocol};
 
 /// Long enough for the other ranks to reach their waits.
 const LATENESS: Duration = Duration::from_millis(2);
 
-/// Every rank of a set-up, with the algorithm registered.
-pub(super) fn start(suite: &Suite, setup: &Setup) -> Result<Vec<Communicator>, Failure> {
-    let mut config = Config::new()
-        .transport(setup.transport)
-        .direct(setup.direct)
-        .first_step(setup.first_step)
-        .timeout(suite.timeout);
-    if let Some(size) = setup.buffer_size {
-        config = Protocol::ALL.iter().fold(config, |config, &protocol| {
-            config.buffer_size(protocol, size)
-        });
-    }
-    let failed = |error| Failure::of_suite(suite, error).on(setup);
-    let comms = config.init_all(setup.ranks).map_err(failed)?;
-    comms
-        .iter()
-        .try_for_each(|comm| comm.register(suite.algorithm))
-        .map_err(failed)?;
-    Ok(comms)
-}
-
 /// Any call that forces the algorithm, on a buffer with a block for each rank.
-fn sample<'a>(suite: &Suite, comm: &Communicator, buffer: &'a mut [u8]) -> Call<'a> {
+fn sample<'a>(suite: &Suite, rig: &Rig<'_>, buffer: &'a mut [u8]) -> Call<'a> {
     match suite.algorithm.collective() {
         Collective::AllGather => Call::all_gather_in_place(buffer),
         Collective::ReduceScatter => Call::reduce_scatter_in_place(buffer, Op::Sum),
         Collective::Broadcast => Call::broadcast_in_place(buffer, 0),
         Collective::Reduce => Call::reduce_in_place(buffer, Op::Sum, 0),
-        Collective::SendRecv => Call::send(buffer, (comm.rank() + 1) % comm.ranks()),
+        Collective::SendRecv => Call::send(buffer, (rig.rank + 1) % rig.ranks),
         _ => Call::all_reduce_in_place(buffer, Op::Sum),
     }
     .algorithm(suite.algorithm.name())
 }
 
 /// Asks the planner where each protocol's loops turn over.
-pub(super) fn strides(suite: &Suite, comm: &Communicator) -> Result<Vec<Strides>, Failure> {
+pub(super) fn strides(
+    suite: &Suite,
+    rig: &Rig<'_>,
+    scope: &Scope,
+) -> Result<Vec<Strides>, Failure> {
     // Long, so that no stride is cut short. Planning touches none of it.
-    let mut buffer = vec![0; (4_usize << 20).next_multiple_of(comm.ranks())];
+    let mut buffer = vec![0; (4_usize << 20).next_multiple_of(rig.ranks)];
     let of = |&protocol: &Protocol| {
-        let call = sample(suite, comm, &mut buffer)
+        let call = sample(suite, rig, &mut buffer)
             .protocol(protocol)
             .channels(1);
-        let plan = comm
+        let plan = rig
             .plan(&call)
             .map_err(|error| Failure::of_suite(suite, error))?;
         // A lone rank has no plan, and copies in one piece.
@@ -80,16 +65,13 @@ pub(super) fn strides(suite: &Suite, comm: &Communicator) -> Result<Vec<Strides>
             side_by_side: side_by_side as usize,
         })
     };
-    suite.protocols.iter().map(of).collect()
+    scope.protocols.iter().map(of).collect()
 }
 
 /// Checks that forcing the algorithm is refused, for the reason given.
-pub(super) fn expect_refusal(
-    suite: &Suite,
-    comm: &Communicator,
-    unmet: &str,
-) -> Result<(), Failure> {
-    match comm.run(sample(suite, comm, &mut vec![0; comm.ranks()])) {
+pub(super) fn expect_refusal(suite: &Suite, rig: &Rig<'_>, unmet: &str) -> Result<(), Failure> {
+    let mut buffer = vec![0; rig.ranks];
+    match (rig.mirror(&buffer)).and_then(|()| rig.run(sample(suite, rig, &mut buffer))) {
         Err(error)
             if error.kind() == ErrorKind::InvalidArgument && error.to_string().contains(unmet) =>
         {
@@ -129,21 +111,22 @@ impl<'a> Batch<'a> {
         })
     }
 
-    pub fn run(&self, comms: Vec<Communicator>, launch: Launch) -> Result<(), Failure> {
+    pub fn run<C: AnyCommunicator>(&self, comms: Vec<C>, launch: Launch) -> Result<(), Failure> {
         if launch == Launch::OneThread {
-            return self.drive(&comms);
+            let rigs = comms.iter().map(|comm| self.suite.rig(comm));
+            return self.drive(&rigs.collect::<Result<Vec<_>, _>>()?);
         }
         // The cause is noted before the abort, so what the abort does to other ranks cannot hide it.
-        let (first, abort) = (OnceLock::new(), comms[0].abort_handle());
+        let (first, abort) = (OnceLock::new(), comms[0].either().abort_handle());
         let fail = |failure| {
             first.get_or_init(|| failure);
             abort.abort();
         };
         thread::scope(|scope| {
-            let spawn = |comm: Communicator| {
+            let spawn = |comm: C| {
                 // The thread hands its rank back, so that none leaves while `abort` may be needed.
                 thread::Builder::new().spawn_scoped(scope, || {
-                    self.run_rank(&comm).unwrap_or_else(fail);
+                    (self.suite.rig(&comm).and_then(|rig| self.drive(&[rig]))).unwrap_or_else(fail);
                     comm
                 })
             };
@@ -172,30 +155,26 @@ impl<'a> Batch<'a> {
         first.into_inner().map_or(Ok(()), Err)
     }
 
-    pub fn run_rank(&self, comm: &Communicator) -> Result<(), Failure> {
-        self.drive(std::slice::from_ref(comm))
-    }
-
     /// Runs these ranks' part of every case on this thread.
-    fn drive(&self, comms: &[Communicator]) -> Result<(), Failure> {
+    pub fn drive(&self, rigs: &[Rig<'_>]) -> Result<(), Failure> {
         self.cases.iter().try_for_each(|(case, oracle)| {
             self.attempt(
-                comms,
+                rigs,
                 case,
-                oracle.get_or_init(|| Oracle::new(case.workload)),
+                oracle
+                    .get_or_init(|| Oracle::new(case.workload).for_gpu(rigs[0].fleet().is_some())),
             )
             .map_err(|cause| Failure::of_suite(self.suite, cause).during(case))
         })
     }
 
-    fn attempt(&self, comms: &[Communicator], case: &Case, oracle: &Oracle) -> Result<(), String> {
+    fn attempt(&self, rigs: &[Rig<'_>], case: &Case, oracle: &Oracle) -> Result<(), String> {
         let algorithm = self.suite.algorithm;
         let mut trials = Vec::from_iter(
-            comms
-                .iter()
-                .map(|comm| Trial::new(algorithm, case, oracle, comm.rank())),
+            rigs.iter()
+                .map(|rig| Trial::new(algorithm, case, oracle, rig.rank)),
         );
-        let plan = comms[0]
+        let plan = rigs[0]
             .plan(&trials[0].calls()[0])
             .map_err(|error| error.to_string())?;
         if let Some(plan) = plan.filter(|plan| {
@@ -207,25 +186,10 @@ impl<'a> Batch<'a> {
                 plan.protocol.name()
             ));
         }
-        if comms.iter().any(|comm| case.late == Some(comm.rank())) {
+        if rigs.iter().any(|rig| case.late == Some(rig.rank)) {
             thread::sleep(LATENESS);
         }
-        let mut calls = Vec::new();
-        for (comm, trial) in comms.iter().zip(&mut trials) {
-            calls.extend(trial.calls().into_iter().map(|call| (comm, call)));
-        }
-        // A call on its own may take a shorter way than one in a group.
-        let outcome = match <[_; 1]>::try_from(calls) {
-            Ok([(comm, call)]) => comm.run(call),
-            Err(calls) => {
-                let mut group = Group::new();
-                calls
-                    .into_iter()
-                    .for_each(|(comm, call)| group.push(comm, call));
-                group.run()
-            }
-        };
-        outcome.map_err(|error| error.to_string())?;
+        run(rigs, &mut trials).map_err(|error| error.to_string())?;
         let workload = &case.workload;
         let order_matters = workload.values == Values::Arbitrary && workload.data_type.is_float();
         let order = self.orders.get(workload.root).filter(|_| order_matters);
@@ -233,4 +197,29 @@ impl<'a> Batch<'a> {
             .iter()
             .try_for_each(|trial| trial.verify(order.zip(plan.as_ref())))
     }
+}
+
+/// Runs each rank's trial, and leaves the outcome in its buffers.
+fn run(rigs: &[Rig<'_>], trials: &mut [Trial<'_>]) -> Result<(), Error> {
+    let mut calls = Vec::new();
+    for (rig, trial) in rigs.iter().zip(&mut *trials) {
+        for memory in trial.memories() {
+            rig.mirror(memory)?;
+            rig.upload(memory)?;
+        }
+        calls.extend(trial.calls().into_iter().map(|call| (rig, call)));
+    }
+    // A call on its own may take a shorter way than one in a group.
+    match <[_; 1]>::try_from(calls) {
+        Ok([(rig, call)]) => rig.run(call)?,
+        Err(calls) => Rig::run_together(calls)?,
+    }
+    for (rig, trial) in rigs.iter().zip(trials) {
+        rig.finish()?;
+        trial
+            .memories()
+            .try_for_each(|memory| rig.download(memory))?;
+        rig.forget()?;
+    }
+    Ok(())
 }

@@ -17,14 +17,23 @@ mod case;
 mod generate;
 mod launch;
 mod outcome;
+mod scope;
 mod trial;
 
+use std::num::NonZero;
+use std::sync::Arc;
 use std::time::Duration;
 
+use cudarc::driver::CudaContext;
+
+use self::case::Setup;
 use self::generate::Generator;
 use self::launch::Batch;
 pub use self::outcome::{Failure, Report};
-use crate::{Algorithm, Communicator, DataType, Protocol};
+use self::scope::Scope;
+use crate::cuda::Device;
+use crate::rig::Rig;
+use crate::{Algorithm, AnyCommunicator, Config, DataType, Error, Protocol, Transport};
 
 /// Runs the whole suite on an algorithm, which need not be registered.
 pub fn check(algorithm: Algorithm) -> Result<Report, Failure> {
@@ -41,6 +50,9 @@ pub struct Suite {
     data_types: Vec<DataType>,
     seed: u64,
     timeout: Duration,
+    one_in: usize,
+    /// Nothing for the CPU.
+    contexts: Option<Vec<Arc<CudaContext>>>,
 }
 
 impl Suite {
@@ -53,6 +65,8 @@ impl Suite {
             data_types: DataType::ALL.to_vec(),
             seed: 0,
             timeout: Duration::from_secs(60),
+            one_in: 1,
+            contexts: None,
         }
     }
 
@@ -90,12 +104,35 @@ impl Suite {
         Self { timeout, ..self }
     }
 
+    /// Runs only about one case in so many, drawn by the seed. Every set-up still runs each protocol.
+    pub fn sample(self, one_in: NonZero<usize>) -> Self {
+        Self {
+            one_in: one_in.get(),
+            ..self
+        }
+    }
+
+    /// Runs on the CUDA backend, with ranks taking these contexts in turn. The report names what the GPUs rule out.
+    pub fn on_gpus(self, contexts: impl IntoIterator<Item = Arc<CudaContext>>) -> Self {
+        Self {
+            contexts: Some(Vec::from_iter(contexts)),
+            ..self
+        }
+    }
+
     /// Runs it in this process, on communicators of its own, and stops at the first failure.
     pub fn run(&self) -> Result<Report, Failure> {
         let mut report = Report::new(self.algorithm);
         if self.ranks.is_empty() {
             return Err(Failure::of_suite(self, "the list of rank counts is empty"));
         }
+        if self.contexts.as_ref().is_some_and(Vec::is_empty) {
+            return Err(Failure::of_suite(self, "the list of contexts is empty"));
+        }
+        // Keeps the kernels loaded from one communicator to the next.
+        let devices = self.contexts.iter().flatten().map(Device::of);
+        let _devices = (devices.collect::<Result<Vec<_>, _>>())
+            .map_err(|fault| Failure::of_suite(self, fault))?;
         for &ranks in &self.ranks {
             self.run_among(ranks, &mut report)
                 .map_err(|failure| failure.among(ranks))?;
@@ -108,47 +145,101 @@ impl Suite {
     ///
     /// It registers the algorithm. The communicator's size, links, buffers and timeout replace the suite's. A
     /// failure aborts the communicator, so it fails every rank.
-    pub fn run_rank(&self, comm: &Communicator) -> Result<Report, Failure> {
-        self.join(comm).map_err(|failure| {
-            comm.abort_handle().abort();
-            failure.among(comm.ranks())
-        })
+    pub fn run_rank(&self, comm: &impl AnyCommunicator) -> Result<Report, Failure> {
+        let comm_ranks = comm.either().place().1;
+        self.rig(comm)
+            .and_then(|rig| self.join(&rig))
+            .map_err(|failure| {
+                comm.either().abort_handle().abort();
+                failure.among(comm_ranks)
+            })
+    }
+
+    fn rig<'a>(&self, comm: &'a impl AnyCommunicator) -> Result<Rig<'a>, Failure> {
+        Rig::new(comm).map_err(|error| Failure::of_suite(self, error))
     }
 
     fn run_among(&self, ranks: usize, report: &mut Report) -> Result<(), Failure> {
         let mut generator = Generator::new(self, ranks)?;
-        if let Some(unmet) = generator.unmet() {
-            let comms = launch::start(self, &generator.setups()[0])?;
-            launch::expect_refusal(self, &comms[0], unmet)?;
-            report.skipped.push(ranks);
-            return Ok(());
-        }
         for (index, setup) in generator.setups().iter().enumerate() {
-            let comms = launch::start(self, setup)?;
-            let cases = generator.cases_of(index, &launch::strides(self, &comms[0])?);
-            report.cases += cases.len();
-            Batch::new(self, ranks, cases)
-                .and_then(|batch| batch.run(comms, setup.launch))
-                .map_err(|failure| failure.on(setup))?;
+            let config = self.config(setup);
+            match &self.contexts {
+                None => self.run_setup(config.init_all(ranks), index, &mut generator, report),
+                Some(contexts) => {
+                    let contexts = Vec::from_iter(contexts.iter().cycle().take(ranks).cloned());
+                    self.run_setup(
+                        config.init_all_cuda(&contexts),
+                        index,
+                        &mut generator,
+                        report,
+                    )
+                }
+            }
+            .map_err(|failure| failure.on(setup))?;
+            if generator.unmet().is_some() {
+                break;
+            }
         }
         Ok(())
     }
 
-    fn join(&self, comm: &Communicator) -> Result<Report, Failure> {
-        let (mut report, ranks) = (Report::new(self.algorithm), comm.ranks());
+    fn config(&self, setup: &Setup) -> Config {
+        let mut config = Config::new()
+            .direct(setup.direct)
+            .first_step(setup.first_step)
+            .timeout(self.timeout);
+        // P2P is the default wherever it works.
+        if setup.transport != Transport::P2p {
+            config = config.transport(setup.transport);
+        }
+        for (&protocol, size) in Protocol::ALL.iter().zip(setup.buffer_size.iter().cycle()) {
+            config = config.buffer_size(protocol, *size);
+        }
+        config
+    }
+
+    fn run_setup(
+        &self,
+        comms: Result<Vec<impl AnyCommunicator>, Error>,
+        index: usize,
+        generator: &mut Generator<'_>,
+        report: &mut Report,
+    ) -> Result<(), Failure> {
+        let failed = |error| Failure::of_suite(self, error);
+        let (comms, setup) = (comms.map_err(failed)?, generator.setups()[index]);
+        for comm in &comms {
+            self.rig(comm)?.register(self.algorithm).map_err(failed)?;
+        }
+        let rig = self.rig(&comms[0])?;
+        if let Some(unmet) = generator.unmet() {
+            report.skipped.push(setup.ranks);
+            return launch::expect_refusal(self, &rig, unmet);
+        }
+        let scope = Scope::new(self, &rig, Some(setup.transport), report);
+        let strides = launch::strides(self, &rig, &scope)?;
+        drop(rig);
+        let cases = generator.cases_of(index, scope, &strides);
+        report.cases += cases.len();
+        Batch::new(self, setup.ranks, cases)?.run(comms, setup.launch)
+    }
+
+    fn join(&self, rig: &Rig<'_>) -> Result<Report, Failure> {
+        let (mut report, ranks) = (Report::new(self.algorithm), rig.ranks);
         let mut generator = Generator::new(self, ranks)?;
         let failed = |error| Failure::of_suite(self, error);
-        comm.register(self.algorithm).map_err(failed)?;
+        rig.register(self.algorithm).map_err(failed)?;
         if let Some(unmet) = generator.unmet() {
-            launch::expect_refusal(self, comm, unmet)?;
+            launch::expect_refusal(self, rig, unmet)?;
             report.skipped.push(ranks);
         } else {
-            let cases = generator.all_cases(&launch::strides(self, comm)?);
+            let scope = Scope::new(self, rig, None, &mut report);
+            let strides = launch::strides(self, rig, &scope)?;
+            let cases = generator.all_cases(scope, &strides);
             report.cases = cases.len();
-            Batch::new(self, ranks, cases)?.run_rank(comm)?;
+            Batch::new(self, ranks, cases)?.drive(std::slice::from_ref(rig))?;
         }
         // No rank reports success while another may still find a wrong element.
-        comm.barrier().map_err(failed)?;
+        rig.barrier().map_err(failed)?;
         Ok(report)
     }
 }

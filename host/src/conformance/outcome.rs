@@ -1,5 +1,6 @@
 //! What a run of the suite returns.
 
+use std::collections::BTreeSet;
 use std::fmt;
 
 use super::Suite;
@@ -12,6 +13,7 @@ pub struct Report {
     algorithm: Algorithm,
     pub(super) cases: usize,
     pub(super) skipped: Vec<usize>,
+    pub(super) left_out: BTreeSet<&'static str>,
 }
 
 impl Report {
@@ -20,6 +22,7 @@ impl Report {
             algorithm,
             cases: 0,
             skipped: Vec::new(),
+            left_out: BTreeSet::new(),
         }
     }
 
@@ -42,6 +45,14 @@ impl fmt::Display for Report {
                 formatter,
                 "; its preconditions rule out {:?} ranks",
                 self.skipped
+            )?;
+        }
+        if !self.left_out.is_empty() {
+            let left_out = Vec::from_iter(self.left_out.iter().copied());
+            write!(
+                formatter,
+                "; these GPUs rule out {}",
+                left_out.join(" and ")
             )?;
         }
         Ok(())

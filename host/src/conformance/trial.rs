@@ -65,6 +65,11 @@ impl<'a> Trial<'a> {
         }
     }
 
+    /// Each buffer, with its guards.
+    pub fn memories(&mut self) -> impl Iterator<Item = &mut [u8]> {
+        (self.input.iter_mut().chain([&mut self.output])).map(Guarded::whole)
+    }
+
     /// What the rank must run as one group.
     pub fn calls(&mut self) -> Vec<Call<'_>> {
         let (name, case) = (self.algorithm.name(), self.case);

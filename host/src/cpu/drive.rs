@@ -122,7 +122,7 @@ impl<E: DerefMut<Target = Engine>> Started<'_, E> {
 impl Engine {
     /// Fails if the peer is gone, or has made other calls.
     fn compare(&self, peer: usize, call: &Record) -> Result<(), Fault> {
-        let Some([own, theirs]) = self.endpoint.compare(peer, *call)? else {
+        let Some([own, theirs]) = self.endpoint.compare(peer, call.lane, Some(*call))? else {
             return Ok(());
         };
         let difference = disagreement([(self.caller.rank, own), (peer, theirs)], &|hash| {

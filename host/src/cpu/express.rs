@@ -5,6 +5,7 @@ use roundel_device::wire;
 use super::Engine;
 use super::wait::Wait;
 use crate::call::Operation;
+use crate::plan::Key;
 use crate::{Call, request};
 
 /// How far the short way took a call.
@@ -29,7 +30,10 @@ impl Engine {
         let Ok(request) = request::collective(call, self.caller, collective, root) else {
             return Progress::Unstarted;
         };
-        let (Ok(key), None) = (self.key(call, &request), self.endpoint.handle().fault()) else {
+        let (Ok(key), None) = (
+            Key::new(call, &request, &self.registry),
+            self.endpoint.handle().fault(),
+        ) else {
             return Progress::Unstarted;
         };
         let known = match self.memo.get(&key) {

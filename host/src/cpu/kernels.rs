@@ -5,13 +5,12 @@ use std::collections::hash_map::Entry;
 use roundel_device::arch::cpu::fifo::{Receiver, Sender};
 use roundel_device::arch::cpu::grant::Span;
 use roundel_device::arch::cpu::{Direction, Link, Links, Role, Task};
-use roundel_transports::{Connection, Endpoint, Fault, Lane, Route};
+use roundel_transports::{Allocation, Endpoint, Fault, Route};
 use rustc_hash::FxHashMap;
 
-use crate::plan::Plan;
+use crate::plan::{Binding, Plan};
 use crate::request::Request;
-use crate::topology::{Position, Topology};
-use crate::{Protocol, Transport};
+use crate::topology::Topology;
 
 /// One role on one channel.
 pub(super) struct Part {
@@ -31,23 +30,14 @@ pub(super) struct Kernel {
     _scratch: Vec<u8>,
 }
 
-#[derive(PartialEq, Eq, Hash)]
-struct KernelKey {
-    algorithm: u64,
-    lane: Lane,
-    root: usize,
-    protocol: Protocol,
-    channels: u32,
-}
-
 #[derive(Default)]
 pub(super) struct Kernels {
     pub all: Vec<Kernel>,
     pub links: Links,
-    kernel_indices: FxHashMap<KernelKey, usize>,
+    kernel_indices: FxHashMap<Binding, usize>,
     link_indices: FxHashMap<(Direction, usize, Route), usize>,
     /// Keeps the links' memory mapped.
-    connections: Vec<Connection>,
+    connections: Vec<Allocation>,
 }
 
 impl Kernels {
@@ -59,21 +49,11 @@ impl Kernels {
         topology: &Topology,
         endpoint: &Endpoint,
     ) -> Result<usize, Fault> {
-        let Request { lane, root, .. } = *request;
-        let key = KernelKey {
-            algorithm: plan.algorithm.0.hash,
-            lane,
-            root,
-            protocol: plan.protocol,
-            channels: plan.channels,
-        };
+        let key = plan.binding(request.lane, request.root);
         if let Some(&index) = self.kernel_indices.get(&key) {
             return Ok(index);
         }
         let own_rank = endpoint.handle().rank();
-        // The two ends of a send are ranks 0 and 1 to its schedule.
-        let pair = lane.pair();
-        let rank = pair.map_or(own_rank, |[_, receiver]| usize::from(receiver == own_rank));
         let scratch_len = if plan.uses_scratch {
             plan.geometry.scratch_len() as usize
         } else {
@@ -82,16 +62,7 @@ impl Kernels {
         let mut scratch = vec![0; scratch_len * plan.channels as usize];
         let mut parts = Vec::new();
         for channel in 0..plan.channels {
-            let route = Route {
-                point_to_point: pair.is_some(),
-                channel,
-                protocol: plan.protocol,
-            };
-            let position = Position {
-                layout: topology.layout(channel),
-                rank,
-                root,
-            };
+            let (position, route) = key.place(topology, own_rank, channel);
             let scratch = Span::new(
                 scratch
                     .as_mut_ptr()
@@ -100,12 +71,7 @@ impl Kernels {
             );
             for mut role in (plan.algorithm.0.record)(&position, plan.geometry.chunks) {
                 role.bind(|direction, peer| {
-                    self.link(
-                        direction,
-                        pair.map_or(peer, |pair| pair[peer]),
-                        route,
-                        endpoint,
-                    )
+                    self.link(direction, key.rank_of(peer), route, endpoint)
                 })?;
                 self.links.reserve(
                     role.widest_fan_in(),
@@ -143,10 +109,11 @@ impl Kernels {
             Direction::In => endpoint.connect_from(peer, route)?,
             Direction::Out => endpoint.connect_to(peer, route)?,
         };
+        let start = std::ptr::with_exposed_provenance_mut(connection.address as usize);
         // SAFETY: `connections` keeps the memory for as long as `links` lives, and the map makes each end once.
-        let fifo = unsafe { connection.fifo() };
+        let fifo = unsafe { endpoint.settings().fifo(start, route.protocol) };
         self.connections.push(connection);
-        let direct = endpoint.transport(peer) == Transport::P2p;
+        let direct = endpoint.path(peer).allows_direct();
         let Links {
             senders, receivers, ..
         } = &mut self.links;

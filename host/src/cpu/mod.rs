@@ -17,16 +17,16 @@ use roundel_transports::Endpoint;
 pub(crate) use self::drive::{drive, finish};
 pub(crate) use self::express::Progress;
 use self::kernels::Kernels;
-use self::prepare::Memo;
+use self::prepare::Prepared;
 use self::queue::Queue;
-use crate::plan::Registry;
+use crate::plan::{Memo, Registry};
 use crate::request::Caller;
 use crate::{Algorithm, Result};
 
 /// One rank's state.
 pub(crate) struct Engine {
     registry: Registry,
-    memo: Memo,
+    memo: Memo<Prepared>,
     queue: Queue,
     kernels: Kernels,
     caller: Caller,

@@ -5,7 +5,8 @@ use roundel_transports::{Endpoint, Record};
 
 use super::job::Job;
 use super::kernels::Kernels;
-use crate::{Error, Result};
+use crate::Result;
+use crate::request::{End, check_own_pairs};
 
 #[derive(Clone, Copy, Default)]
 struct LaneState {
@@ -72,15 +73,13 @@ impl Queue {
     #[inline(always)]
     pub fn push(&mut self, job: &Job, end: Option<End>) -> &mut Job {
         let lane = match (job.record.lane.pair(), end) {
-            (None, _) => 0,
             (Some([sender, receiver]), Some(End::Send)) if sender == receiver => {
                 return self.own_sends.push_mut(*job);
             }
             (Some([sender, receiver]), Some(End::Recv)) if sender == receiver => {
                 return self.own_receives.push_mut(*job);
             }
-            (Some([sender, receiver]), _) if sender == self.rank => 1 + 2 * receiver,
-            (Some([sender, _]), _) => 2 + 2 * sender,
+            _ => job.record.lane.index(self.rank),
         };
         let index = self.jobs.len();
         match self.lanes[lane].last.replace(index) {
@@ -96,29 +95,22 @@ impl Queue {
     /// Makes a copy of each send to this rank itself and its receive.
     #[inline]
     pub fn pair_own(&mut self) -> Result<()> {
-        let (rank, sends, receives) = (self.rank, self.own_sends.len(), self.own_receives.len());
-        if sends != receives {
-            return Err(Error::invalid(format!(
-                "rank {rank} has unequal numbers of sends to itself ({sends}) and receives from itself ({receives}); each needs its match in the same group"
-            )));
+        if self.own_sends.is_empty() && self.own_receives.is_empty() {
+            return Ok(());
         }
-        for index in 0..sends {
+        let shape = |job: &Job| {
+            (
+                job.work.arithmetic.data_type,
+                job.work.input.size() + job.work.output.size(),
+            )
+        };
+        check_own_pairs(
+            self.rank,
+            self.own_sends.iter().map(shape),
+            self.own_receives.iter().map(shape),
+        )?;
+        for index in 0..self.own_sends.len() {
             let (send, receive) = (self.own_sends[index], self.own_receives[index]);
-            if send.record != receive.record {
-                let shown = |job: &Job| {
-                    let data_type = job.work.arithmetic.data_type;
-                    format!(
-                        "{} of {}",
-                        (job.work.input.size() + job.work.output.size()) / data_type.size(),
-                        data_type.name()
-                    )
-                };
-                return Err(Error::invalid(format!(
-                    "rank {rank} sends itself {}, but receives {}",
-                    shown(&send),
-                    shown(&receive)
-                )));
-            }
             self.push(&send, None).work.output = receive.work.output;
         }
         Ok(())
@@ -199,11 +191,4 @@ impl Queue {
         self.running().for_each(|job| job.cancel(kernels));
         self.clear();
     }
-}
-
-/// One end of a send.
-#[derive(Clone, Copy)]
-pub(super) enum End {
-    Send,
-    Recv,
 }

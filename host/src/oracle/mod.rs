@@ -155,6 +155,8 @@ pub(crate) struct Oracle {
     sequential: OnceLock<Vec<u8>>,
     /// The same for each expression of an [`Order`].
     planned: OnceLock<Vec<Vec<u8>>>,
+    /// Whether any NaN will do where a reduction gives one.
+    takes_any_nan: bool,
 }
 
 impl Oracle {
@@ -181,6 +183,15 @@ impl Oracle {
             inputs,
             sequential: OnceLock::new(),
             planned: OnceLock::new(),
+            takes_any_nan: false,
+        }
+    }
+
+    /// A GPU has its own NaNs.
+    pub fn for_gpu(self, is_for_gpu: bool) -> Self {
+        Self {
+            takes_any_nan: is_for_gpu && self.workload.reduction != Reduction::None,
+            ..self
         }
     }
 
@@ -215,12 +226,12 @@ impl Oracle {
 
     /// Checks that some bytes of a rank's input are as they were filled.
     pub fn check_input(&self, rank: usize, input: &[u8], bytes: Range<usize>) -> Result<(), Wrong> {
-        self.compare(input, self.repeat(&self.inputs[rank], bytes, 0))
+        self.compare(input, self.repeat(&self.inputs[rank], bytes, 0), false)
     }
 
     /// Checks a rank's output, with any reduction done in rank order.
     pub fn check(&self, rank: usize, output: &[u8]) -> Result<(), Wrong> {
-        self.compare(output, self.outputs(rank))
+        self.compare(output, self.outputs(rank), self.takes_any_nan)
     }
 
     /// Checks a rank's output of a reduction, done in the order of the plan that ran. An oracle serves one
@@ -242,7 +253,7 @@ impl Oracle {
         let shift = self.workload.origin(rank, 0).1 * self.workload.block_len();
         let runs = order.runs(plan, rank).into_iter();
         let stretches = runs.flat_map(|(bytes, index)| self.repeat(&tables[index], bytes, shift));
-        self.compare(output, stretches)
+        self.compare(output, stretches, self.takes_any_nan)
     }
 
     fn evaluate(&self, expression: &Combination, column: &[u64]) -> u64 {
@@ -321,15 +332,13 @@ impl Oracle {
         &self,
         buffer: &[u8],
         stretches: impl Iterator<Item = Stretch<'a>>,
+        takes_any_nan: bool,
     ) -> Result<(), Wrong> {
         let size = self.workload.data_type.size();
-        let show = |bytes: &[u8]| {
-            self.scalar.show(
-                bytes
-                    .iter()
-                    .rfold(0, |bits, &byte| bits << 8 | u64::from(byte)),
-            )
-        };
+        let bits =
+            |bytes: &[u8]| (bytes.iter()).rfold(0, |bits, &byte| bits << 8 | u64::from(byte));
+        let show = |bytes: &[u8]| self.scalar.show(bits(bytes));
+        let is_excused = |bytes: &[u8]| takes_any_nan && self.scalar.is_nan(bits(bytes));
         let mut wrong = None;
         for (at, expected) in stretches {
             let found = &buffer[at..][..expected.len()];
@@ -337,9 +346,9 @@ impl Oracle {
                 continue;
             }
             let pairs = (at / size..).zip(found.chunks(size).zip(expected.chunks(size)));
-            for (element, (found, expected)) in
-                pairs.filter(|(_, (found, expected))| found != expected)
-            {
+            for (element, (found, expected)) in pairs.filter(|(_, (found, expected))| {
+                found != expected && !(is_excused(found) && is_excused(expected))
+            }) {
                 wrong
                     .get_or_insert_with(|| Wrong {
                         count: 0,

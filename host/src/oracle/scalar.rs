@@ -194,6 +194,10 @@ impl Scalar {
         }
     }
 
+    pub fn is_nan(self, bits: u64) -> bool {
+        self.float.is_some_and(|float| float.decode(bits).is_nan())
+    }
+
     /// The value and its bits, for a message.
     pub fn show(self, bits: u64) -> String {
         match self.float {

@@ -2,7 +2,8 @@
 
 use std::fs;
 
-use crate::{Communicator, Error, Op, Result};
+use crate::rig::Rig;
+use crate::{Error, Op, Result};
 
 const PAGE: usize = 4096;
 
@@ -14,8 +15,8 @@ pub(super) struct Memory {
 
 impl Memory {
     /// Every rank calls this, and all succeed or all fail.
-    pub fn allocate(comm: &Communicator, len: usize) -> Result<Self> {
-        let ranks = comm.ranks();
+    pub fn allocate(rig: &Rig<'_>, len: usize) -> Result<Self> {
+        let ranks = rig.ranks;
         let refuse = |why: &str| {
             Error::invalid(format!(
                 "cannot allocate two buffers of {len} bytes per rank: {why}"
@@ -24,7 +25,7 @@ impl Memory {
         // Linux grants more than it has, and kills the process that touches it. The least of the ranks' readings
         // is taken before any of them allocates.
         let mut available = [available_bytes().unwrap_or(isize::MAX as u64)];
-        comm.all_reduce_in_place(&mut available, Op::Min)?;
+        rig.agree(&mut available, Op::Min)?;
         let (needed, [available]) = (2 * len as u128 * ranks as u128, available);
         if needed > available.into() {
             return Err(refuse(&format!(
@@ -36,11 +37,12 @@ impl Memory {
 
         let (mut bytes, total) = (Vec::new(), 2 * len.next_multiple_of(PAGE) + PAGE);
         let mut refused = [u8::from(bytes.try_reserve_exact(total).is_err())];
-        comm.all_reduce_in_place(&mut refused, Op::Max)?;
+        rig.agree(&mut refused, Op::Max)?;
         if refused != [0] {
             return Err(refuse("the system refuses that much memory"));
         }
         bytes.resize(total, 0);
+        rig.mirror(&bytes)?;
         Ok(Self { bytes, len })
     }
 

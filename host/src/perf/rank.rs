@@ -6,21 +6,30 @@ use super::trial::{Placement, Trial};
 use super::{Operator, Report, Row, Sweep, Timing};
 use crate::element::Reduction;
 use crate::oracle::{Oracle, Values, Workload, with_element};
-use crate::{Communicator, Element, Op, Result};
+use crate::rig::Rig;
+use crate::{AnyCommunicator, Element, Op, Result};
 
 impl Sweep {
     /// Runs one rank's part. Every rank of the communicator must run the same sweep, on its own thread or
     /// process. Each gets the figures of all, and hands each row to `on_row` before it measures the next.
-    pub fn run_rank(&self, comm: &Communicator, mut on_row: impl FnMut(&Row)) -> Result<Report> {
-        self.validate(comm.ranks())?;
+    pub fn run_rank(
+        &self,
+        comm: &impl AnyCommunicator,
+        mut on_row: impl FnMut(&Row),
+    ) -> Result<Report> {
+        self.run_on(&Rig::new(comm)?, &mut on_row)
+    }
+
+    fn run_on(&self, rig: &Rig<'_>, on_row: &mut dyn FnMut(&Row)) -> Result<Report> {
+        self.validate(rig.ranks)?;
         if let Some(algorithm) = self.to_register {
-            comm.register(algorithm)?;
+            rig.register(algorithm)?;
         }
         let largest = self.largest_size();
         let mut rank = Rank {
             sweep: self,
-            comm,
-            memory: Memory::allocate(comm, largest)?,
+            rig,
+            memory: Memory::allocate(rig, largest)?,
             seed: 0,
         };
         let all_series = self.series();
@@ -48,7 +57,7 @@ impl Sweep {
 
 struct Rank<'a> {
     sweep: &'a Sweep,
-    comm: &'a Communicator,
+    rig: &'a Rig<'a>,
     memory: Memory,
     /// Counts the data sets, in step on all ranks, so that no call's result passes for another's.
     seed: u64,
@@ -56,7 +65,7 @@ struct Rank<'a> {
 
 impl Rank<'_> {
     fn oracle(&mut self, series: Series, size: usize) -> Oracle {
-        let (benchmark, ranks) = (self.sweep.benchmark, self.comm.ranks());
+        let (benchmark, ranks) = (self.sweep.benchmark, self.rig.ranks);
         self.seed += 1;
         Oracle::new(Workload {
             pattern: benchmark.pattern(),
@@ -75,12 +84,12 @@ impl Rank<'_> {
         oracle: &'a Oracle,
         placement: Placement,
     ) -> Trial<'a, T> {
-        Trial::new(self.sweep, self.comm, oracle, placement, &mut self.memory)
+        Trial::new(self.sweep, self.rig, oracle, placement, &mut self.memory)
     }
 
     fn row<T: Element>(&mut self, series: Series, size: usize) -> Result<Row> {
         let benchmark = self.sweep.benchmark;
-        let (count, size) = benchmark.fit(size, series.data_type, self.comm.ranks());
+        let (count, size) = benchmark.fit(size, series.data_type, self.rig.ranks);
         let oracle = self.oracle(series, size);
         Ok(Row {
             size,
@@ -102,20 +111,21 @@ impl Rank<'_> {
         size: usize,
         placement: Placement,
     ) -> Result<Timing> {
-        let (sweep, ranks) = (self.sweep, self.comm.ranks());
+        let (sweep, ranks) = (self.sweep, self.rig.ranks);
         let oracle = self.oracle(series, size);
         let elapsed = self.trial::<T>(&oracle, placement).time()?;
         let mut wrong = 0;
         for _ in 0..sweep.checks {
             let oracle = self.oracle(series, size);
             let mut trial = self.trial::<T>(&oracle, placement);
-            trial.fill();
+            trial.fill()?;
             trial.run()?;
+            trial.collect()?;
             wrong += trial.count_wrong();
         }
 
         let mut totals = [elapsed.as_nanos() as u64, wrong];
-        self.comm.all_reduce_in_place(&mut totals, Op::Sum)?;
+        self.rig.agree(&mut totals, Op::Sum)?;
         let [nanoseconds, wrong] = totals;
         let mean = nanoseconds.max(1) as f64 / ranks as f64 / sweep.iterations as f64;
         let algorithm_bandwidth = size as f64 / mean;

@@ -4,6 +4,7 @@ use super::*;
 use crate::collectives::{one_shot_all_reduce, tree_all_reduce};
 use crate::element::Reduction;
 use crate::oracle::{Oracle, Values, Workload};
+use crate::rig::Rig;
 use crate::{Communicator, DataType, ErrorKind};
 
 const RANKS: usize = 3;
@@ -31,10 +32,11 @@ fn on_trials<R: Send>(
         seed: 1,
     });
     let rank = |comm: Communicator| {
-        let mut memory = Memory::allocate(&comm, 4 * COUNT * RANKS).unwrap();
+        let rig = Rig::new(&comm).unwrap();
+        let mut memory = Memory::allocate(&rig, 4 * COUNT * RANKS).unwrap();
         body(
             comm.rank(),
-            Trial::new(sweep, &comm, &oracle, placement, &mut memory),
+            Trial::new(sweep, &rig, &oracle, placement, &mut memory),
         )
     };
     std::thread::scope(|scope| {
@@ -57,7 +59,7 @@ fn one_flipped_bit_in_any_buffer_is_one_wrong_element() {
                 Operator::Sum,
                 placement,
                 |rank, mut trial| {
-                    trial.fill();
+                    trial.fill().unwrap();
                     trial.run().unwrap();
                     assert_eq!(trial.count_wrong(), 0, "{benchmark:?} {placement:?}");
                     let inputs = trial.input.len();
@@ -89,9 +91,9 @@ fn an_output_that_no_call_wrote_is_all_wrong() {
             Operator::Sum,
             Placement::OutOfPlace,
             |_, mut trial| {
-                trial.fill();
+                trial.fill().unwrap();
                 trial.run().unwrap();
-                trial.fill();
+                trial.fill().unwrap();
                 assert_eq!(
                     trial.count_wrong(),
                     trial.output.len() as u64,
@@ -193,7 +195,10 @@ fn what_cannot_run_is_refused() {
         (sweep.run(17), "cannot force"),
         (sweep.clone().data_types([]).run(2), "needs a type"),
         (sweep.run_threads(some_ranks, |_| ()), "every rank"),
-        (sweep.run_threads(Vec::new(), |_| ()), "every rank"),
+        (
+            sweep.run_threads(Vec::<Communicator>::new(), |_| ()),
+            "every rank",
+        ),
     ] {
         let error = outcome.unwrap_err();
         assert_eq!(error.kind(), ErrorKind::InvalidArgument);

@@ -3,7 +3,7 @@
 use std::{panic, thread};
 
 use super::{Report, Row, Sweep};
-use crate::{Communicator, Error, ErrorKind, Result};
+use crate::{AnyCommunicator, Communicator, Error, ErrorKind, Result};
 
 impl Sweep {
     /// Runs on a new communicator, with a thread per rank.
@@ -13,14 +13,14 @@ impl Sweep {
 
     /// Runs on all the ranks from one `init_all`, with a thread for each. Rank 0 takes the calling thread, and
     /// hands each row to `on_row` before it measures the next.
-    pub fn run_threads(
+    pub fn run_threads<C: AnyCommunicator>(
         &self,
-        comms: Vec<Communicator>,
+        comms: Vec<C>,
         on_row: impl FnMut(&Row),
     ) -> Result<Report> {
         let ranks = comms.len();
-        let is_whole = (comms.iter().enumerate())
-            .all(|(rank, comm)| (comm.rank(), comm.ranks()) == (rank, ranks));
+        let is_whole =
+            (comms.iter().enumerate()).all(|(rank, comm)| comm.either().place() == (rank, ranks));
         let mut comms = comms.into_iter();
         let Some(first) = comms.next().filter(|_| is_whole) else {
             return Err(Error::invalid(
@@ -29,8 +29,8 @@ impl Sweep {
         };
         // Each communicator is dropped as its rank ends, so a rank that fails leaves no other waiting.
         thread::scope(|scope| {
-            let spawn = |comm: Communicator| {
-                let rank = comm.rank();
+            let spawn = |comm: C| {
+                let (rank, _) = comm.either().place();
                 thread::Builder::new()
                     .name(format!("rank {rank}"))
                     .spawn_scoped(scope, move || self.run_rank(&comm, |_| ()))

@@ -8,7 +8,8 @@ use bytemuck::{cast_slice, cast_slice_mut};
 use super::memory::Memory;
 use super::{Benchmark, Sweep};
 use crate::oracle::Oracle;
-use crate::{Call, Communicator, Element, Group, Op, Plan, Result};
+use crate::rig::Rig;
+use crate::{Call, Element, Op, Plan, Result};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Placement {
@@ -18,7 +19,7 @@ pub(super) enum Placement {
 
 pub(super) struct Trial<'a, T> {
     sweep: &'a Sweep,
-    comm: &'a Communicator,
+    rig: &'a Rig<'a>,
     oracle: &'a Oracle,
     placement: Placement,
     op: Op<T>,
@@ -36,12 +37,12 @@ pub(super) struct Trial<'a, T> {
 impl<'a, T: Element> Trial<'a, T> {
     pub fn new(
         sweep: &'a Sweep,
-        comm: &'a Communicator,
+        rig: &'a Rig<'a>,
         oracle: &'a Oracle,
         placement: Placement,
         memory: &'a mut Memory,
     ) -> Self {
-        let (workload, rank) = (oracle.workload(), comm.rank());
+        let (workload, rank) = (oracle.workload(), rig.rank);
         let (mut source, mut result) = (0..workload.input_len(rank), 0..workload.output_len(rank));
         let (input_len, output_len) = match placement {
             Placement::OutOfPlace => (source.end, result.end),
@@ -58,7 +59,7 @@ impl<'a, T: Element> Trial<'a, T> {
         let (input, output) = memory.buffers();
         Self {
             sweep,
-            comm,
+            rig,
             oracle,
             placement,
             op: oracle.op(rank),
@@ -92,7 +93,7 @@ impl<'a, T: Element> Trial<'a, T> {
             (Benchmark::Gather, _) => Call::gather(input, output, root),
             (Benchmark::Scatter, _) => Call::scatter(input, output, root),
             (Benchmark::SendRecv, _) => {
-                let (rank, ranks) = (self.comm.rank(), self.comm.ranks());
+                let (rank, ranks) = (self.rig.rank, self.rig.ranks);
                 let send = Call::send(input, (rank + 1) % ranks);
                 let receive = Call::recv(output, (rank + ranks - 1) % ranks);
                 return (sweep.force(send), Some(sweep.force(receive)));
@@ -102,38 +103,42 @@ impl<'a, T: Element> Trial<'a, T> {
     }
 
     pub fn plan(&mut self) -> Result<Option<Plan>> {
-        let comm = self.comm;
-        comm.plan(&self.calls().0)
+        let rig = self.rig;
+        rig.plan(&self.calls().0)
     }
 
     #[inline]
     pub fn run(&mut self) -> Result<()> {
-        let comm = self.comm;
+        let rig = self.rig;
         match self.calls() {
-            (call, None) => comm.run(call),
-            (send, Some(receive)) => {
-                let mut group = Group::new();
-                group.push(comm, send);
-                group.push(comm, receive);
-                group.run()
-            }
+            (call, None) => rig.run(call),
+            (send, Some(receive)) => Rig::run_together([(rig, send), (rig, receive)]),
         }
     }
 
     /// Writes the input, and spoils every element of the result that is not also input.
-    pub fn fill(&mut self) {
-        let (rank, output) = (self.comm.rank(), cast_slice_mut(self.output));
+    pub fn fill(&mut self) -> Result<()> {
+        let (rank, output) = (self.rig.rank, cast_slice_mut(self.output));
         self.oracle.poison(rank, &mut output[self.result.clone()]);
         let holder = match self.placement {
             Placement::OutOfPlace => cast_slice_mut(self.input),
             Placement::InPlace => output,
         };
         self.oracle.fill(rank, &mut holder[self.source.clone()]);
+        self.rig.upload(cast_slice(self.input))?;
+        self.rig.upload(cast_slice(self.output))
+    }
+
+    /// Waits for the call, and brings its buffers to the host.
+    pub fn collect(&mut self) -> Result<()> {
+        self.rig.finish()?;
+        self.rig.download(cast_slice_mut(self.input))?;
+        self.rig.download(cast_slice_mut(self.output))
     }
 
     /// The wrong elements of the result, and those of the input that the call had no right to change.
     pub fn count_wrong(&self) -> u64 {
-        let (oracle, rank, output) = (self.oracle, self.comm.rank(), cast_slice(self.output));
+        let (oracle, rank, output) = (self.oracle, self.rig.rank, cast_slice(self.output));
         let (holder, kept) = match self.placement {
             Placement::OutOfPlace => (cast_slice(self.input), [self.source.clone(), 0..0]),
             Placement::InPlace => (
@@ -153,7 +158,7 @@ impl<'a, T: Element> Trial<'a, T> {
 
     /// Fills the buffers for timing, and makes the untimed calls.
     pub fn warm_up(&mut self) -> Result<()> {
-        self.fill();
+        self.fill()?;
         // In place, each result is the next input. Other floats would drift into subnormals or infinities, on
         // which arithmetic can take longer.
         if self.placement == Placement::InPlace
@@ -161,18 +166,21 @@ impl<'a, T: Element> Trial<'a, T> {
             && T::DATA_TYPE.is_float()
         {
             self.output.fill(T::zeroed());
+            self.rig.upload(cast_slice(self.output))?;
         }
-        (0..self.sweep.warm_ups).try_for_each(|_| self.run())
+        (0..self.sweep.warm_ups).try_for_each(|_| self.run())?;
+        self.rig.finish()
     }
 
     /// How long all the timed calls take on this rank.
     pub fn time(&mut self) -> Result<Duration> {
         self.warm_up()?;
-        self.comm.barrier()?;
+        self.rig.barrier()?;
         let start = Instant::now();
         for _ in 0..self.sweep.iterations {
             self.run()?;
         }
+        self.rig.finish()?;
         Ok(start.elapsed())
     }
 }

@@ -1,27 +1,30 @@
 //! Estimates a plan's time on the CPU from the algorithm's IR. No algorithm is known by name.
 
-use roundel_device::geometry::Blocks;
 use roundel_dsl::ir::{Inbound, Program, Shape, Statement};
 use roundel_dsl::{CheckError, Load, profile};
 
 use super::{Plan, Reach};
-use crate::Protocol;
 use crate::topology::Topology;
+use crate::{Collective, Protocol};
 
 /// What one pass of an algorithm is like, for one communicator and root.
 #[derive(Clone, Debug)]
 pub(crate) struct Traits {
     pub chunks: u32,
+    /// The chunks that follow one another in a block.
+    pub side_by_side: u32,
+    /// About how many ranks one rank receives from.
+    pub peers: u64,
     pub widest_range: u32,
     pub uses_scratch: bool,
     pub deep_chunks: bool,
     pub has_direct: bool,
     pub differs_by_channel: bool,
     /// The messages on the longest chain.
-    depth: f64,
+    pub depth: f64,
     /// These four are the busiest rank's, averaged over the two trees.
-    messages: f64,
-    traffic: f64,
+    pub messages: f64,
+    pub traffic: f64,
     touches: f64,
     direct_touches: f64,
 }
@@ -50,6 +53,15 @@ impl Traits {
         };
         Ok(Self {
             chunks: even.chunks as u32,
+            side_by_side: match program.collective {
+                Collective::AllGather | Collective::ReduceScatter => 1,
+                _ => even.chunks as u32,
+            },
+            peers: match program.shape {
+                Shape::Mesh => topology.ranks() as u64 - 1,
+                Shape::Tree => 3,
+                _ => 1,
+            },
             widest_range: even.widest_range.max(odd.widest_range).max(1) as u32,
             uses_scratch: even.uses_scratch || odd.uses_scratch,
             deep_chunks,
@@ -61,6 +73,15 @@ impl Traits {
             touches: busiest(|load| load.touches),
             direct_touches: busiest(|load| load.direct_touches),
         })
+    }
+
+    /// With one chunk, ranks down the chain idle until the first slice has passed each hop.
+    pub fn idle_hops(&self) -> f64 {
+        if self.chunks == 1 {
+            (self.depth - 1.0).max(0.0)
+        } else {
+            0.0
+        }
     }
 }
 
@@ -99,26 +120,15 @@ fn rates(protocol: Protocol) -> (f64, f64) {
 
 pub(super) fn nanoseconds(traits: &Traits, plan: &Plan, reach: Reach) -> f64 {
     let (geometry, (per_hop, per_fifo_byte)) = (&plan.geometry, rates(plan.protocol));
-    let side_by_side = if geometry.blocks == Blocks::One {
-        traits.chunks
-    } else {
-        1
-    };
     // What one chunk index amounts to over all passes.
-    let bytes = geometry.block_len as f64 / f64::from(side_by_side);
+    let bytes = geometry.block_len as f64 / f64::from(traits.side_by_side);
     let slices = (bytes / f64::from(geometry.slice_len)).max(1.0);
     let per_byte = if plan.direct && reach == Reach::AllLinks {
         traits.direct_touches * PER_DIRECT_BYTE
     } else {
         traits.traffic * per_fifo_byte + (traits.touches - traits.traffic) * PER_OWN_BYTE
     };
-    // With one chunk, ranks down the chain idle until the first slice has passed each hop.
-    let idle_hops = if traits.chunks == 1 {
-        (traits.depth - 1.0).max(0.0)
-    } else {
-        0.0
-    };
-    let filling = idle_hops * per_fifo_byte * bytes / slices;
+    let filling = traits.idle_hops() * per_fifo_byte * bytes / slices;
     let grants = if plan.direct { PER_DIRECT_CALL } else { 0.0 };
     traits.depth * per_hop
         + traits.messages * slices * PER_MESSAGE

@@ -2,19 +2,24 @@
 //!
 //! A plan is a pure function of what all ranks share, so they agree on it without a message.
 
+mod binding;
 mod cost;
+mod gpu;
+mod key;
 mod registry;
 
 use roundel_device::geometry::{Blocks, Geometry, PACK};
+use roundel_device::launch::MAX_CHANNELS;
 use roundel_device::wire::Format;
 use roundel_dsl::ir::DEEP_CHUNK_SLOTS;
 use roundel_transports::Settings;
 
+pub(crate) use self::binding::Binding;
 use self::cost::Traits;
+pub(crate) use self::gpu::Gpus;
+pub(crate) use self::key::{Key, Memo, longest};
 pub(crate) use self::registry::Registry;
 use crate::{Algorithm, Collective, Error, Protocol, Result};
-
-const MOST_CHANNELS: usize = 64;
 
 /// How a call runs. Equal plans give equal bits.
 #[derive(Clone, Copy, Debug)]
@@ -57,12 +62,20 @@ pub(crate) enum Reach {
     AllLinks,
 }
 
+/// What a call runs on.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Machine {
+    Cpu,
+    Gpus(Gpus),
+}
+
 /// What the planner is asked.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Problem {
     pub collective: Collective,
     pub root: usize,
     pub block_len: u64,
+    pub machine: Machine,
     pub reach: Reach,
     /// A forced algorithm, by its place in the registry.
     pub algorithm: Option<usize>,
@@ -70,21 +83,21 @@ pub(crate) struct Problem {
     pub channels: Option<usize>,
 }
 
-pub(crate) fn check_channels(channels: Option<usize>) -> Result<()> {
+fn check_channels(channels: Option<usize>) -> Result<()> {
     match channels {
-        Some(channels) if !(1..=MOST_CHANNELS).contains(&channels) => Err(Error::invalid(format!(
-            "a call can have 1 to {MOST_CHANNELS} channels, not {channels}"
+        Some(channels) if !(1..=MAX_CHANNELS).contains(&channels) => Err(Error::invalid(format!(
+            "a call can have 1 to {MAX_CHANNELS} channels, not {channels}"
         ))),
         _ => Ok(()),
     }
 }
 
 /// The cheapest plan that does what is forced, or why there is none.
-pub(crate) fn choose(
-    registry: &mut Registry,
-    settings: &Settings,
-    problem: &Problem,
-) -> Result<Plan> {
+fn choose(registry: &mut Registry, settings: &Settings, problem: &Problem) -> Result<Plan> {
+    let gpus = match problem.machine {
+        Machine::Cpu => None,
+        Machine::Gpus(gpus) => gpus.check(problem).map(|()| Some(gpus))?,
+    };
     let (mut best, mut refusal) = (None::<(f64, Plan)>, None);
     for index in problem
         .algorithm
@@ -104,6 +117,7 @@ pub(crate) fn choose(
         for &protocol in Protocol::ALL
             .iter()
             .filter(|&&protocol| problem.protocol.is_none_or(|forced| forced == protocol))
+            .filter(|&&protocol| gpus.is_none_or(|gpus| gpus.allows(protocol)))
         {
             let Some(plan) = lay_out(
                 algorithm,
@@ -115,10 +129,17 @@ pub(crate) fn choose(
                 refusal = Some((algorithm, protocol));
                 continue;
             };
-            let time = cost::nanoseconds(traits, &plan, problem.reach);
+            let time = match gpus {
+                None => cost::nanoseconds(traits, &plan, problem.reach),
+                Some(gpus) => gpus.nanoseconds(traits, &plan),
+            };
             if best.is_none_or(|(least, _)| time < least) {
                 best = Some((time, plan));
             }
+        }
+        // A group's sends share a kernel, so their algorithm must not depend on their size.
+        if gpus.is_some() && problem.collective == Collective::SendRecv {
+            break;
         }
     }
     best.map(|(_, plan)| plan).ok_or_else(|| {
@@ -153,13 +174,14 @@ fn lay_out(
     if slice_len == 0 {
         return None;
     }
-    // One thread runs every channel, so a second pays only where it balances the two trees.
-    let balanced = if traits.differs_by_channel && problem.block_len > u64::from(slice_len) {
-        2
-    } else {
-        1
+    let wanted = match (problem.channels, problem.machine) {
+        (Some(forced), _) => forced as u64,
+        (None, Machine::Gpus(gpus)) => gpus.channels(traits, protocol, problem),
+        // One thread runs every channel, so a second pays only where it balances the two trees.
+        (None, Machine::Cpu) => {
+            1 + u64::from(traits.differs_by_channel && problem.block_len > slice_len.into())
+        }
     };
-    let wanted = problem.channels.unwrap_or(balanced) as u64;
     let channel_len = problem
         .block_len
         .div_ceil(wanted)
@@ -194,7 +216,9 @@ mod tests {
 
     #[test]
     fn shares_and_passes_stay_exact_up_to_2_to_the_40_elements() {
-        let settings = Config::new().settings(7).unwrap();
+        let settings = Config::new()
+            .settings(crate::config::Backend::Cpu, 7)
+            .unwrap();
         let mut registry = Registry::new(7).unwrap();
         for collective in Collective::ALL {
             for block_len in [(1 << 31) + 1, (1 << 32) - 1, (8 << 40) - 8, 8 << 40] {
@@ -203,6 +227,7 @@ mod tests {
                         collective,
                         root: 0,
                         block_len,
+                        machine: Machine::Cpu,
                         reach: Reach::NoLink,
                         algorithm: None,
                         protocol: None,

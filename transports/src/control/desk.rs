@@ -1,16 +1,18 @@
 //! What a rank shares with its control thread, and how that thread answers. No I/O happens here.
 
 use std::os::fd::OwnedFd;
-use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use roundel_device::wire;
 
 use super::{Answer, Envelope, Question};
 use crate::bootstrap::Roster;
-use crate::connection::{Inbox, Settings, Transport};
+use crate::connection::Settings;
 use crate::fault::{ErrorKind, Fault};
 use crate::history::History;
 use crate::id::JobId;
+use crate::inbox::Inbox;
+use crate::memory::Memory;
 
 #[derive(Debug)]
 pub(crate) struct Desk {
@@ -30,7 +32,7 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 impl Desk {
-    pub fn new(id: JobId, rank: usize, settings: Settings) -> Self {
+    pub fn new(id: JobId, rank: usize, settings: Settings, memory: Arc<dyn Memory>) -> Self {
         let roster = Mutex::new(Roster::new(if rank == 0 { settings.ranks } else { 0 }));
         Self {
             id,
@@ -38,7 +40,7 @@ impl Desk {
             settings,
             fault: OnceLock::new(),
             roster,
-            inbox: Mutex::default(),
+            inbox: Mutex::new(Inbox::new(rank, settings, memory)),
             history: History::default(),
         }
     }
@@ -52,7 +54,7 @@ impl Desk {
     }
 
     /// Answers one message, and returns who asked. A stranger gets nothing.
-    pub fn answer(&self, message: &[u8]) -> Option<(usize, Answer, Option<OwnedFd>)> {
+    pub fn answer(&self, message: &[u8]) -> Option<(usize, Answer, Option<Arc<OwnedFd>>)> {
         let ((secret, version), _) = postcard::take_from_bytes::<(u128, u32)>(message).ok()?;
         if secret != self.id.secret {
             return None;
@@ -91,20 +93,16 @@ impl Desk {
         &self,
         asker: usize,
         question: Question,
-    ) -> Result<(Answer, Option<OwnedFd>), Fault> {
+    ) -> Result<(Answer, Option<Arc<OwnedFd>>), Fault> {
         match question {
-            Question::Join { process, settings } => Ok((
+            Question::Join { member, settings } => Ok((
                 self.roster()
-                    .join(asker, process, &settings, &self.settings)?,
+                    .join(asker, member, &settings, &self.settings)?,
                 None,
             )),
-            Question::Connect(route) => {
-                let file = self
-                    .inbox()
-                    .open(asker, route, Transport::Shm, &self.settings)?
-                    .file
-                    .take();
-                Ok((Answer::Connected, file))
+            Question::Connect(route, path) => {
+                let (ticket, file) = self.inbox().open(asker, route, path)?.ticket.take().unzip();
+                Ok((Answer::Connected(ticket.unwrap_or_default()), file))
             }
             Question::Compare(lane) => Ok((Answer::Calls(self.history.of_lane(lane)), None)),
             Question::Fail(fault) => Err(fault),
@@ -119,12 +117,18 @@ mod tests {
     fn desk() -> Desk {
         let settings = Settings {
             ranks: 2,
+            max_blocks: None,
             transport: None,
             direct: true,
             slot_lens: [256; 3],
             first_step: 0,
         };
-        Desk::new(JobId::new().unwrap(), 0, settings)
+        Desk::new(
+            JobId::new().unwrap(),
+            0,
+            settings,
+            Arc::new(crate::HostMemory),
+        )
     }
 
     fn failure(secret: u128, version: u32) -> Vec<u8> {

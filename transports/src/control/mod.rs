@@ -12,10 +12,11 @@ use serde::{Deserialize, Serialize};
 pub(crate) use server::Server;
 pub(crate) use socket::{Reply, ask};
 
-use crate::bootstrap::ProcessToken;
 use crate::connection::{Route, Settings};
 use crate::fault::Fault;
 use crate::history::{Lane, Record};
+use crate::members::{Member, Path};
+use crate::memory::Ticket;
 
 /// A question, with who asks. The first two fields keep their place in every wire version.
 #[derive(Debug, Serialize, Deserialize)]
@@ -29,12 +30,9 @@ pub(crate) struct Envelope {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) enum Question {
     /// To rank 0, at start-up.
-    Join {
-        process: ProcessToken,
-        settings: Settings,
-    },
-    /// From a sender, for the shared memory of its connection.
-    Connect(Route),
+    Join { member: Member, settings: Settings },
+    /// From a sender, for the memory of its connection.
+    Connect(Route, Path),
     /// From a rank that has waited long: what were your recent calls in this lane?
     Compare(Lane),
     /// The communicator has failed.
@@ -46,8 +44,8 @@ pub(crate) enum Answer {
     /// First, so that any version can read it.
     Failed(Fault),
     Absent(Vec<usize>),
-    Roster(Vec<ProcessToken>),
+    Roster(Vec<Member>),
     /// The descriptor comes with it.
-    Connected,
+    Connected(Ticket),
     Calls(Vec<Record>),
 }

@@ -87,7 +87,7 @@ fn is_silent_after_serving(desk: &Desk, caller: &OwnedFd) -> bool {
     match socket::receive(caller) {
         Ok((message, _)) => {
             if let Some((asker, answer, file)) = desk.answer(&message)
-                && socket::send(caller, &answer, file.as_ref()).is_ok()
+                && socket::send(caller, &answer, file.as_deref()).is_ok()
                 && matches!(answer, Answer::Roster(_))
             {
                 desk.roster().mark_informed(asker);

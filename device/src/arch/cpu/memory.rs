@@ -36,7 +36,7 @@ impl Mapped {
     ///
     /// # Safety
     ///
-    /// They are aligned to 128, outlive every copy of this value, and are touched only by the two ends of one
+    /// They are aligned to 8, outlive every copy of this value, and are touched only by the two ends of one
     /// connection.
     pub unsafe fn new(start: NonNull<u8>, len: usize) -> Self {
         Self { start, len }

@@ -18,6 +18,7 @@ pub struct Any {
 impl Reduction for Any {
     const MOST_PAIRS: usize = if cfg!(sm_90) { 4 } else { 2 };
     const IS_INLINE: bool = false;
+    const IS_GENERAL: bool = true;
 
     #[inline(always)]
     fn new() -> Self {

@@ -3,7 +3,7 @@
 use core::mem::offset_of;
 
 use super::block::{Here, LinkId, geometry, route, work};
-use super::carry::{self, Carrier};
+use super::carry::{self, Carrier, Ll, Ll128, Simple};
 use super::ptx::{self, WARP};
 use super::reduction::Reduction;
 use super::runner::Runner;
@@ -15,7 +15,42 @@ use super::{Uses, grant, shared};
 use crate::geometry::PACK;
 use crate::launch::{Cause, Launch, MAX_CHANNELS, Work};
 use crate::schedule::Schedule;
-use crate::wire;
+use crate::wire::{self, Protocol};
+
+/// The protocols that a kernel speaks.
+pub trait Protocols {
+    /// Runs the `index`th share of the loaded work, and tells the whole block whether it succeeded.
+    ///
+    /// # Safety
+    ///
+    /// The whole block calls it, with a work and a route that meet the terms of [`run`].
+    unsafe fn call<S: Schedule + Uses, R: Reduction>(index: u32) -> bool;
+}
+
+impl<C: Carrier> Protocols for C {
+    #[inline(always)]
+    unsafe fn call<S: Schedule + Uses, R: Reduction>(index: u32) -> bool {
+        // SAFETY: the caller's promise.
+        unsafe { call::<S, C, R>(index) }
+    }
+}
+
+/// Whichever protocol each work names, so that sends of all sizes can share a launch.
+pub struct Mixed;
+
+impl Protocols for Mixed {
+    #[inline(always)]
+    unsafe fn call<S: Schedule + Uses, R: Reduction>(index: u32) -> bool {
+        // SAFETY: the caller's promise.
+        unsafe {
+            match read(&work().protocol) {
+                Protocol::Simple => call::<S, Simple, R>(index),
+                Protocol::Ll => call::<S, Ll, R>(index),
+                Protocol::Ll128 => call::<S, Ll128, R>(index),
+            }
+        }
+    }
+}
 
 /// The body of every kernel.
 ///
@@ -24,7 +59,7 @@ use crate::wire;
 /// It must be inlined into an entry, whose parameter is at `launch`. That launch must meet every condition that
 /// its module states, with routes and geometries made for this schedule and protocol.
 #[inline(always)]
-pub unsafe fn run<S: Schedule + Uses, C: Carrier, R: Reduction>(launch: u64) {
+pub unsafe fn run<S: Schedule + Uses, P: Protocols, R: Reduction>(launch: u64) {
     // SAFETY: the caller's promise.
     unsafe {
         let field = |offset: usize| ptx::load_parameter(launch + offset as u64);
@@ -48,7 +83,7 @@ pub unsafe fn run<S: Schedule + Uses, C: Carrier, R: Reduction>(launch: u64) {
             let stopped =
                 ptx::thread() == 0 && ptx::load_relaxed_u32(field(offset_of!(Launch, latch))) != 0;
             load(work, index);
-            if any_in_block(stopped) || !call::<S, C, R>(index) {
+            if any_in_block(stopped) || !P::call::<S, R>(index) {
                 return;
             }
         }
@@ -91,7 +126,7 @@ unsafe fn load(work: u64, index: u32) {
     }
 }
 
-/// Runs the `index`th share of the loaded work, and tells the whole block whether it succeeded.
+/// [`Protocols::call`] for one protocol.
 #[inline(always)]
 unsafe fn call<S: Schedule + Uses, C: Carrier, R: Reduction>(index: u32) -> bool {
     let has_grant = #[inline(always)]
@@ -119,7 +154,7 @@ unsafe fn call<S: Schedule + Uses, C: Carrier, R: Reduction>(index: u32) -> bool
         }
         any_in_block(false);
 
-        let mut failed = any_in_block(run_role::<S, C, R>(index).is_err());
+        let mut failed = any_in_block(!is_alone::<R>() && run_role::<S, C, R>(index).is_err());
 
         for_own_links(
             #[inline(always)]
@@ -138,8 +173,8 @@ unsafe fn call<S: Schedule + Uses, C: Carrier, R: Reduction>(index: u32) -> bool
             ptx::store(read(&route().sequence), block().sequence.get() + 1);
         }
         // Peers read offers undivided, so the division waits for the grants to close.
-        if R::new().divisor() > 1 && !any_in_block(failed) {
-            divide(R::new(), index);
+        if (R::new().divisor() > 1 || is_alone::<R>()) && !any_in_block(failed) {
+            finish(R::new(), index);
         }
         !any_in_block(failed)
     }
@@ -184,21 +219,37 @@ unsafe fn run_role<S: Schedule + Uses, C: Carrier, R: Reduction>(index: u32) -> 
     }
 }
 
-/// The end of an integer average: divides the `index`th share of the output.
+/// Whether the work only scales one rank's input.
 #[inline(always)]
-unsafe fn divide(reduction: impl Reduction, index: u32) {
+fn is_alone<R: Reduction>() -> bool {
+    R::IS_GENERAL && read(&route().len) == 1
+}
+
+/// Fills the `index`th share of the output with a lone rank's scaled input, or divides it for an integer average.
+#[inline(always)]
+unsafe fn finish<R: Reduction>(reduction: R, index: u32) {
     let (output, (start, end)) = (&work().output, geometry().share(index));
     let (mut at, end) = (
         start + u64::from(ptx::thread() * WORD),
         end.min(read(&output.len)),
     );
+    let source = if is_alone::<R>() {
+        &work().input
+    } else {
+        output
+    };
     while at < end {
-        let (address, left) = (
-            read(&output.address) + at,
-            (end - at).min(WORD.into()) as i32,
-        );
-        // SAFETY: these bytes lie in the output, and in this block's share of it.
-        unsafe { word::store(address, left, reduction.divide(word::load(address, left))) };
+        let left = (end - at).min(WORD.into()) as i32;
+        // SAFETY: these bytes lie in both buffers, and in this block's share of them.
+        unsafe {
+            let found = word::load(read(&source.address) + at, left);
+            let result = if is_alone::<R>() {
+                reduction.multiply(found, reduction.factor())
+            } else {
+                reduction.divide(found)
+            };
+            word::store(read(&output.address) + at, left, result);
+        }
         at += u64::from(ptx::threads() * WORD);
     }
 }

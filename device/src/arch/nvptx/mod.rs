@@ -43,7 +43,7 @@ mod word;
 
 pub use any::Any;
 pub use carry::{Ll, Ll128, Simple};
-pub use driver::run;
+pub use driver::{Mixed, run};
 pub use reduction::{Bytes, SumBf16, SumF16, SumF32};
 
 /// What any of a schedule's primitives use. A kernel has no code for the rest.

@@ -14,6 +14,8 @@ pub trait Reduction: Copy {
     const MOST_PAIRS: usize = 0;
     /// Whether its operations are inlined, and so leave registers free for more data.
     const IS_INLINE: bool = true;
+    /// Whether it serves every type.
+    const IS_GENERAL: bool = false;
 
     fn new() -> Self;
 

@@ -1,0 +1,202 @@
+//! One rank of a job, on a GPU.
+
+use std::cell::{RefCell, RefMut};
+use std::fmt;
+use std::sync::Arc;
+
+use cudarc::driver::{CudaContext, CudaStream};
+use roundel_transports::{Endpoint, Handle};
+
+use super::engine::{Engine, Outfit};
+use super::fleet::Fleet;
+use super::retire::Sweeper;
+use super::{Call, device_count, group};
+use crate::config::Backend;
+use crate::{AbortHandle, Algorithm, Config, Error, Plan, Result, Transport, UniqueId};
+
+/// One rank of a job, in one CUDA context. It can move between threads, and one thread at a time uses it.
+///
+/// All ranks must make the same collectives in the same order. A call returns once it is enqueued, and a rank's
+/// calls run in that order whatever their streams. Dropping it waits for them.
+pub struct Communicator {
+    /// As in [`crate::Communicator`].
+    engine: RefCell<Engine>,
+    handle: Handle,
+    ranks: usize,
+    context: Arc<CudaContext>,
+    /// After the engine, so that it finds the engine's memory retired.
+    _sweeper: Sweeper,
+}
+
+impl Config {
+    /// [`cuda::Communicator::init_all`](Communicator::init_all) with these settings.
+    pub fn init_all_cuda(&self, contexts: &[Arc<CudaContext>]) -> Result<Vec<Communicator>> {
+        let (settings, _sweeper) = (self.settings(Backend::Cuda, contexts.len())?, Sweeper);
+        device_count()?;
+        let outfits = contexts
+            .iter()
+            .map(|context| Outfit::new(context, &settings));
+        let outfits = outfits
+            .collect::<Result<Vec<_>, _>>()
+            .map_err(Error::from_fault)?;
+        let seats = Vec::from_iter(outfits.iter().map(|outfit| outfit.seat.clone()));
+        let endpoints = Endpoint::all(&seats, settings, self.timeout).map_err(Error::from_fault)?;
+        (outfits.into_iter().zip(endpoints).zip(contexts))
+            .map(|((outfit, endpoint), context)| Communicator::new(outfit, endpoint, context))
+            .collect()
+    }
+
+    /// [`cuda::Communicator::init_rank`](Communicator::init_rank) with these settings.
+    pub fn init_rank_cuda(
+        &self,
+        context: &Arc<CudaContext>,
+        id: &UniqueId,
+        rank: usize,
+        ranks: usize,
+    ) -> Result<Communicator> {
+        let (settings, _sweeper) = (self.settings_of(Backend::Cuda, rank, ranks)?, Sweeper);
+        device_count()?;
+        let outfit = Outfit::new(context, &settings).map_err(Error::from_fault)?;
+        let endpoint = Endpoint::join(id.0, rank, &outfit.seat, settings, self.timeout);
+        Communicator::new(outfit, endpoint.map_err(Error::from_fault)?, context)
+    }
+}
+
+impl Communicator {
+    fn new(outfit: Outfit, endpoint: Endpoint, context: &Arc<CudaContext>) -> Result<Self> {
+        let (handle, ranks) = (endpoint.handle().clone(), endpoint.settings().ranks);
+        Ok(Self {
+            engine: RefCell::new(Engine::new(outfit, endpoint)?),
+            handle,
+            ranks,
+            context: Arc::clone(context),
+            _sweeper: Sweeper,
+        })
+    }
+
+    /// Makes a rank in each context. Ranks may share one, if each has its own stream.
+    pub fn init_all(contexts: &[Arc<CudaContext>]) -> Result<Vec<Self>> {
+        Config::new().init_all_cuda(contexts)
+    }
+
+    /// Joins the job that `id` names, and waits until all `ranks` ranks have.
+    pub fn init_rank(
+        context: &Arc<CudaContext>,
+        id: &UniqueId,
+        rank: usize,
+        ranks: usize,
+    ) -> Result<Self> {
+        Config::new().init_rank_cuda(context, id, rank, ranks)
+    }
+
+    /// This rank.
+    pub fn rank(&self) -> usize {
+        self.handle.rank()
+    }
+
+    /// The number of ranks.
+    pub fn ranks(&self) -> usize {
+        self.ranks
+    }
+
+    /// The context of its streams and buffers.
+    pub fn context(&self) -> &Arc<CudaContext> {
+        &self.context
+    }
+
+    /// The transport between this rank and a peer; nothing for itself, or for a rank out of range.
+    pub fn transport(&self, peer: usize) -> Option<Transport> {
+        (peer < self.ranks && peer != self.rank())
+            .then(|| self.engine().endpoint().path(peer).transport)
+    }
+
+    /// See [`crate::Communicator::register`]. It waits for the rank's earlier calls, and then loads the PTX.
+    pub fn register(&self, algorithm: Algorithm) -> Result<()> {
+        self.engine().register(algorithm)
+    }
+
+    /// Enqueues one call. The first of each plan also connects to its peers.
+    pub fn run(&self, call: Call<'_>) -> Result<()> {
+        let mut engine = self.engine();
+        engine.begin()?;
+        engine.prepare(&call)?;
+        // SAFETY: `call` lives until this returns.
+        unsafe { group::launch(&mut [engine]) }
+    }
+
+    /// Enqueues [`Call::barrier`].
+    pub fn barrier(&self, stream: &CudaStream) -> Result<()> {
+        self.run(Call::barrier(stream))
+    }
+
+    /// See [`crate::Communicator::plan`].
+    pub fn plan(&self, call: &Call<'_>) -> Result<Option<Plan>> {
+        self.plan_of(&call.inner)
+    }
+
+    pub(crate) fn plan_of(&self, call: &crate::Call<'_>) -> Result<Option<Plan>> {
+        self.engine().plan(call)
+    }
+
+    /// Waits for every call so far, replayed ones included. Success means that their outputs are right.
+    ///
+    /// A kernel that fails ends quietly, so waiting for its stream alone does not show that.
+    pub fn synchronize(&self) -> Result<()> {
+        self.engine().synchronize()
+    }
+
+    /// Lets later calls be captured in a CUDA graph; without this, a capturing stream is refused. All ranks must
+    /// capture the same calls, and replay them in the same order.
+    ///
+    /// # Safety
+    ///
+    /// A graph outlives borrows, and cudarc does not track what it touches. Until each replay has ended, this
+    /// communicator and the captured calls' buffers must live, and other uses of those buffers must be ordered
+    /// with it, as by using its stream.
+    pub unsafe fn allow_capture(&self) {
+        self.engine().allows_capture = true;
+    }
+
+    /// A handle by which another thread can abort this communicator, and so end its kernels.
+    pub fn abort_handle(&self) -> AbortHandle {
+        AbortHandle(self.handle.clone())
+    }
+
+    /// Ends the communicator and its kernels on every rank, and frees this one.
+    pub fn abort(self) {
+        self.abort_handle().abort();
+    }
+
+    /// [`Self::synchronize`], and then frees this rank.
+    pub fn destroy(self) -> Result<()> {
+        self.synchronize()
+    }
+
+    pub(crate) fn fleet(&self) -> Fleet {
+        self.engine().fleet
+    }
+
+    pub(super) fn engine(&self) -> RefMut<'_, Engine> {
+        self.engine.borrow_mut()
+    }
+}
+
+impl Drop for Communicator {
+    fn drop(&mut self) {
+        // Its kernels may be waiting for a launch that this thread will now never make.
+        if std::thread::panicking() {
+            self.abort_handle().abort();
+        }
+    }
+}
+
+impl fmt::Debug for Communicator {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter
+            .debug_struct("Communicator")
+            .field("rank", &self.rank())
+            .field("ranks", &self.ranks)
+            .field("gpu", &self.context.ordinal())
+            .finish()
+    }
+}

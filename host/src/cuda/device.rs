@@ -1,0 +1,311 @@
+//! What the ranks in one CUDA context share: loaded kernels, access to peers, and a stream for upkeep.
+
+use std::ffi::{CStr, CString};
+use std::sync::{Arc, Mutex, Weak};
+
+use cudarc::driver::sys::{self, CUdevice_attribute, CUjit_option, CUresult};
+use cudarc::driver::{CudaContext, result};
+use roundel_device::entry::Entry;
+use roundel_transports::{Fault, Gpu};
+use rustc_hash::FxHashMap;
+
+use super::driver::{Attempt, Current, Handle, output};
+use super::retire::{Deferred, Sweeper, lock};
+use crate::{Algorithm, Collective, ErrorKind};
+
+pub(super) type Function = Handle<sys::CUfunc_st>;
+
+static DEVICES: Mutex<Vec<Weak<Device>>> = Mutex::new(Vec::new());
+
+#[derive(Debug)]
+pub(crate) struct Device {
+    pub(super) context: Arc<CudaContext>,
+    capability: u32,
+    stream: Handle<sys::CUstream_st>,
+    _stream: Deferred,
+    /// By the hash of the algorithm's IR.
+    modules: Mutex<FxHashMap<u64, Module>>,
+    /// The devices of this process whose memory kernels can reach.
+    reached: Mutex<Vec<Weak<Device>>>,
+    /// Last, so that it finds the rest retired.
+    _sweeper: Sweeper,
+}
+
+#[derive(Debug)]
+struct Module {
+    functions: FxHashMap<Entry, Function>,
+    _module: Deferred,
+}
+
+impl Device {
+    /// The one for this context, with the built-in algorithms loaded.
+    pub fn of(context: &Arc<CudaContext>) -> Result<Arc<Self>, Fault> {
+        let device = {
+            let mut devices = lock(&DEVICES);
+            devices.retain(|device| device.strong_count() > 0);
+            let known = (devices.iter().filter_map(Weak::upgrade))
+                .find(|device| device.context == *context);
+            match known {
+                Some(device) => device,
+                None => {
+                    let device = Arc::new(Self::new(context)?);
+                    devices.push(Arc::downgrade(&device));
+                    device
+                }
+            }
+        };
+        for algorithm in crate::collectives::all() {
+            device.load(algorithm)?;
+        }
+        Ok(device)
+    }
+
+    fn new(context: &Arc<CudaContext>) -> Result<Self, Fault> {
+        let _current = Current::for_upkeep(context)?;
+        let (major, minor) = context.compute_capability().trying_to("query the GPU")?;
+        let stream = result::stream::create(result::stream::StreamKind::NonBlocking);
+        let stream = Handle(stream.trying_to("create a stream")?);
+        Ok(Self {
+            context: Arc::clone(context),
+            capability: (10 * major + minor) as u32,
+            stream,
+            // SAFETY: nothing else holds the stream.
+            _stream: Deferred::new(context, None, move || unsafe {
+                sys::cuStreamDestroy_v2(stream.get())
+            }),
+            modules: Mutex::default(),
+            reached: Mutex::default(),
+            _sweeper: Sweeper,
+        })
+    }
+
+    /// Enqueues work on a stream that no kernel uses, and waits for it.
+    pub(super) fn upkeep<T>(
+        &self,
+        work: impl FnOnce(sys::CUstream) -> Result<T, Fault>,
+    ) -> Result<T, Fault> {
+        let _current = Current::for_upkeep(&self.context)?;
+        let outcome = work(self.stream.0);
+        // SAFETY: the stream is alive.
+        unsafe { sys::cuStreamSynchronize(self.stream.0) }.trying_to("prepare GPU memory")?;
+        outcome
+    }
+
+    /// The newest of an algorithm's targets that this GPU runs, and its number.
+    fn target(&self, algorithm: Algorithm) -> Result<(u32, &'static str), Fault> {
+        let built = || algorithm.ptx().targets();
+        newest_target(built(), self.capability).ok_or_else(|| {
+            let cure = match Vec::from_iter(built()).join(", ") {
+                none if none.is_empty() => "it is CPU-only, or was built without PTX".to_owned(),
+                built => format!("it was built for {built}; set ROUNDEL_PTX_TARGETS"),
+            };
+            let message = format!("{algorithm} has no PTX for sm_{}: {cure}", self.capability);
+            Fault::new(ErrorKind::InvalidArgument, message)
+        })
+    }
+
+    /// Loads an algorithm and every kernel in it, since a lazy load could later wait for a spinning kernel.
+    pub(super) fn load(&self, algorithm: Algorithm) -> Result<(), Fault> {
+        let mut modules = lock(&self.modules);
+        if modules.contains_key(&algorithm.0.hash) {
+            return Ok(());
+        }
+        let damaged = |error: &dyn ToString| Fault::new(ErrorKind::Internal, error.to_string());
+        let ptx =
+            (algorithm.ptx().text(self.target(algorithm)?.1)).map_err(|error| damaged(&error))?;
+        let ptx = CString::new(ptx).map_err(|error| damaged(&error))?;
+        let _current = Current::for_upkeep(&self.context)?;
+        let module = compile(&ptx, algorithm)?;
+        // SAFETY: its functions are used only while this device lives.
+        let unload = Deferred::new(&self.context, None, move || unsafe {
+            sys::cuModuleUnload(module.get())
+        });
+
+        let (collective, mut functions) = (algorithm.collective(), FxHashMap::default());
+        for entry in Entry::all(collective.reduces(), collective == Collective::SendRecv) {
+            let name = entry.name(collective.name(), algorithm.name());
+            let symbol = CString::new(&*name).map_err(|error| damaged(&error))?;
+            // SAFETY: the module is loaded.
+            let function = unsafe { result::module::get_function(module.0, symbol) };
+            functions.insert(entry, Handle(function.trying_to(&format!("load {name}"))?));
+        }
+        modules.insert(
+            algorithm.0.hash,
+            Module {
+                functions,
+                _module: unload,
+            },
+        );
+        Ok(())
+    }
+
+    pub(super) fn function(&self, algorithm: Algorithm, entry: Entry) -> Result<Function, Fault> {
+        let modules = lock(&self.modules);
+        let found =
+            (modules.get(&algorithm.0.hash)).and_then(|module| module.functions.get(&entry));
+        found.copied().ok_or_else(|| {
+            Fault::new(
+                ErrorKind::Internal,
+                format!("{algorithm} has no kernel for {entry:?}"),
+            )
+        })
+    }
+
+    /// What other ranks need to know of it.
+    pub(super) fn describe(&self) -> Result<Gpu, Fault> {
+        let (own, action) = (self.context.cu_device(), "query the GPUs");
+        let mut peers = Vec::new();
+        for ordinal in 0..result::device::get_count().trying_to(action)? {
+            let other = result::device::get(ordinal).trying_to(action)?;
+            // SAFETY: each call writes one integer.
+            unsafe {
+                if other == own
+                    || output(|can| sys::cuDeviceCanAccessPeer(can, own, other))
+                        .trying_to(action)?
+                        == 0
+                {
+                    continue;
+                }
+                let atomics =
+                    sys::CUdevice_P2PAttribute::CU_DEVICE_P2P_ATTRIBUTE_NATIVE_ATOMIC_SUPPORTED;
+                let has_atomics =
+                    output(|has| sys::cuDeviceGetP2PAttribute(has, atomics, own, other));
+                peers.push((identity(other)?, has_atomics.trying_to(action)? != 0));
+            }
+        }
+        let processors = (self.context)
+            .attribute(CUdevice_attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)
+            .trying_to(action)?;
+        Ok(Gpu {
+            device: identity(own)?,
+            context: self.context.cu_ctx().addr() as u64,
+            capability: self.capability,
+            target: self.target(crate::collectives::ring_all_reduce())?.0,
+            // An SM with no block has room for any of ours. One stays free for the kernel behind a memset.
+            resident_blocks: (processors - 1).max(0) as u32,
+            peers,
+        })
+    }
+
+    /// Lets kernels reach the memory of another context of this process. One whose ranks have left is skipped.
+    pub(super) fn reach(&self, peer: &Gpu) -> Result<(), Fault> {
+        let devices = Vec::from_iter(lock(&DEVICES).iter().filter_map(Weak::upgrade));
+        let is_peer = |device: &&Arc<Self>| device.context.cu_ctx().addr() as u64 == peer.context;
+        let Some(peer) = devices.iter().find(is_peer) else {
+            return Ok(());
+        };
+        let mut reached = lock(&self.reached);
+        reached.retain(|known| known.strong_count() > 0);
+        if peer.context == self.context
+            || reached
+                .iter()
+                .any(|known| known.as_ptr() == Arc::as_ptr(peer))
+        {
+            return Ok(());
+        }
+        let _current = Current::for_upkeep(&self.context)?;
+        let action = format!(
+            "let GPU {} reach GPU {}",
+            self.context.ordinal(),
+            peer.context.ordinal()
+        );
+        // SAFETY: both contexts are alive.
+        match unsafe { sys::cuCtxEnablePeerAccess(peer.context.cu_ctx(), 0) } {
+            CUresult::CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED => {}
+            outcome => outcome.trying_to(&action)?,
+        }
+        // Peer access leaves out the stream-ordered pool, where cudarc's slices lie.
+        if peer.context.has_async_alloc() {
+            // The driver's `CUmemAccessDesc`, whose Rust form varies with cudarc's features.
+            let access = [
+                sys::CUmemLocationType::CU_MEM_LOCATION_TYPE_DEVICE as i32,
+                self.context.cu_device(),
+                sys::CUmemAccess_flags::CU_MEM_ACCESS_FLAGS_PROT_READWRITE as i32,
+            ];
+            const { assert!(size_of::<sys::CUmemAccessDesc>() == size_of::<[i32; 3]>()) };
+            // SAFETY: the first call writes the pool, and the second reads one description.
+            unsafe {
+                let pool = output(|pool| sys::cuDeviceGetMemPool(pool, peer.context.cu_device()));
+                sys::cuMemPoolSetAccess(pool.trying_to(&action)?, access.as_ptr().cast(), 1)
+                    .trying_to(&action)?;
+            }
+        }
+        reached.push(Arc::downgrade(peer));
+        Ok(())
+    }
+}
+
+/// Ordinals differ between processes, but UUIDs do not.
+fn identity(device: sys::CUdevice) -> Result<u64, Fault> {
+    let uuid = result::device::get_uuid(device).trying_to("query the GPUs")?;
+    Ok(xxhash_rust::xxh3::xxh3_64(bytemuck::bytes_of(&uuid.bytes)))
+}
+
+/// A plain target runs on any later GPU; one that ends in `f` within its generation, and in `a` only on its own.
+fn newest_target(
+    targets: impl Iterator<Item = &'static str>,
+    capability: u32,
+) -> Option<(u32, &'static str)> {
+    let runs = |target: &'static str| {
+        let number: u32 = target
+            .trim_matches(|c: char| !c.is_ascii_digit())
+            .parse()
+            .ok()?;
+        let fits = match target.chars().last()? {
+            'a' => number == capability,
+            'f' => number / 10 == capability / 10,
+            _ => true,
+        };
+        (fits && number <= capability).then_some((number, target))
+    };
+    targets.filter_map(runs).max()
+}
+
+fn compile(ptx: &CStr, algorithm: Algorithm) -> Result<Handle<sys::CUmod_st>, Fault> {
+    let mut log = [0_u8; 4096];
+    let mut options = [
+        CUjit_option::CU_JIT_ERROR_LOG_BUFFER,
+        CUjit_option::CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES,
+    ];
+    let mut values = [
+        log.as_mut_ptr().cast(),
+        std::ptr::without_provenance_mut(log.len()),
+    ];
+    // SAFETY: the text ends in a nul, and the options describe the log.
+    let module = unsafe {
+        output(|module| {
+            sys::cuModuleLoadDataEx(
+                module,
+                ptx.as_ptr().cast(),
+                2,
+                options.as_mut_ptr(),
+                values.as_mut_ptr(),
+            )
+        })
+    };
+    let loaded = module.trying_to(&format!("load the PTX of {algorithm}"));
+    loaded.map(Handle).map_err(|mut fault| {
+        let log = CStr::from_bytes_until_nul(&log).unwrap_or_default();
+        if !log.is_empty() {
+            fault.message += &format!(": {}", log.to_string_lossy().trim_end());
+        }
+        fault
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_gpu_takes_the_newest_target_that_it_runs() {
+        let built = ["sm_75", "sm_90a", "sm_100f"];
+        let chosen = [70, 75, 89, 90, 103, 120].map(|capability| {
+            newest_target(built.into_iter(), capability).map_or("none", |(_, target)| target)
+        });
+        assert_eq!(
+            chosen,
+            ["none", "sm_75", "sm_75", "sm_90a", "sm_100f", "sm_75"]
+        );
+    }
+}

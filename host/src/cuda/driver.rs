@@ -1,0 +1,217 @@
+//! Finding the driver, and calling it without disturbing the caller's thread.
+
+use std::ffi::CStr;
+use std::mem::MaybeUninit;
+use std::ptr::null_mut;
+use std::sync::{Arc, OnceLock};
+
+use cudarc::driver::sys::{self, CUresult, CUstreamCaptureMode};
+use cudarc::driver::{CudaContext, DriverError, result};
+use roundel_transports::Fault;
+
+use crate::{Error, ErrorKind, Result};
+
+/// CUDA 11.8, the first that reads PTX ISA 7.8.
+const OLDEST_DRIVER: i32 = 11080;
+
+/// The number of GPUs, which is at least 1; or why this backend cannot run.
+pub fn device_count() -> Result<usize> {
+    static FOUND: OnceLock<Result<usize, String>> = OnceLock::new();
+    FOUND
+        .get_or_init(probe)
+        .clone()
+        .map_err(|why| Error::new(ErrorKind::System, format!("cannot use a GPU: {why}")))
+}
+
+fn probe() -> Result<usize, String> {
+    // SAFETY: it only tries to load the library. Without one, any other call would panic.
+    if !unsafe { sys::is_culib_present() } {
+        return Err("there is no CUDA driver (libcuda.so)".to_owned());
+    }
+    // SAFETY: it writes one integer.
+    let version = unsafe { output(|version| sys::cuDriverGetVersion(version)) };
+    let version = version.map_err(|error| describe(error).to_owned())?;
+    if version < OLDEST_DRIVER {
+        let (major, minor) = (version / 1000, version % 1000 / 10);
+        return Err(format!(
+            "the driver is for CUDA {major}.{minor}, and 11.8 or later is needed"
+        ));
+    }
+    let count = CudaContext::device_count()
+        .map_err(|error| format!("the CUDA driver does not start: {}", describe(error)))?;
+    if count < 1 {
+        return Err("the CUDA driver finds no device".to_owned());
+    }
+    if crate::collectives::send_recv().ptx().targets().count() == 0 {
+        return Err("this build is CPU-only, and has no PTX".to_owned());
+    }
+    Ok(count as usize)
+}
+
+/// A GPU's primary context. Where [`CudaContext::new`] would panic for lack of a driver, this gives an error.
+pub fn context(ordinal: usize) -> Result<Arc<CudaContext>> {
+    let count = device_count()?;
+    if ordinal >= count {
+        return Err(Error::invalid(format!(
+            "GPU {ordinal} is out of range for {count} GPUs"
+        )));
+    }
+    (CudaContext::new(ordinal).trying_to("open the GPU")).map_err(Error::from_fault)
+}
+
+fn describe(error: DriverError) -> String {
+    match error.error_string().map(CStr::to_string_lossy) {
+        Ok(text) => format!("{text} ({:?})", error.0),
+        Err(_) => format!("{:?}", error.0),
+    }
+}
+
+/// Says what a failed driver call was for.
+pub(super) trait Attempt<T> {
+    fn trying_to(self, action: &str) -> Result<T, Fault>;
+}
+
+impl<T> Attempt<T> for Result<T, DriverError> {
+    #[inline]
+    fn trying_to(self, action: &str) -> Result<T, Fault> {
+        self.map_err(|error| {
+            let message = format!("cannot {action}: {}", describe(error));
+            Fault::new(ErrorKind::System, message)
+        })
+    }
+}
+
+impl Attempt<()> for CUresult {
+    #[inline]
+    fn trying_to(self, action: &str) -> Result<(), Fault> {
+        self.result().trying_to(action)
+    }
+}
+
+/// The value that a driver call writes.
+///
+/// # Safety
+///
+/// The call writes one whenever it succeeds.
+pub(super) unsafe fn output<T>(call: impl FnOnce(*mut T) -> CUresult) -> Result<T, DriverError> {
+    let mut value = MaybeUninit::uninit();
+    call(value.as_mut_ptr()).result()?;
+    // SAFETY: the caller's promise.
+    Ok(unsafe { value.assume_init() })
+}
+
+/// One of the driver's opaque handles.
+#[derive(Debug)]
+pub(super) struct Handle<T>(pub *mut T);
+
+// SAFETY: only the driver reads through a handle, and it does so from any thread.
+unsafe impl<T> Send for Handle<T> {}
+// SAFETY: as above.
+unsafe impl<T> Sync for Handle<T> {}
+
+impl<T> Handle<T> {
+    /// For closures, which would capture the bare pointer if they named the field.
+    pub fn get(self) -> *mut T {
+        self.0
+    }
+}
+
+impl<T> Clone for Handle<T> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<T> Copy for Handle<T> {}
+
+/// Makes a context current until dropped.
+pub(super) struct Current {
+    has_pushed: bool,
+    /// The thread's own capture mode, if this has replaced it.
+    mode: Option<CUstreamCaptureMode>,
+}
+
+impl Current {
+    pub fn enter(context: &CudaContext) -> Result<Self, Fault> {
+        let current = result::ctx::get_current().trying_to("find the current CUDA context")?;
+        let has_pushed = current != Some(context.cu_ctx());
+        if has_pushed {
+            // SAFETY: the context is alive.
+            unsafe { sys::cuCtxPushCurrent_v2(context.cu_ctx()) }
+                .trying_to("enter the CUDA context")?;
+        }
+        Ok(Self {
+            has_pushed,
+            mode: None,
+        })
+    }
+
+    /// Also permits allocating and waiting while a stream captures a graph.
+    pub fn for_upkeep(context: &CudaContext) -> Result<Self, Fault> {
+        let mut current = Self::enter(context)?;
+        let mut mode = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
+        // SAFETY: it swaps one value.
+        unsafe { sys::cuThreadExchangeStreamCaptureMode(&raw mut mode) }
+            .trying_to("relax the capture mode")?;
+        current.mode = Some(mode);
+        Ok(current)
+    }
+}
+
+impl Drop for Current {
+    fn drop(&mut self) {
+        // SAFETY: both undo what this value did on this thread.
+        unsafe {
+            if let Some(mode) = &mut self.mode {
+                sys::cuThreadExchangeStreamCaptureMode(mode);
+            }
+            if self.has_pushed {
+                sys::cuCtxPopCurrent_v2(&mut null_mut());
+            }
+        }
+    }
+}
+
+/// The id of the capture that a stream is in, if any.
+pub(super) fn capture_id(stream: sys::CUstream) -> Result<Option<u64>, Fault> {
+    type Unwanted = *mut std::ffi::c_void;
+    type GetInfo = unsafe extern "C" fn(
+        sys::CUstream,
+        *mut u32,
+        *mut u64,
+        Unwanted,
+        Unwanted,
+        Unwanted,
+    ) -> CUresult;
+    // Every driver since 11.3 has it, but cudarc leaves it out when built for CUDA 13.
+    static GET_INFO: OnceLock<Option<GetInfo>> = OnceLock::new();
+    let get_info = GET_INFO.get_or_init(|| {
+        // SAFETY: the caller has a stream, so the library is loaded for good; and this is the symbol's type.
+        unsafe {
+            sys::culib()
+                .get(b"cuStreamGetCaptureInfo_v2")
+                .ok()
+                .map(|found| *found)
+        }
+    });
+    let get_info = get_info.ok_or_else(|| {
+        Fault::new(
+            ErrorKind::System,
+            "the CUDA driver lacks cuStreamGetCaptureInfo_v2",
+        )
+    })?;
+    let (mut status, mut id) = (0, 0);
+    // SAFETY: it writes the two values, and the null outputs are optional.
+    unsafe {
+        get_info(
+            stream,
+            &raw mut status,
+            &raw mut id,
+            null_mut(),
+            null_mut(),
+            null_mut(),
+        )
+    }
+    .trying_to("ask whether a stream is capturing")?;
+    Ok((status != 0).then_some(id))
+}

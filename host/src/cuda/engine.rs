@@ -1,0 +1,419 @@
+//! One rank's state, and the way of a call through it: validate, plan and connect, then launch.
+
+use std::sync::Arc;
+
+use cudarc::driver::{CudaContext, sys};
+use roundel_device::arch::cpu::grant::Span;
+use roundel_device::entry::{Entry, Specialisation};
+use roundel_device::geometry::{Blocks, Geometry, PACK};
+use roundel_device::launch::{self, Launch, MAX_THREADS, Work};
+use roundel_transports::{Endpoint, Fault, Record, Seat, Settings};
+
+use super::driver::{Attempt, Current, Handle, capture_id};
+use super::fleet::Fleet;
+use super::memory::DeviceMemory;
+use super::order::Order;
+use super::queue::{Command, Job, Kernel, Queue};
+use super::retire::{self, lock};
+use super::routes::{Bound, Routes};
+use super::watch::{Board, Watcher};
+use super::{Call, Device};
+use crate::element::Reduction;
+use crate::plan::{self, Key, Machine, Memo, Plan, Registry};
+use crate::request::{self, Caller, End, Request};
+use crate::signature::Signature;
+use crate::{Algorithm, DataType, Error, Protocol, Result};
+
+const WARP: u32 = 32;
+
+/// All of a rank that may wait for the GPU to make. It comes before joining, while no peer's kernel can be spinning.
+pub(super) struct Outfit {
+    pub seat: Seat,
+    board: Board,
+    order: Order,
+    memory: Arc<DeviceMemory>,
+    device: Arc<Device>,
+}
+
+impl Outfit {
+    pub fn new(context: &Arc<CudaContext>, settings: &Settings) -> Result<Self, Fault> {
+        retire::sweep();
+        let device = Device::of(context)?;
+        let memory = Arc::new(DeviceMemory::new(&device, settings)?);
+        Ok(Self {
+            seat: Seat {
+                gpu: Some(device.describe()?),
+                memory: memory.clone(),
+            },
+            board: Board::new(context)?,
+            order: Order::new(context)?,
+            memory,
+            device,
+        })
+    }
+}
+
+pub(super) struct Engine {
+    registry: Registry,
+    memo: Memo<Job>,
+    queue: Queue,
+    /// Those of the queued calls, and the capture that they are in.
+    streams: Vec<Handle<sys::CUstream_st>>,
+    capture: Option<u64>,
+    pub allows_capture: bool,
+    pub fleet: Fleet,
+    caller: Caller,
+    watcher: Watcher,
+    routes: Routes,
+    order: Order,
+    device: Arc<Device>,
+}
+
+impl Engine {
+    pub fn new(outfit: Outfit, endpoint: Endpoint) -> Result<Self> {
+        let handle = endpoint.handle().clone();
+        let registry = Registry::new(endpoint.settings().ranks)?;
+        Self::assemble(outfit, endpoint, registry)
+            .map_err(|fault| Error::from_fault(handle.fail(fault)))
+    }
+
+    fn assemble(outfit: Outfit, endpoint: Endpoint, registry: Registry) -> Result<Self, Fault> {
+        let (rank, ranks) = (endpoint.handle().rank(), endpoint.settings().ranks);
+        let fleet = Fleet::new(&endpoint)?;
+        Fleet::neighbours(&endpoint).try_for_each(|peer| outfit.device.reach(peer))?;
+        let routes = Routes::new(outfit.memory);
+        let (latch, token) = (routes.allocate(4, &[])?, routes.allocate(1, &[])?);
+        let blank = Launch::new(outfit.board.address, latch);
+        Ok(Self {
+            registry,
+            memo: Memo::default(),
+            queue: Queue::new(rank, ranks, fleet.all.blocks, blank),
+            streams: Vec::new(),
+            capture: None,
+            allows_capture: false,
+            fleet,
+            caller: Caller {
+                rank,
+                ranks,
+                token: device_span(token, 1),
+            },
+            watcher: Watcher::start(endpoint, outfit.board)?,
+            routes,
+            order: outfit.order,
+            device: outfit.device,
+        })
+    }
+
+    pub fn endpoint(&self) -> &Endpoint {
+        &self.watcher.post.endpoint
+    }
+
+    /// Ends the communicator on every rank.
+    pub fn fail(&self, fault: Fault) -> Error {
+        Error::from_fault(self.endpoint().handle().fail(fault))
+    }
+
+    pub fn register(&mut self, algorithm: Algorithm) -> Result<()> {
+        // Loading may wait for running kernels while it keeps other ranks of this context from launching theirs.
+        self.synchronize()?;
+        self.device.load(algorithm).map_err(Error::from_fault)?;
+        self.memo = Memo::default();
+        self.registry.register(algorithm)?;
+        lock(&self.watcher.post.algorithms).push(algorithm);
+        Ok(())
+    }
+
+    pub fn synchronize(&self) -> Result<()> {
+        self.order.wait().map_err(|fault| self.fail(fault))?;
+        retire::sweep();
+        self.watcher.post.check().map_err(Error::from_fault)
+    }
+
+    /// Forgets the jobs of an earlier group, and refuses to go on after a fault.
+    pub fn begin(&mut self) -> Result<()> {
+        self.queue.clear();
+        self.streams.clear();
+        self.watcher.post.check().map_err(Error::from_fault)
+    }
+
+    pub fn plan(&mut self, call: &crate::Call<'_>) -> Result<Option<Plan>> {
+        plan::longest(call, self.caller, |request| {
+            self.choose(&Key::new(call, request, &self.registry)?)
+        })
+    }
+
+    fn choose(&mut self, key: &Key) -> Result<Option<Plan>> {
+        let is_fp8 = matches!(key.data_type, DataType::F8E4M3 | DataType::F8E5M2);
+        if is_fp8 && key.reduction != Reduction::None && !self.fleet.has_fp8 {
+            return Err(Error::invalid(format!(
+                "reducing {} needs every rank to run PTX for sm_90 or later",
+                key.data_type.name()
+            )));
+        }
+        let endpoint = &self.watcher.post.endpoint;
+        let (gpus, reach) = self.fleet.of_lane(key.lane, endpoint);
+        key.plan(
+            &mut self.registry,
+            endpoint.settings(),
+            Machine::Gpus(gpus),
+            reach,
+        )
+    }
+
+    /// Queues a call's jobs.
+    pub fn prepare(&mut self, call: &Call<'_>) -> Result<()> {
+        self.admit(call)?;
+        let call = &call.inner;
+        request::split(call, self.caller, |request| {
+            let key = Key::new(call, &request, &self.registry)?;
+            let mut job = match self.memo.get(&key) {
+                Some(&job) => job,
+                None => {
+                    let job = self.new_job(&key, &request)?;
+                    *self.memo.insert(key, job)
+                }
+            };
+            [job.work.input, job.work.output] =
+                [request.input, request.output].map(|span| launch::Span {
+                    address: span.start().addr() as u64,
+                    len: span.size() as u64,
+                });
+            if call.reduction == Reduction::PreMulSum {
+                job.work.arithmetic.scale = call.factor;
+            }
+            self.queue.push(job, End::of(call));
+            Ok(())
+        })
+    }
+
+    /// Checks where a call's stream and buffers belong, and notes the stream.
+    fn admit(&mut self, call: &Call<'_>) -> Result<()> {
+        let (rank, stream) = (self.caller.rank, call.stream.cu_stream());
+        let refuse = |why: &str| Err(Error::invalid(format!("a call on rank {rank} {why}")));
+        if *call.stream.context() != self.device.context {
+            return refuse("has a stream of another CUDA context than the communicator's");
+        }
+        if call.has_foreign_buffer {
+            return refuse("has a buffer of another CUDA context than its stream's");
+        }
+        // Null and 1 both name it.
+        if self.fleet.shares_context && stream.addr() <= 1 {
+            return refuse(
+                "has the default stream, where it would wait behind a rank that shares its GPU; give each rank a stream",
+            );
+        }
+        if self.uses(stream) {
+            return Ok(());
+        }
+        let capture = Current::enter(&self.device.context).and_then(|_current| capture_id(stream));
+        let capture = capture.map_err(|fault| self.fail(fault))?;
+        if capture.is_some() && !self.allows_capture {
+            return refuse("has a stream that is capturing a graph, which needs `allow_capture`");
+        }
+        if !self.streams.is_empty() && capture != self.capture {
+            return refuse(
+                "has a stream that is not in the same capture as the others of its group",
+            );
+        }
+        self.capture = capture;
+        self.streams.push(Handle(stream));
+        Ok(())
+    }
+
+    fn uses(&self, stream: sys::CUstream) -> bool {
+        self.streams.iter().any(|known| known.0 == stream)
+    }
+
+    /// Refuses two ranks whose kernels need each other, but would run in turn.
+    pub fn check_apart(&self, other: &Self) -> Result<()> {
+        if self
+            .endpoint()
+            .handle()
+            .is_same_job(other.endpoint().handle())
+            && self.device.context == other.device.context
+            && other.streams.iter().any(|stream| self.uses(stream.0))
+        {
+            let (first, second) = (self.caller.rank, other.caller.rank);
+            return Err(Error::invalid(format!(
+                "ranks {first} and {second} have one stream, where each would wait for the other; give each rank a stream"
+            )));
+        }
+        Ok(())
+    }
+
+    pub fn seal(&mut self) -> Result<()> {
+        self.queue.seal()
+    }
+
+    #[cold]
+    fn new_job(&mut self, key: &Key, request: &Request) -> Result<Job> {
+        let plan = self.choose(key)?;
+        tracing::debug!(rank = self.caller.rank, lane = ?key.lane, ?plan, "planned");
+        let signature = Signature::new(request, key.data_type, key.reduction, plan.as_ref());
+        let arithmetic = key.reduction.arithmetic(key.data_type, self.caller.ranks);
+        let mut work = Work {
+            channels: 0,
+            routes: 0,
+            route_len: 0,
+            root: key.root as i32,
+            signature_hash: signature.hash(),
+            input: launch::Span::default(),
+            output: launch::Span::default(),
+            geometry: Geometry::UNUSED,
+            arithmetic,
+            direct: false,
+            protocol: Protocol::Simple,
+        };
+        let kernel = match plan {
+            Some(plan) => self.bind(&plan, key, &mut work).map(Some),
+            None if arithmetic.scaled && key.block_len > 0 => {
+                self.bind_lone(key, &mut work).map(Some)
+            }
+            None => Ok(None),
+        };
+        Ok(Job {
+            kernel: kernel.map_err(|fault| self.fail(fault))?,
+            work,
+            record: Record {
+                lane: key.lane,
+                sequence: 0,
+                signature: signature.0,
+            },
+        })
+    }
+
+    fn bind(&mut self, plan: &Plan, key: &Key, work: &mut Work) -> Result<Kernel, Fault> {
+        let (topology, endpoint) = (
+            self.registry.topology(key.collective),
+            &self.watcher.post.endpoint,
+        );
+        let bound = self
+            .routes
+            .bind(plan, key.lane, key.root, topology, endpoint)?;
+        route(work, bound, plan.channels);
+        (work.geometry, work.direct, work.protocol) = (plan.geometry, plan.direct, plan.protocol);
+        let specialisation = if key.collective.reduces() {
+            Specialisation::of(&work.arithmetic)
+        } else {
+            Specialisation::Bytes
+        };
+        let function = |protocol| {
+            (self.device).function(
+                plan.algorithm,
+                Entry {
+                    protocol,
+                    specialisation,
+                },
+            )
+        };
+        Ok(Kernel {
+            algorithm: plan.algorithm,
+            function: function(Some(plan.protocol))?,
+            mixed: key.lane.pair().map(|_| function(None)).transpose()?,
+            threads: threads(plan, bound.roles),
+        })
+    }
+
+    /// A lone rank only scales its input, which the general kernel of any reduction does.
+    fn bind_lone(&mut self, key: &Key, work: &mut Work) -> Result<Kernel, Fault> {
+        const LEAST_SHARE: u64 = 32 << 10;
+        let (algorithm, block_len) = (crate::collectives::ring_all_reduce(), key.block_len as u64);
+        let share = block_len.div_ceil(self.fleet.all.blocks.into());
+        let channel_len = share.next_multiple_of(PACK.into()).max(LEAST_SHARE);
+        let bound = self.routes.lone(self.registry.topology(key.collective))?;
+        route(work, bound, block_len.div_ceil(channel_len) as u32);
+        (work.geometry.block_len, work.geometry.channel_len) = (block_len, channel_len);
+        let entry = Entry {
+            protocol: Some(Protocol::Simple),
+            specialisation: Specialisation::Any,
+        };
+        Ok(Kernel {
+            algorithm,
+            function: self.device.function(algorithm, entry)?,
+            mixed: None,
+            threads: MAX_THREADS,
+        })
+    }
+
+    /// Enqueues the jobs.
+    ///
+    /// # Safety
+    ///
+    /// The queue is sealed, and the calls that it was prepared from are still alive.
+    pub unsafe fn launch(&mut self) -> Result<(), Fault> {
+        let (context, endpoint) = (&self.device.context, &self.watcher.post.endpoint);
+        // cudarc keeps any failure to order a buffer's use until it is asked.
+        context.check_err().trying_to("order the use of a buffer")?;
+        let _current = Current::enter(context)?;
+        self.order.around(&self.streams, self.capture, |stream| {
+            let mut issue = |command: Command<'_>| match command {
+                // SAFETY: the calls lend both buffers, which are equally long, in the order of their streams.
+                Command::Copy { from, to } => unsafe {
+                    sys::cuMemcpyDtoDAsync_v2(to.address, from.address, to.len as usize, stream)
+                        .trying_to("copy on the GPU")
+                },
+                Command::Launch {
+                    function,
+                    threads,
+                    launch,
+                } => {
+                    let mut parameters = [std::ptr::from_ref(launch).cast_mut().cast()];
+                    let (blocks, parameters, none) = (
+                        launch.blocks(),
+                        parameters.as_mut_ptr(),
+                        std::ptr::null_mut(),
+                    );
+                    // SAFETY: as above; the kernel is a checked algorithm's, and its routes last until it has ended.
+                    unsafe {
+                        sys::cuLaunchKernel(
+                            function.0, blocks, 1, 1, threads, 1, 1, 0, stream, parameters, none,
+                        )
+                    }
+                    .trying_to("launch a kernel")
+                }
+            };
+            self.queue
+                .flush(|record| endpoint.record(record), &mut issue)
+        })
+    }
+}
+
+impl Drop for Engine {
+    fn drop(&mut self) {
+        // Kernels use the rank's memory, and need its watcher to end if a peer never comes.
+        if let Err(error) = self.synchronize() {
+            tracing::debug!(%error, "dropping a failed communicator");
+        }
+    }
+}
+
+/// Device memory, in the form in which a call's buffers are checked and split.
+pub(super) fn device_span(address: u64, len: usize) -> Span {
+    Span::new(std::ptr::without_provenance(address as usize), len)
+}
+
+fn route(work: &mut Work, bound: Bound, channels: u32) {
+    (work.routes, work.route_len) = (bound.routes, bound.route_len);
+    work.channels = u64::MAX >> (64 - channels);
+}
+
+/// For each role, a keeper and as many workers as move a slice in one sweep.
+fn threads(plan: &Plan, roles: u32) -> u32 {
+    let Geometry {
+        channel_len,
+        slice_len,
+        chunks,
+        blocks,
+        ..
+    } = plan.geometry;
+    let side_by_side = if blocks == Blocks::One { chunks } else { 1 };
+    let piece = channel_len
+        .div_ceil(side_by_side.into())
+        .min(slice_len.into()) as u32;
+    let per_warp = match plan.protocol {
+        Protocol::Ll => WARP * 8,
+        Protocol::Ll128 => 8 * 120,
+        _ => WARP * 4 * PACK,
+    };
+    (roles * (1 + piece.div_ceil(per_warp))).min(MAX_THREADS / WARP) * WARP
+}

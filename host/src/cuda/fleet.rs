@@ -1,0 +1,98 @@
+//! What a communicator's GPUs can do together. Every rank works it out alike, so their plans agree.
+
+use roundel_transports::{Endpoint, Fault, Gpu, Lane, Members};
+
+use crate::plan::{Gpus, Reach};
+use crate::{ErrorKind, Transport};
+
+/// A send and a receive.
+const FEWEST_BLOCKS: u32 = 2;
+const HOPPER: u32 = 90;
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Fleet {
+    /// For collectives.
+    pub all: Gpus,
+    reach: Reach,
+    pub has_fp8: bool,
+    /// Whether another rank has this one's context.
+    pub(super) shares_context: bool,
+}
+
+impl Fleet {
+    pub(super) fn new(endpoint: &Endpoint) -> Result<Self, Fault> {
+        let (members, settings) = (endpoint.members(), endpoint.settings());
+        let gpus = Vec::from_iter((0..settings.ranks).filter_map(|rank| members.gpu(rank)));
+        // A block spins until its peers' blocks run, so those of all the ranks on a GPU must fit it together.
+        let mut blocks = settings.max_blocks.unwrap_or(u32::MAX);
+        for (rank, gpu) in gpus.iter().enumerate() {
+            let tenants = gpus
+                .iter()
+                .filter(|other| other.device == gpu.device)
+                .count() as u32;
+            blocks = blocks.min(gpu.resident_blocks / tenants);
+            if blocks < FEWEST_BLOCKS {
+                let message = format!(
+                    "{tenants} ranks share rank {rank}'s GPU and each needs {FEWEST_BLOCKS} blocks, but it holds {} at once",
+                    gpu.resident_blocks
+                );
+                return Err(Fault::new(ErrorKind::InvalidArgument, message));
+            }
+        }
+        let (all, reach) = survey(members, members.pairs(), blocks);
+        let own = members.gpu(endpoint.handle().rank()).map(|own| own.context);
+        let is_neighbour = |peer: &usize| endpoint.path(*peer).is_within_process;
+        let contexts = (0..gpus.len())
+            .filter(is_neighbour)
+            .map(|peer| gpus[peer].context);
+        Ok(Self {
+            all,
+            reach,
+            has_fp8: gpus.iter().all(|gpu| gpu.target >= HOPPER),
+            shares_context: contexts.filter(|&context| Some(context) == own).count() > 1,
+        })
+    }
+
+    /// The GPUs of this process whose memory a rank's kernels touch.
+    pub(super) fn neighbours(endpoint: &Endpoint) -> impl Iterator<Item = &Gpu> {
+        (0..endpoint.settings().ranks).filter_map(|peer| {
+            let path = endpoint.path(peer);
+            let is_mapped = path.is_within_process && path.transport == Transport::P2p;
+            endpoint.members().gpu(peer).filter(|_| is_mapped)
+        })
+    }
+
+    pub fn of_lane(&self, lane: Lane, endpoint: &Endpoint) -> (Gpus, Reach) {
+        lane.pair().map_or((self.all, self.reach), |pair| {
+            survey(endpoint.members(), [pair].into_iter(), self.all.blocks)
+        })
+    }
+}
+
+fn survey(
+    members: &Members,
+    pairs: impl Iterator<Item = [usize; 2]>,
+    blocks: u32,
+) -> (Gpus, Reach) {
+    let mut gpus = Gpus {
+        blocks,
+        are_near: true,
+        are_alike: true,
+    };
+    let (mut any_direct, mut all_direct) = (false, true);
+    for [a, b] in pairs {
+        let path = members.path(a, b);
+        let [first, second] =
+            [a, b].map(|rank| members.gpu(rank).map(|gpu| gpu.capability.min(HOPPER)));
+        gpus.are_near &= path.is_coherent;
+        gpus.are_alike &= first == second;
+        any_direct |= path.allows_direct();
+        all_direct &= path.allows_direct();
+    }
+    let reach = match (any_direct, all_direct) {
+        (false, _) => Reach::NoLink,
+        (true, false) => Reach::SomeLinks,
+        (true, true) => Reach::AllLinks,
+    };
+    (gpus, reach)
+}

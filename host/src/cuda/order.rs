@@ -1,0 +1,137 @@
+//! Keeps a communicator's kernels in order, on whatever streams and in whatever graphs they run.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use cudarc::driver::sys::{self, CUevent_flags, CUstream};
+use cudarc::driver::{CudaContext, result};
+use roundel_transports::Fault;
+
+use super::driver::{Attempt, Current, Handle};
+use super::retire::{self, Deferred};
+
+/// The flag, for both recording and waiting, that makes an event a node of a graph and so visible outside it.
+const EXTERNAL: u32 = 1;
+
+#[derive(Debug)]
+struct Event {
+    handle: Handle<sys::CUevent_st>,
+    _event: Deferred,
+}
+
+impl Event {
+    fn new(context: &Arc<CudaContext>) -> Result<Self, Fault> {
+        let handle = result::event::create(CUevent_flags::CU_EVENT_DISABLE_TIMING);
+        let handle = Handle(handle.trying_to("create an event")?);
+        Ok(Self {
+            handle,
+            // SAFETY: nothing else holds the event.
+            _event: Deferred::new(context, None, move || unsafe {
+                sys::cuEventDestroy_v2(handle.get())
+            }),
+        })
+    }
+
+    fn record(&self, stream: CUstream, flags: u32) -> Result<(), Fault> {
+        // SAFETY: the event is alive, and the stream is that of a pending call.
+        unsafe { sys::cuEventRecordWithFlags(self.handle.0, stream, flags) }
+            .trying_to("record an event")
+    }
+
+    fn hold(&self, stream: CUstream, flags: u32) -> Result<(), Fault> {
+        // SAFETY: as for `record`.
+        unsafe { sys::cuStreamWaitEvent(stream, self.handle.0, flags) }
+            .trying_to("order two streams")
+    }
+}
+
+/// Shows other threads whether a rank has work on its GPU.
+#[derive(Debug)]
+pub(super) struct Activity {
+    context: Arc<CudaContext>,
+    /// Follows the last kernel, in a graph too.
+    done: Event,
+    /// A graph can be launched at any moment, unseen.
+    has_graphs: AtomicBool,
+}
+
+impl Activity {
+    pub fn is_idle(&self) -> bool {
+        // After a kernel's fault every query gives that error, and nothing runs.
+        let is_done = |_current| {
+            // SAFETY: the event is alive.
+            unsafe { sys::cuEventQuery(self.done.handle.0) != sys::CUresult::CUDA_ERROR_NOT_READY }
+        };
+        !self.has_graphs.load(Relaxed) && Current::for_upkeep(&self.context).map_or(true, is_done)
+    }
+}
+
+#[derive(Debug)]
+pub(super) struct Order {
+    activity: Arc<Activity>,
+    /// Follows the last kernel within the capture with this id.
+    captured: (Event, Option<u64>),
+    /// Carries order from one of a group's streams to another.
+    joint: Event,
+}
+
+impl Order {
+    pub fn new(context: &Arc<CudaContext>) -> Result<Self, Fault> {
+        let _current = Current::for_upkeep(context)?;
+        let activity = Arc::new(Activity {
+            context: Arc::clone(context),
+            done: Event::new(context)?,
+            has_graphs: AtomicBool::new(false),
+        });
+        retire::enrol(&activity);
+        Ok(Self {
+            activity,
+            captured: (Event::new(context)?, None),
+            joint: Event::new(context)?,
+        })
+    }
+
+    /// Lets `launch` use the first stream, after the rank's earlier work and all that is in the streams. They then
+    /// all wait for it. The context is current, and the streams are all in `capture`, or all in none.
+    pub fn around(
+        &mut self,
+        streams: &[Handle<sys::CUstream_st>],
+        capture: Option<u64>,
+        launch: impl FnOnce(CUstream) -> Result<(), Fault>,
+    ) -> Result<(), Fault> {
+        let [Handle(main), others @ ..] = streams else {
+            return Ok(());
+        };
+        let (main, done, _no_sweep) = (*main, &self.activity.done, retire::launching());
+        for other in others {
+            self.joint.record(other.0, 0)?;
+            self.joint.hold(main, 0)?;
+        }
+        let (captured, last_capture) = &mut self.captured;
+        match capture {
+            None => done.hold(main, 0)?,
+            Some(_) if capture == *last_capture => captured.hold(main, 0)?,
+            Some(_) => done.hold(main, EXTERNAL)?,
+        }
+        // Even after a failure, `done` must follow whatever was launched.
+        let launched = launch(main);
+        let end = if capture.is_some() {
+            self.activity.has_graphs.store(true, Relaxed);
+            *last_capture = capture;
+            (done.record(main, EXTERNAL))
+                .and_then(|()| captured.record(main, 0).map(|()| &*captured))
+        } else {
+            done.record(main, 0).map(|()| done)
+        };
+        let end = launched.and(end)?;
+        others.iter().try_for_each(|other| end.hold(other.0, 0))
+    }
+
+    /// Waits for all the rank's kernels.
+    pub fn wait(&self) -> Result<(), Fault> {
+        let _current = Current::for_upkeep(&self.activity.context)?;
+        // SAFETY: the event is alive.
+        unsafe { sys::cuEventSynchronize(self.activity.done.handle.0) }
+            .trying_to("finish the work on the GPU")
+    }
+}

@@ -1,0 +1,112 @@
+//! Gives things back to the driver only when that cannot deadlock.
+//!
+//! A free can wait for running kernels, and one of those may be spinning for a launch that comes after the free.
+//! So nothing is freed while any communicator of this process has work on a GPU, and none launches meanwhile.
+
+use std::os::fd::OwnedFd;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, RwLock, RwLockReadGuard, Weak};
+
+use cudarc::driver::CudaContext;
+use cudarc::driver::sys::CUresult;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+
+use super::driver::{Attempt, Current};
+use super::order::Activity;
+
+static LAUNCHES: RwLock<()> = RwLock::new(());
+static RANKS: Mutex<Vec<Weak<Activity>>> = Mutex::new(Vec::new());
+static RETIRED: Mutex<Vec<Resource>> = Mutex::new(Vec::new());
+
+/// No update under these locks can be left half done, so poison means nothing.
+pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+struct Resource {
+    context: Arc<CudaContext>,
+    release: Box<dyn FnOnce() -> CUresult + Send + Sync>,
+    /// A pipe whose other end is open for as long as another process may have the memory mapped.
+    lease: Option<OwnedFd>,
+}
+
+impl Resource {
+    fn is_leased(&self) -> bool {
+        self.lease.as_ref().is_some_and(|lease| {
+            let mut watched = [PollFd::new(lease, PollFlags::IN)];
+            poll(&mut watched, Some(&Timespec::default())) != Ok(1)
+        })
+    }
+}
+
+/// Releases something of the driver's at the first [`sweep`] after it is dropped.
+pub(super) struct Deferred(Option<Resource>);
+
+impl Deferred {
+    pub fn new(
+        context: &Arc<CudaContext>,
+        lease: Option<OwnedFd>,
+        release: impl FnOnce() -> CUresult + Send + Sync + 'static,
+    ) -> Self {
+        Self(Some(Resource {
+            context: Arc::clone(context),
+            release: Box::new(release),
+            lease,
+        }))
+    }
+}
+
+impl Drop for Deferred {
+    fn drop(&mut self) {
+        lock(&RETIRED).extend(self.0.take());
+    }
+}
+
+impl std::fmt::Debug for Deferred {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        formatter.write_str("Deferred")
+    }
+}
+
+/// Makes sweeps wait for this rank's work.
+pub(super) fn enrol(activity: &Arc<Activity>) {
+    let mut ranks = lock(&RANKS);
+    ranks.retain(|rank| rank.strong_count() > 0);
+    ranks.push(Arc::downgrade(activity));
+}
+
+/// Held from before a launch until its rank's activity shows it.
+pub(super) fn launching() -> RwLockReadGuard<'static, ()> {
+    LAUNCHES.read().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Releases what has been retired, if this is a quiet moment.
+pub(super) fn sweep() {
+    if lock(&RETIRED).iter().all(Resource::is_leased) {
+        return;
+    }
+    let Ok(_no_launch) = LAUNCHES.try_write() else {
+        return;
+    };
+    let ranks = Vec::from_iter(lock(&RANKS).iter().filter_map(Weak::upgrade));
+    if !ranks.iter().all(|rank| rank.is_idle()) {
+        return;
+    }
+    let free = Vec::from_iter(lock(&RETIRED).extract_if(.., |resource| !resource.is_leased()));
+    for resource in free {
+        let outcome = Current::for_upkeep(&resource.context)
+            .and_then(|_current| (resource.release)().trying_to("release a CUDA resource"));
+        if let Err(fault) = outcome {
+            tracing::debug!(%fault);
+        }
+    }
+}
+
+/// Sweeps when dropped.
+#[derive(Debug)]
+pub(super) struct Sweeper;
+
+impl Drop for Sweeper {
+    fn drop(&mut self) {
+        sweep();
+    }
+}

@@ -1,0 +1,161 @@
+//! Runs calls that name host memory on a GPU, by way of copies of that memory there.
+
+use std::cell::RefCell;
+use std::ops::Range;
+use std::sync::Arc;
+
+use cudarc::driver::{CudaStream, result, sys};
+use roundel_device::arch::cpu::grant::Span;
+use roundel_transports::Fault;
+
+use super::driver::{Attempt, Current, Handle};
+use super::engine::device_span;
+use super::retire::Deferred;
+use super::{Call, Communicator};
+use crate::{Error, ErrorKind, Result};
+
+/// The driver's alignment. A copy lies as far from a multiple of this as its original.
+const ALIGNMENT: usize = 256;
+
+pub(crate) struct Staged<'a> {
+    pub comm: &'a Communicator,
+    mirrors: RefCell<Vec<Mirror>>,
+    stream: Arc<CudaStream>,
+    _stream: Deferred,
+}
+
+struct Mirror {
+    host: Range<usize>,
+    allocation: u64,
+}
+
+impl<'a> Staged<'a> {
+    pub fn new(comm: &'a Communicator) -> Result<Self> {
+        let context = comm.context();
+        // Not cudarc's `new_stream`, which can wait for the kernel of a rank that shares the context.
+        let stream = Current::for_upkeep(context).and_then(|_current| {
+            result::stream::create(result::stream::StreamKind::NonBlocking)
+                .trying_to("create a stream")
+        });
+        let stream = Handle(stream.map_err(Error::from_fault)?);
+        // SAFETY: the stream is the context's, and is destroyed only after this value.
+        unsafe {
+            Ok(Self {
+                comm,
+                mirrors: RefCell::default(),
+                stream: context.wrap_borrowed_stream(stream.0),
+                _stream: Deferred::new(context, None, move || {
+                    sys::cuStreamDestroy_v2(stream.get())
+                }),
+            })
+        }
+    }
+
+    /// Enqueues work on the stream, and waits for it.
+    fn perform<T>(&self, work: impl FnOnce(sys::CUstream) -> Result<T, Fault>) -> Result<T> {
+        let stream = self.stream.cu_stream();
+        let outcome = Current::enter(self.comm.context()).and_then(|_current| {
+            let outcome = work(stream);
+            // SAFETY: the stream is alive.
+            unsafe { sys::cuStreamSynchronize(stream) }.trying_to("finish the work on the GPU")?;
+            outcome
+        });
+        outcome.map_err(Error::from_fault)
+    }
+
+    pub fn mirror(&self, memory: &[u8]) -> Result<()> {
+        let (start, is_ordered) = (
+            memory.as_ptr().addr(),
+            self.comm.context().has_async_alloc(),
+        );
+        let len = (start % ALIGNMENT + memory.len()).max(1);
+        let allocation = self.perform(|stream| {
+            // SAFETY: the stream is alive, and the memory is written before it is read.
+            unsafe {
+                if is_ordered {
+                    result::malloc_async(stream, len)
+                } else {
+                    result::malloc_sync(len)
+                }
+            }
+            .trying_to(&format!("allocate {len} bytes on the GPU"))
+        })?;
+        let host = start..start + memory.len();
+        self.mirrors.borrow_mut().push(Mirror { host, allocation });
+        Ok(())
+    }
+
+    pub fn forget(&self) -> Result<()> {
+        let context = self.comm.context();
+        self.perform(|stream| {
+            for Mirror { allocation, .. } in self.mirrors.take() {
+                // SAFETY: only this stream has used it, and it is now idle or frees it in order.
+                unsafe {
+                    if context.has_async_alloc() {
+                        sys::cuMemFreeAsync(allocation, stream).trying_to("free GPU memory")?;
+                    } else {
+                        sys::cuStreamSynchronize(stream).trying_to("free GPU memory")?;
+                        drop(Deferred::new(context, None, move || {
+                            sys::cuMemFree_v2(allocation)
+                        }));
+                    }
+                }
+            }
+            Ok(())
+        })
+    }
+
+    fn locate(&self, start: *const u8, len: usize) -> Result<u64> {
+        let (start, mirrors) = (start.addr(), self.mirrors.borrow());
+        match mirrors
+            .iter()
+            .find(|mirror| mirror.host.start <= start && start + len <= mirror.host.end)
+        {
+            Some(Mirror { host, allocation }) => {
+                Ok(allocation + (host.start % ALIGNMENT + start - host.start) as u64)
+            }
+            None if len == 0 => Ok(0),
+            None => Err(Error::new(
+                ErrorKind::Internal,
+                "a buffer has no copy on the GPU",
+            )),
+        }
+    }
+
+    pub fn upload(&self, bytes: &[u8]) -> Result<()> {
+        let copy = self.locate(bytes.as_ptr(), bytes.len())?;
+        self.perform(|stream| {
+            // SAFETY: both hold this many bytes until the copy has ended.
+            unsafe { result::memcpy_htod_async(copy, bytes, stream) }.trying_to("copy to the GPU")
+        })
+    }
+
+    pub fn download(&self, bytes: &mut [u8]) -> Result<()> {
+        let copy = self.locate(bytes.as_ptr(), bytes.len())?;
+        self.perform(|stream| {
+            // SAFETY: as for `upload`.
+            unsafe { result::memcpy_dtoh_async(bytes, copy, stream) }.trying_to("copy from the GPU")
+        })
+    }
+
+    /// The same call, on the copies of its buffers.
+    pub fn call<'b>(&'b self, mut call: crate::Call<'b>) -> Result<Call<'b>> {
+        let copy = |span: Span| {
+            Ok::<_, Error>(device_span(
+                self.locate(span.start(), span.size())?,
+                span.size(),
+            ))
+        };
+        (call.buffers.input, call.buffers.output) =
+            (copy(call.buffers.input)?, copy(call.buffers.output)?);
+        Ok(Call::on(call, &self.stream))
+    }
+}
+
+impl Drop for Staged<'_> {
+    fn drop(&mut self) {
+        if let Err(error) = self.forget() {
+            tracing::debug!(%error);
+        }
+    }
+}

@@ -1,0 +1,57 @@
+//! The part of a plan that decides its schedules and connections.
+
+use roundel_transports::{Lane, Route};
+
+use super::Plan;
+use crate::Protocol;
+use crate::topology::{Position, Topology};
+
+/// Calls of any length that share this also share what a backend has bound for it.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct Binding {
+    algorithm: u64,
+    lane: Lane,
+    root: usize,
+    protocol: Protocol,
+    channels: u32,
+}
+
+impl Plan {
+    pub(crate) fn binding(&self, lane: Lane, root: usize) -> Binding {
+        Binding {
+            algorithm: self.algorithm.0.hash,
+            lane,
+            root,
+            protocol: self.protocol,
+            channels: self.channels,
+        }
+    }
+}
+
+impl Binding {
+    /// What a rank's schedule sees on a channel, and which connections it uses there.
+    pub fn place<'a>(
+        &self,
+        topology: &'a Topology,
+        rank: usize,
+        channel: u32,
+    ) -> (Position<'a>, Route) {
+        let pair = self.lane.pair();
+        let position = Position {
+            layout: topology.layout(channel),
+            rank: pair.map_or(rank, |[_, receiver]| usize::from(receiver == rank)),
+            root: self.root,
+        };
+        let route = Route {
+            point_to_point: pair.is_some(),
+            channel,
+            protocol: self.protocol,
+        };
+        (position, route)
+    }
+
+    /// The rank of a schedule's peer. To its schedule, the two ends of a send are 0 and 1.
+    pub fn rank_of(&self, peer: usize) -> usize {
+        self.lane.pair().map_or(peer, |pair| pair[peer])
+    }
+}

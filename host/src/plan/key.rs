@@ -1,0 +1,166 @@
+//! What decides a request's plan, and a memo of what was made for recent ones.
+
+use roundel_transports::{Lane, Settings};
+
+use super::{Machine, Plan, Problem, Reach, Registry};
+use crate::call::Force;
+use crate::element::Reduction;
+use crate::request::{self, Caller, Request};
+use crate::{Call, Collective, DataType, Protocol, Result};
+
+const MEMO_LEN: usize = 128;
+
+/// All that decides a job, apart from its buffers and factor.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Key {
+    pub block_len: usize,
+    pub lane: Lane,
+    pub root: usize,
+    pub collective: Collective,
+    pub data_type: DataType,
+    pub reduction: Reduction,
+    force: Option<Forced>,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+struct Forced {
+    /// By its place in the registry.
+    algorithm: Option<usize>,
+    protocol: Option<Protocol>,
+    channels: Option<usize>,
+}
+
+impl Key {
+    #[inline(always)]
+    pub fn new(call: &Call<'_>, request: &Request, registry: &Registry) -> Result<Self> {
+        let Request {
+            block_len,
+            lane,
+            root,
+            collective,
+            ..
+        } = *request;
+        Ok(Self {
+            block_len,
+            lane,
+            root,
+            collective,
+            data_type: call.buffers.data_type,
+            reduction: call.reduction,
+            force: match call.force {
+                Force {
+                    algorithm: None,
+                    protocol: None,
+                    channels: None,
+                } => None,
+                Force {
+                    algorithm,
+                    protocol,
+                    channels,
+                } => {
+                    let algorithm = algorithm
+                        .map(|name| registry.find(collective, name))
+                        .transpose()?;
+                    Some(Forced {
+                        algorithm,
+                        protocol,
+                        channels,
+                    })
+                }
+            },
+        })
+    }
+
+    /// Its place in the memo. Keys that differ only in what is left out here merely take turns.
+    #[inline(always)]
+    fn place(&self) -> usize {
+        let lane =
+            self.lane
+                .pair()
+                .map_or(self.root, |[sender, receiver]| sender << 12 | receiver) as u64;
+        let kind =
+            (self.collective as u64) << 8 | (self.data_type as u64) << 4 | self.reduction as u64;
+        let mixed =
+            (self.block_len as u64 ^ lane << 28 ^ kind << 52).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        (mixed >> (64 - MEMO_LEN.ilog2())) as usize
+    }
+
+    /// Its plan, given how many of its links allow direct access. Nothing, if no message is needed.
+    pub fn plan(
+        &self,
+        registry: &mut Registry,
+        settings: &Settings,
+        machine: Machine,
+        reach: Reach,
+    ) -> Result<Option<Plan>> {
+        let Forced {
+            algorithm,
+            protocol,
+            channels,
+        } = self.force.unwrap_or_default();
+        super::check_channels(channels)?;
+        let pair = self.lane.pair();
+        if pair.map_or(settings.ranks == 1, |[sender, receiver]| sender == receiver) {
+            return Ok(None);
+        }
+        // A rank that read a peer's input would lack that peer's factor.
+        let arithmetic = self.reduction.arithmetic(self.data_type, settings.ranks);
+        let problem = Problem {
+            collective: self.collective,
+            root: self.root,
+            block_len: self.block_len as u64,
+            machine,
+            reach: if settings.direct && !arithmetic.scaled {
+                reach
+            } else {
+                Reach::NoLink
+            },
+            algorithm,
+            protocol,
+            channels,
+        };
+        // An empty collective sends nothing, but what it forces must still be possible.
+        let plan = super::choose(registry, settings, &problem)?;
+        Ok(Some(plan).filter(|_| self.block_len > 0 || pair.is_some()))
+    }
+}
+
+/// The plan of a call's longest request that leaves this rank.
+pub(crate) fn longest(
+    call: &Call<'_>,
+    caller: Caller,
+    mut plan: impl FnMut(&Request) -> Result<Option<Plan>>,
+) -> Result<Option<Plan>> {
+    let mut longest = None::<Plan>;
+    request::split(call, caller, |request| {
+        longest = longest
+            .into_iter()
+            .chain(plan(&request)?)
+            .max_by_key(|plan| plan.geometry.block_len);
+        Ok(())
+    })?;
+    Ok(longest)
+}
+
+/// Recent jobs. Programs repeat a few shapes, and planning one takes as long as a small call.
+pub(crate) struct Memo<J>(Box<[Option<(Key, J)>; MEMO_LEN]>);
+
+impl<J> Default for Memo<J> {
+    fn default() -> Self {
+        Self(Box::new([const { None }; MEMO_LEN]))
+    }
+}
+
+impl<J> Memo<J> {
+    #[inline(always)]
+    pub fn get(&self, key: &Key) -> Option<&J> {
+        match &self.0[key.place()] {
+            Some((known, job)) if known == key => Some(job),
+            _ => None,
+        }
+    }
+
+    pub fn insert(&mut self, key: Key, job: J) -> &J {
+        &self.0[key.place()].insert((key, job)).1
+    }
+}

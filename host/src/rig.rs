@@ -1,0 +1,177 @@
+//! Lets the conformance suite and `perf` keep their data on the host, whichever backend runs their calls.
+
+use crate::cuda::{self, Fleet, Staged};
+use crate::{AbortHandle, Algorithm, Call, Communicator, Element, Group, Op, Plan, Result};
+
+/// A [`Communicator`] or a [`cuda::Communicator`].
+pub trait AnyCommunicator: Send + sealed::Sealed {}
+
+impl AnyCommunicator for Communicator {}
+impl AnyCommunicator for cuda::Communicator {}
+
+pub(crate) mod sealed {
+    use super::{AbortHandle, Communicator, cuda};
+
+    #[derive(Clone, Copy)]
+    pub enum Either<'a> {
+        Cpu(&'a Communicator),
+        Cuda(&'a cuda::Communicator),
+    }
+
+    pub trait Sealed {
+        fn either(&self) -> Either<'_>;
+    }
+
+    impl Sealed for Communicator {
+        fn either(&self) -> Either<'_> {
+            Either::Cpu(self)
+        }
+    }
+
+    impl Sealed for cuda::Communicator {
+        fn either(&self) -> Either<'_> {
+            Either::Cuda(self)
+        }
+    }
+
+    impl Either<'_> {
+        /// The rank, and the number of ranks.
+        pub(crate) fn place(self) -> (usize, usize) {
+            match self {
+                Self::Cpu(comm) => (comm.rank(), comm.ranks()),
+                Self::Cuda(comm) => (comm.rank(), comm.ranks()),
+            }
+        }
+
+        pub(crate) fn abort_handle(self) -> AbortHandle {
+            match self {
+                Self::Cpu(comm) => comm.abort_handle(),
+                Self::Cuda(comm) => comm.abort_handle(),
+            }
+        }
+    }
+}
+
+/// One rank. On a GPU, calls use copies of the host memory that has been mirrored.
+pub(crate) struct Rig<'a> {
+    pub rank: usize,
+    pub ranks: usize,
+    backend: Backend<'a>,
+}
+
+enum Backend<'a> {
+    Cpu(&'a Communicator),
+    Cuda(Staged<'a>),
+}
+
+impl<'a> Rig<'a> {
+    pub fn new(comm: &'a impl AnyCommunicator) -> Result<Self> {
+        let (rank, ranks) = comm.either().place();
+        let backend = match comm.either() {
+            sealed::Either::Cpu(comm) => Backend::Cpu(comm),
+            sealed::Either::Cuda(comm) => Backend::Cuda(Staged::new(comm)?),
+        };
+        Ok(Self {
+            rank,
+            ranks,
+            backend,
+        })
+    }
+
+    fn on_gpu(&self, act: impl FnOnce(&Staged<'a>) -> Result<()>) -> Result<()> {
+        match &self.backend {
+            Backend::Cpu(_) => Ok(()),
+            Backend::Cuda(staged) => act(staged),
+        }
+    }
+
+    /// What its GPUs can do, if it has any.
+    pub fn fleet(&self) -> Option<Fleet> {
+        match &self.backend {
+            Backend::Cpu(_) => None,
+            Backend::Cuda(staged) => Some(staged.comm.fleet()),
+        }
+    }
+
+    pub fn register(&self, algorithm: Algorithm) -> Result<()> {
+        match &self.backend {
+            Backend::Cpu(comm) => comm.register(algorithm),
+            Backend::Cuda(staged) => staged.comm.register(algorithm),
+        }
+    }
+
+    pub fn plan(&self, call: &Call<'_>) -> Result<Option<Plan>> {
+        match &self.backend {
+            Backend::Cpu(comm) => comm.plan(call),
+            Backend::Cuda(staged) => staged.comm.plan_of(call),
+        }
+    }
+
+    /// Makes room for a copy of this memory, until [`Self::forget`].
+    pub fn mirror(&self, memory: &[u8]) -> Result<()> {
+        self.on_gpu(|staged| staged.mirror(memory))
+    }
+
+    pub fn forget(&self) -> Result<()> {
+        self.on_gpu(Staged::forget)
+    }
+
+    pub fn upload(&self, bytes: &[u8]) -> Result<()> {
+        self.on_gpu(|staged| staged.upload(bytes))
+    }
+
+    /// Only after [`Self::finish`].
+    pub fn download(&self, bytes: &mut [u8]) -> Result<()> {
+        self.on_gpu(|staged| staged.download(bytes))
+    }
+
+    /// Runs or enqueues a call.
+    #[inline]
+    pub fn run(&self, call: Call<'_>) -> Result<()> {
+        match &self.backend {
+            Backend::Cpu(comm) => comm.run(call),
+            Backend::Cuda(staged) => staged.comm.run(staged.call(call)?),
+        }
+    }
+
+    /// Runs or enqueues calls as a group.
+    pub fn run_together<'b>(calls: impl IntoIterator<Item = (&'b Self, Call<'b>)>) -> Result<()>
+    where
+        'a: 'b,
+    {
+        let (mut on_cpu, mut on_gpus) = (Group::new(), cuda::Group::new());
+        for (rig, call) in calls {
+            match &rig.backend {
+                Backend::Cpu(comm) => on_cpu.push(comm, call),
+                Backend::Cuda(staged) => on_gpus.push(staged.comm, staged.call(call)?),
+            }
+        }
+        on_cpu.run().and(on_gpus.run())
+    }
+
+    /// Waits for what has been enqueued.
+    pub fn finish(&self) -> Result<()> {
+        self.on_gpu(|staged| staged.comm.synchronize())
+    }
+
+    /// Returns once every rank has come this far.
+    pub fn barrier(&self) -> Result<()> {
+        self.run(Call::barrier()).and_then(|()| self.finish())
+    }
+
+    /// Reduces a few values over all ranks.
+    pub fn agree<T: Element>(&self, values: &mut [T], op: Op<T>) -> Result<()> {
+        match &self.backend {
+            Backend::Cpu(comm) => comm.all_reduce_in_place(values, op),
+            Backend::Cuda(staged) => {
+                // Another rig, so that its mirror goes with it.
+                let aside = Rig::new(staged.comm)?;
+                aside.mirror(bytemuck::cast_slice(values))?;
+                aside.upload(bytemuck::cast_slice(values))?;
+                aside.run(Call::all_reduce_in_place(values, op))?;
+                aside.finish()?;
+                aside.download(bytemuck::cast_slice_mut(values))
+            }
+        }
+    }
+}

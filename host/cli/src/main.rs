@@ -1,10 +1,14 @@
 //! The `roundel` command.
 
+mod backend;
 mod check;
+mod conformance;
 mod emit;
 mod output;
 mod perf;
+mod processes;
 mod source;
+mod values;
 
 use std::process::ExitCode;
 
@@ -16,7 +20,7 @@ use clap::{Parser, Subcommand};
 struct Arguments {
     #[command(subcommand)]
     command: Command,
-    #[arg(long = perf::CHILD_FLAG, hide = true)]
+    #[arg(long = processes::CHILD_FLAG, hide = true)]
     child_rank: Option<usize>,
 }
 
@@ -24,6 +28,8 @@ struct Arguments {
 enum Command {
     /// Time a collective and check its results, with the flags and columns of nccl-tests
     Perf(perf::Arguments),
+    /// Run the conformance suite on the built-in algorithms
+    Conformance(conformance::Arguments),
     /// Run the checker on every collective in a Rust file
     Check(check::Arguments),
     /// Check a collective, and print a stage of its compilation
@@ -39,6 +45,10 @@ fn main() -> ExitCode {
         Command::Perf(arguments) => match child_rank {
             None => perf::run(&arguments),
             Some(rank) => perf::run_child(&arguments, rank),
+        },
+        Command::Conformance(arguments) => match child_rank {
+            None => conformance::run(&arguments),
+            Some(rank) => conformance::run_child(&arguments, rank),
         },
         Command::Check(arguments) => check::run(&arguments),
         Command::Emit(arguments) => emit::run(&arguments),

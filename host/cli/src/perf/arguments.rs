@@ -1,12 +1,11 @@
 //! The flags of `roundel perf`.
 
-use anyhow::{Result, bail, ensure};
-use clap::ValueEnum;
 use clap::builder::RangedU64ValueParser;
 use roundel::perf::{Benchmark, Operator, Step, Sweep};
-use roundel::{Config, DataType, Protocol, Transport};
+use roundel::{DataType, Protocol};
 
-use super::values::{self, Choice};
+use crate::backend::Placement;
+use crate::values::{self, Choice};
 
 const DEFAULT_INCREMENT: usize = 1 << 20;
 
@@ -55,12 +54,8 @@ pub struct Arguments {
     /// The number of ranks
     #[arg(long, value_name = "N", default_value_t = 2, value_parser = RangedU64ValueParser::<usize>::new().range(1..=4096))]
     pub ranks: usize,
-    /// What each rank runs on
-    #[arg(long, value_enum, ignore_case = true, default_value = "threads")]
-    pub launch: Launch,
-    /// What runs the collectives
-    #[arg(long, value_enum, ignore_case = true, default_value = "auto")]
-    backend: Backend,
+    #[command(flatten)]
+    pub placement: Placement,
     /// Force an algorithm, such as ring, tree, one_shot or two_shot
     #[arg(long, value_name = "NAME")]
     algo: Option<String>,
@@ -70,63 +65,18 @@ pub struct Arguments {
     /// Force the number of channels
     #[arg(long, value_name = "N")]
     channels: Option<usize>,
-    /// Force a transport: p2p or shm
-    #[arg(long, value_name = "NAME", value_parser = values::transport)]
-    transport: Option<Transport>,
     /// Print one JSON document in place of the table
     #[arg(long)]
     pub json: bool,
 }
 
-#[derive(ValueEnum, Clone, Copy, PartialEq, Eq)]
-pub enum Launch {
-    Threads,
-    Processes,
-}
-
-impl Launch {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Threads => "threads",
-            Self::Processes => "processes",
-        }
-    }
-}
-
-#[derive(ValueEnum, Clone, Copy)]
-enum Backend {
-    Auto,
-    Cpu,
-    #[value(hide = true)]
-    Cuda,
-}
-
 impl Arguments {
-    /// The name of the backend that runs.
-    pub fn backend(&self) -> Result<&'static str> {
-        match self.backend {
-            Backend::Auto | Backend::Cpu => Ok("cpu"),
-            Backend::Cuda => bail!("this version has no CUDA backend; use --backend cpu"),
-        }
-    }
-
     /// A factor above 1 wins over an increment, as in nccl-tests.
     pub fn step(&self) -> Step {
         match (self.stepfactor, self.stepbytes) {
             (Some(factor @ 2..), _) | (Some(factor), None) => Step::Multiply(factor),
             (_, increment) => Step::Add(increment.unwrap_or(DEFAULT_INCREMENT)),
         }
-    }
-
-    pub fn config(&self) -> Result<Config> {
-        let Some(transport) = self.transport else {
-            return Ok(Config::new());
-        };
-        ensure!(
-            transport != Transport::P2p || self.launch == Launch::Threads,
-            "P2P needs one address space; use --launch threads, or --transport shm"
-        );
-        Ok(Config::new().transport(transport))
     }
 
     pub fn sweep(&self) -> Sweep {

@@ -2,32 +2,84 @@
 
 mod arguments;
 mod printer;
-mod processes;
-mod values;
 
 use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
 use roundel::perf::Report;
+use roundel::{Communicator, Config, ErrorKind, cuda};
 
 pub use self::arguments::Arguments;
-use self::arguments::Launch;
 use self::printer::Printer;
-pub use self::processes::{CHILD_FLAG, run_child};
+use crate::backend::{Launch, Rank};
+use crate::processes::{self, Job};
 
 pub fn run(arguments: &Arguments) -> Result<ExitCode> {
-    let (config, sweep) = (arguments.config()?, arguments.sweep());
-    let mut printer = Printer::new(arguments)?;
-    let (printer, outcome) = match arguments.launch {
-        Launch::Threads => {
-            let comms = config.init_all(arguments.ranks)?;
-            printer.attach(&comms[0]);
-            let outcome = sweep.run_threads(comms, |row| printer.row(row));
-            (printer, outcome)
-        }
-        Launch::Processes => processes::run(config, sweep, arguments.ranks, printer)?,
+    let (backend, config) = arguments.placement.resolve()?;
+    let measure = if backend.is_cuda() {
+        measure::<cuda::Communicator>
+    } else {
+        measure::<Communicator>
     };
-    verdict(&printer.finish(outcome)?)
+    verdict(&measure(
+        arguments,
+        config,
+        Printer::new(arguments, backend),
+    )?)
+}
+
+fn measure<C: Rank>(arguments: &Arguments, config: Config, mut printer: Printer) -> Result<Report> {
+    let (sweep, ranks) = (arguments.sweep(), arguments.ranks);
+    if arguments.placement.launch == Launch::Threads {
+        let comms = C::all(&config, ranks)?;
+        printer.attach(&comms[0]);
+        let outcome = sweep.run_threads(comms, |row| printer.row(row));
+        return printer.finish(outcome);
+    }
+    let job = Job::new(ranks, 0)?;
+    let mut children = processes::start(job)?;
+    printer.process_ids = children.process_ids();
+    let (printer, outcome) = children.beside(move || {
+        let outcome = C::join(&config, &job.id, 0, ranks).and_then(|comm| {
+            printer.attach(&comm);
+            sweep.run_rank(&comm, |row| printer.row(row))
+        });
+        (printer, outcome)
+    })?;
+    if printer.is_read() && outcome.as_ref().err().is_none_or(is_echo) {
+        children.finish()?;
+    }
+    printer.finish(outcome)
+}
+
+/// The whole life of a child. Rank 0 learns of its wrong elements through the communicator.
+pub fn run_child(arguments: &Arguments, rank: usize) -> Result<ExitCode> {
+    fn take_part<C: Rank>(
+        arguments: &Arguments,
+        config: &Config,
+        job: Job,
+        rank: usize,
+    ) -> roundel::Result<Report> {
+        let comm = C::join(config, &job.id, rank, job.ranks)?;
+        arguments.sweep().run_rank(&comm, |_| ())
+    }
+
+    let job = processes::adopt(rank)?;
+    let (backend, config) = arguments.placement.resolve()?;
+    let outcome = if backend.is_cuda() {
+        take_part::<cuda::Communicator>(arguments, &config, job, rank)
+    } else {
+        take_part::<Communicator>(arguments, &config, job, rank)
+    };
+    match outcome {
+        Ok(_) => Ok(ExitCode::SUCCESS),
+        Err(error) if is_echo(&error) => Ok(processes::stand_by(error)),
+        Err(error) => Err(error.into()),
+    }
+}
+
+fn is_echo(error: &roundel::Error) -> bool {
+    matches!(error.kind(), ErrorKind::PeerLost | ErrorKind::Aborted)
 }
 
 fn verdict(report: &Report) -> Result<ExitCode> {
@@ -38,7 +90,6 @@ fn verdict(report: &Report) -> Result<ExitCode> {
 
 #[cfg(test)]
 mod tests {
-    use roundel::Communicator;
     use roundel::perf::{Benchmark, Step, Sweep};
 
     use super::*;

@@ -2,10 +2,11 @@
 
 use anyhow::Result;
 use roundel::perf::{Report, Row, Step, Timing};
-use roundel::{AbortHandle, Communicator, Transport};
+use roundel::{AbortHandle, Transport};
 use serde_json::{Value, json};
 
 use super::Arguments;
+use crate::backend::{Backend, Rank};
 use crate::output::{self, Reader};
 
 /// Rises when a field goes or changes its meaning.
@@ -13,7 +14,7 @@ const FORMAT_VERSION: u32 = 1;
 
 pub struct Printer {
     arguments: Arguments,
-    backend: &'static str,
+    backend: Backend,
     transport: Option<Transport>,
     abort: Option<AbortHandle>,
     /// By rank, if each has a process.
@@ -25,20 +26,20 @@ pub struct Printer {
 }
 
 impl Printer {
-    pub fn new(arguments: &Arguments) -> Result<Self> {
-        Ok(Self {
+    pub fn new(arguments: &Arguments, backend: Backend) -> Self {
+        Self {
             arguments: arguments.clone(),
-            backend: arguments.backend()?,
+            backend,
             transport: None,
             abort: None,
             process_ids: Vec::new(),
             report: Report::default(),
             reader: Ok(Reader::Present),
-        })
+        }
     }
 
     /// Takes rank 0's communicator, to describe it, and to abort it once nobody reads the rows.
-    pub fn attach(&mut self, comm: &Communicator) {
+    pub fn attach(&mut self, comm: &impl Rank) {
         self.transport = comm.transport(1);
         self.abort = Some(comm.abort_handle());
     }
@@ -90,31 +91,48 @@ impl Printer {
             Step::Add(bytes) => format!("{bytes}(bytes)"),
             Step::Multiply(factor) => format!("{factor}(factor)"),
         };
-        let processes: String = (self.process_ids.iter().enumerate())
-            .map(|(rank, id)| format!("#  Rank {rank:2} Pid {id}\n"))
-            .collect();
+        let mut remarks = self.backend.remarks();
+        remarks.extend((0..ranks).filter_map(|rank| self.rank_line(rank)));
+        if self.backend.is_emulated() {
+            remarks +=
+                "# Times are emulated: they measure an interpreter, and say nothing of a GPU.\n";
+        }
         format!(
             "# roundel {} perf {}\n\
              # nRanks {ranks} minBytes {minbytes} maxBytes {maxbytes} step: {step} \
              warmup iters: {warmup_iters} iters: {iters} validation: {check}\n\
-             # backend: {} launch: {} transport: {}\n{processes}#",
+             # backend: {} launch: {} transport: {}\n{remarks}#",
             env!("CARGO_PKG_VERSION"),
             self.arguments.collective.name(),
-            self.backend,
-            self.arguments.launch.name(),
+            self.backend.name(),
+            self.arguments.placement.launch.name(),
             self.transport.map_or("none", Transport::name),
         )
     }
 
+    /// Nothing for a thread on the CPU.
+    fn rank_line(&self, rank: usize) -> Option<String> {
+        let process = self.process_ids.get(rank).map(|id| format!(" Pid {id}"));
+        let device = self.backend.device(rank);
+        let device = device.map(|(ordinal, name)| format!(" device {ordinal} {name}"));
+        let place = String::from_iter(process.into_iter().chain(device));
+        (!place.is_empty()).then(|| format!("#  Rank {rank:2}{place}\n"))
+    }
+
     fn document(&self, report: &Report) -> Value {
         let arguments = &self.arguments;
+        let devices = (0..arguments.ranks).filter_map(|rank| self.backend.device(rank));
+        let devices = devices.map(|(ordinal, name)| json!({"ordinal": ordinal, "name": name}));
         json!({
             "format_version": FORMAT_VERSION,
             "roundel_version": env!("CARGO_PKG_VERSION"),
             "collective": arguments.collective.name(),
             "ranks": arguments.ranks,
-            "backend": self.backend,
-            "launch": arguments.launch.name(),
+            "backend": self.backend.name(),
+            "no_gpu": self.backend.no_gpu(),
+            "devices": Vec::from_iter(devices),
+            "emulated": self.backend.is_emulated(),
+            "launch": arguments.placement.launch.name(),
             "transport": self.transport.map(Transport::name),
             "iters": arguments.iters,
             "warmup_iters": arguments.warmup_iters,
@@ -151,4 +169,36 @@ fn timing_value(timing: Timing) -> Value {
         "busbw_gbps": timing.bus_bandwidth,
         "wrong": timing.wrong,
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::{Args, Command, FromArgMatches};
+
+    use super::*;
+
+    fn printer(name: &str) -> Printer {
+        let command = Arguments::augment_args(Command::new("perf"));
+        let matches = command.get_matches_from(["perf", "all_reduce"]);
+        let names = vec![name.to_owned()];
+        Printer::new(
+            &Arguments::from_arg_matches(&matches).unwrap(),
+            Backend::Cuda { names },
+        )
+    }
+
+    #[test]
+    fn devices_are_named_and_only_emulated_times_are_labelled() {
+        for (name, is_emulated) in [("Emulated sm_90", true), ("NVIDIA H100", false)] {
+            let printer = printer(name);
+            let (header, document) = (printer.preamble(), printer.document(&Report::default()));
+            assert!(
+                header.contains(&format!("#  Rank  1 device 0 {name}\n")),
+                "{header}"
+            );
+            assert_eq!(header.contains("Times are emulated"), is_emulated);
+            assert_eq!(document["devices"][1], json!({"ordinal": 0, "name": name}));
+            assert_eq!(document["emulated"], is_emulated);
+        }
+    }
 }

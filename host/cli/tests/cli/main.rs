@@ -1,6 +1,7 @@
 //! Runs the `roundel` binary as a user would.
 
 mod check;
+mod conformance;
 mod emit;
 mod perf;
 mod processes;
@@ -8,10 +9,11 @@ mod processes;
 use std::path::PathBuf;
 use std::process::Command;
 
-/// The binary, with arguments split at spaces.
+/// The binary, with arguments split at spaces, on a machine that shows no GPU.
 fn roundel(arguments: &str) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_roundel"));
     command.args(arguments.split_whitespace());
+    command.env("CUDA_VISIBLE_DEVICES", "");
     command
 }
 

@@ -119,6 +119,23 @@ fn json_tells_what_was_forced() {
 }
 
 #[test]
+fn auto_says_why_it_took_the_cpu() {
+    for (backend, has_looked) in [("auto", true), ("cpu", false)] {
+        let flags = format!("all_reduce -b 8 -e 8 --backend {backend}");
+        let (table, document) = (perf(&flags).success(), document(&flags));
+        assert_eq!(
+            table.contains("\n# cannot use a GPU: "),
+            has_looked,
+            "{table}"
+        );
+        assert_eq!(document["no_gpu"].is_string(), has_looked);
+        assert_eq!(document["backend"], "cpu");
+        assert_eq!(document["devices"], json!([]));
+        assert_eq!(document["emulated"], false);
+    }
+}
+
+#[test]
 fn bad_flags_give_one_error() {
     for (flags, cause) in [
         ("-b 2K -e 1K", "2048 bytes, is above the last"),
@@ -140,7 +157,7 @@ fn bad_flags_give_one_error() {
         ("-b 0 -e 8 -i 8 --ranks 17 --algo one_shot", "cannot force"),
         ("--proto LL64", "LL128"),
         ("-b 8 -e 8 --channels 65", "1 to 64 channels"),
-        ("--backend cuda", "no CUDA backend"),
+        ("--backend cuda", "cannot use a GPU: "),
     ] {
         for (launch, _) in LAUNCHES {
             perf(&format!("all_reduce {flags} --launch {launch}")).refusal(cause);

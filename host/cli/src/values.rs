@@ -1,7 +1,7 @@
-//! The values of `perf`'s flags. Names match in any case, and `-` is `_`.
+//! The values of flags. Names match in any case, and `-` is `_`.
 
 use roundel::perf::{Benchmark, Operator};
-use roundel::{DataType, Protocol, Transport};
+use roundel::{Collective, DataType, Protocol, Transport};
 
 type Parsed<T> = Result<T, String>;
 
@@ -43,6 +43,10 @@ fn choice<T>(text: &str, one: impl FnOnce() -> Parsed<T>) -> Parsed<Choice<T>> {
 
 pub fn benchmark(text: &str) -> Parsed<Benchmark> {
     find(text, Benchmark::ALL, Benchmark::name)
+}
+
+pub fn collective(text: &str) -> Parsed<Collective> {
+    find(text, &Collective::ALL, Collective::name)
 }
 
 pub fn protocol(text: &str) -> Parsed<Protocol> {

@@ -1,0 +1,187 @@
+//! The choice between the CPU and GPUs, and a communicator on either.
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result, ensure};
+use clap::ValueEnum;
+use roundel::cuda::cudarc::driver::{CudaContext, result};
+use roundel::{AbortHandle, AnyCommunicator, Communicator, Config, Transport, UniqueId, cuda};
+
+/// The flags that say where ranks run, and how they are linked.
+#[derive(clap::Args, Clone, Copy)]
+pub struct Placement {
+    /// What runs the collectives; auto takes the GPUs if there are any
+    #[arg(long, value_enum, ignore_case = true, default_value = "auto")]
+    backend: Wish,
+    /// What each rank runs on
+    #[arg(long, value_enum, ignore_case = true, default_value = "threads")]
+    pub launch: Launch,
+    /// Force a transport: p2p or shm
+    #[arg(long, value_name = "NAME", value_parser = crate::values::transport)]
+    pub transport: Option<Transport>,
+}
+
+#[derive(ValueEnum, Clone, Copy, PartialEq, Eq)]
+enum Wish {
+    Auto,
+    Cpu,
+    Cuda,
+}
+
+#[derive(ValueEnum, Clone, Copy, PartialEq, Eq)]
+pub enum Launch {
+    Threads,
+    Processes,
+}
+
+impl Launch {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Threads => "threads",
+            Self::Processes => "processes",
+        }
+    }
+}
+
+impl Placement {
+    /// The backend that runs, and its settings.
+    pub fn resolve(self) -> Result<(Backend, Config)> {
+        let backend = match (self.backend != Wish::Cpu).then(cuda::device_count) {
+            None => Backend::Cpu { no_gpu: None },
+            Some(Err(why)) if self.backend == Wish::Auto => Backend::Cpu {
+                no_gpu: Some(why.to_string()),
+            },
+            Some(count) => Backend::Cuda {
+                names: (0..count?).map(device_name).collect::<Result<_>>()?,
+            },
+        };
+        let Some(transport) = self.transport else {
+            return Ok((backend, Config::new()));
+        };
+        ensure!(
+            transport != Transport::P2p || self.launch == Launch::Threads || backend.is_cuda(),
+            "on the CPU, P2P needs one address space; use --launch threads, or --transport shm"
+        );
+        Ok((backend, Config::new().transport(transport)))
+    }
+}
+
+/// Opens no context, since the GPU may be another process's.
+fn device_name(ordinal: usize) -> Result<String> {
+    (result::device::get(ordinal as i32).and_then(result::device::get_name))
+        .with_context(|| format!("cannot query GPU {ordinal}"))
+}
+
+#[derive(Clone)]
+pub enum Backend {
+    /// With the reason, if it stands in for GPUs.
+    Cpu { no_gpu: Option<String> },
+    /// With the name of every visible GPU.
+    Cuda { names: Vec<String> },
+}
+
+impl Backend {
+    pub fn is_cuda(&self) -> bool {
+        matches!(self, Self::Cuda { .. })
+    }
+
+    pub fn name(&self) -> &'static str {
+        if self.is_cuda() { "cuda" } else { "cpu" }
+    }
+
+    pub fn no_gpu(&self) -> Option<&str> {
+        match self {
+            Self::Cpu { no_gpu } => no_gpu.as_deref(),
+            Self::Cuda { .. } => None,
+        }
+    }
+
+    /// The ordinal and name of a rank's GPU.
+    pub fn device(&self, rank: usize) -> Option<(usize, &str)> {
+        let Self::Cuda { names } = self else {
+            return None;
+        };
+        let ordinal = rank % names.len();
+        Some((ordinal, &names[ordinal]))
+    }
+
+    pub fn is_emulated(&self) -> bool {
+        (self.device(0)).is_some_and(|(_, name)| name.starts_with("Emulated"))
+    }
+
+    /// Header lines on the GPUs, or on why `auto` found none.
+    pub fn remarks(&self) -> String {
+        match self {
+            Self::Cpu { no_gpu: None } => String::new(),
+            Self::Cpu { no_gpu: Some(why) } => format!("# {why}\n"),
+            Self::Cuda { names } => format!("# visible GPUs: {}\n", names.len()),
+        }
+    }
+}
+
+/// The contexts of the GPUs that this many ranks take in turn.
+pub fn contexts(ranks: usize) -> roundel::Result<Vec<Arc<CudaContext>>> {
+    (0..ranks.min(cuda::device_count()?))
+        .map(cuda::context)
+        .collect()
+}
+
+/// A communicator of either backend.
+pub trait Rank: AnyCommunicator + Sized + 'static {
+    fn all(config: &Config, ranks: usize) -> roundel::Result<Vec<Self>>;
+    fn join(config: &Config, id: &UniqueId, rank: usize, ranks: usize) -> roundel::Result<Self>;
+    fn transport(&self, peer: usize) -> Option<Transport>;
+    fn abort_handle(&self) -> AbortHandle;
+}
+
+impl Rank for Communicator {
+    fn all(config: &Config, ranks: usize) -> roundel::Result<Vec<Self>> {
+        config.init_all(ranks)
+    }
+
+    fn join(config: &Config, id: &UniqueId, rank: usize, ranks: usize) -> roundel::Result<Self> {
+        config.init_rank(id, rank, ranks)
+    }
+
+    fn transport(&self, peer: usize) -> Option<Transport> {
+        self.transport(peer)
+    }
+
+    fn abort_handle(&self) -> AbortHandle {
+        self.abort_handle()
+    }
+}
+
+impl Rank for cuda::Communicator {
+    fn all(config: &Config, ranks: usize) -> roundel::Result<Vec<Self>> {
+        let contexts = contexts(ranks)?;
+        config.init_all_cuda(&Vec::from_iter(contexts.into_iter().cycle().take(ranks)))
+    }
+
+    fn join(config: &Config, id: &UniqueId, rank: usize, ranks: usize) -> roundel::Result<Self> {
+        let context = cuda::context(rank % cuda::device_count()?)?;
+        config.init_rank_cuda(&context, id, rank, ranks)
+    }
+
+    fn transport(&self, peer: usize) -> Option<Transport> {
+        self.transport(peer)
+    }
+
+    fn abort_handle(&self) -> AbortHandle {
+        self.abort_handle()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ranks_take_the_gpus_in_turn() {
+        let names = ["NVIDIA A", "NVIDIA B"].map(String::from).to_vec();
+        let backend = Backend::Cuda { names };
+        let devices = [0, 1, 2].map(|rank| backend.device(rank).unwrap());
+        assert_eq!(devices, [(0, "NVIDIA A"), (1, "NVIDIA B"), (0, "NVIDIA A")]);
+        assert!(!backend.is_emulated());
+    }
+}

@@ -1,0 +1,94 @@
+//! The flags of `roundel conformance`.
+
+use std::num::NonZero;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use clap::builder::RangedU64ValueParser;
+use clap::{ArgAction, value_parser};
+use roundel::conformance::Suite;
+use roundel::{Algorithm, Collective, Protocol, collectives};
+
+use crate::backend::Placement;
+use crate::values;
+
+#[derive(clap::Args, Clone)]
+#[command(args_override_self = true)]
+pub struct Arguments {
+    /// Only this one of all_reduce, all_gather, reduce_scatter, broadcast, reduce and sendrecv
+    #[arg(value_parser = values::collective)]
+    collective: Option<Collective>,
+    /// Only the algorithms of this name, such as ring or tree
+    #[arg(long, value_name = "NAME")]
+    algo: Option<String>,
+    /// Only this protocol: Simple, LL or LL128
+    #[arg(long, value_name = "NAME", value_parser = values::protocol)]
+    proto: Option<Protocol>,
+    /// The numbers of ranks
+    #[arg(
+        long,
+        value_name = "N,...",
+        default_value = "1,2,3,4,5,6,7,8,9,16",
+        action = ArgAction::Set,
+        value_delimiter = ',',
+        value_parser = RangedU64ValueParser::<usize>::new().range(1..=4096)
+    )]
+    pub ranks: Vec<usize>,
+    #[command(flatten)]
+    pub placement: Placement,
+    /// Run about one case in so many
+    #[arg(long, value_name = "N", default_value = "1")]
+    sample: NonZero<usize>,
+    /// Draws the data, the sample, and what is not tried exhaustively
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    pub seed: u64,
+    /// Go on with the next seed for as long as another round should end within this time
+    #[arg(long, value_name = "SECONDS", default_value_t = 0)]
+    budget: u64,
+    /// How long a call may make no progress
+    #[arg(long, value_name = "SECONDS", default_value_t = 60, value_parser = value_parser!(u64).range(1..=86_400))]
+    timeout: u64,
+}
+
+impl Arguments {
+    pub fn budget(&self) -> Duration {
+        Duration::from_secs(self.budget)
+    }
+
+    pub fn timeout(&self) -> Duration {
+        Duration::from_secs(self.timeout)
+    }
+
+    /// A suite for each algorithm chosen.
+    pub fn suites(&self, ranks: usize, seed: u64) -> Result<Vec<Suite>> {
+        let suite = |algorithm| {
+            Suite::new(algorithm)
+                .ranks([ranks])
+                .protocols(self.proto.map_or(Protocol::ALL.to_vec(), |only| vec![only]))
+                .sample(self.sample)
+                .seed(seed)
+                .timeout(self.timeout())
+        };
+        Ok(self.algorithms()?.into_iter().map(suite).collect())
+    }
+
+    pub fn algorithms(&self) -> Result<Vec<Algorithm>> {
+        let mut algorithms = collectives::all();
+        algorithms.retain(|known| {
+            self.collective
+                .is_none_or(|only| only == known.collective())
+        });
+        if let Some(name) = &self.algo {
+            let mut names = Vec::from_iter(algorithms.iter().map(|known| known.name()));
+            names.sort_unstable();
+            names.dedup();
+            algorithms.retain(|known| known.name() == values::normalise(name));
+            ensure!(
+                !algorithms.is_empty(),
+                "there is no algorithm `{name}`; choose from {}",
+                names.join(", ")
+            );
+        }
+        Ok(algorithms)
+    }
+}

@@ -1,0 +1,103 @@
+//! `roundel conformance`.
+
+mod arguments;
+mod launch;
+
+use std::process::ExitCode;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use roundel::conformance::Report;
+use roundel::{Communicator, Transport, cuda};
+
+pub use self::arguments::Arguments;
+use crate::backend::{self, Backend, Launch};
+use crate::output;
+use crate::processes::{self, Job};
+
+pub fn run(arguments: &Arguments) -> Result<ExitCode> {
+    let (backend, _) = arguments.placement.resolve()?;
+    arguments.algorithms()?;
+    output::print(header(arguments, &backend))?;
+
+    let start = Instant::now();
+    let _loaded = keep_kernels_loaded(arguments, &backend)?;
+    let (mut cases, mut seed, mut longest) = (0, arguments.seed, Duration::ZERO);
+    loop {
+        let round = Instant::now();
+        for &ranks in &arguments.ranks {
+            let reports = if backend.is_cuda() {
+                launch::run::<cuda::Communicator>(arguments, Job::new(ranks, seed)?)
+            } else {
+                launch::run::<Communicator>(arguments, Job::new(ranks, seed)?)
+            };
+            cases += reports?.iter().map(Report::cases).sum::<usize>();
+        }
+        longest = longest.max(round.elapsed());
+        if start.elapsed() + longest > arguments.budget() {
+            break;
+        }
+        seed = seed.wrapping_add(1);
+    }
+    ensure!(
+        cases > 0,
+        "no case ran, since all that was chosen is ruled out"
+    );
+    output::print(format_args!(
+        "# {cases} cases passed in {:.1?}",
+        start.elapsed()
+    ))?;
+    Ok(ExitCode::SUCCESS)
+}
+
+/// The whole life of a child.
+pub fn run_child(arguments: &Arguments, rank: usize) -> Result<ExitCode> {
+    let job = processes::adopt(rank)?;
+    if arguments.placement.resolve()?.0.is_cuda() {
+        launch::run_child::<cuda::Communicator>(arguments, job, rank)
+    } else {
+        launch::run_child::<Communicator>(arguments, job, rank)
+    }
+}
+
+fn header(arguments: &Arguments, backend: &Backend) -> String {
+    let placement = arguments.placement;
+    let unforced = match placement.launch {
+        Launch::Threads => "each",
+        Launch::Processes => "default",
+    };
+    let devices = (0..most_ranks(arguments)).map_while(|rank| {
+        let (ordinal, name) = backend.device(rank).filter(|device| device.0 == rank)?;
+        Some(format!("#  device {ordinal} {name}\n"))
+    });
+    format!(
+        "# roundel {} conformance\n# backend: {} launch: {} transport: {}\n{}{}#",
+        env!("CARGO_PKG_VERSION"),
+        backend.name(),
+        placement.launch.name(),
+        placement.transport.map_or(unforced, Transport::name),
+        backend.remarks(),
+        String::from_iter(devices),
+    )
+}
+
+fn most_ranks(arguments: &Arguments) -> usize {
+    arguments.ranks.iter().copied().max().unwrap_or(1)
+}
+
+/// An idle rank on each GPU of this process. A context's kernels are unloaded when its last rank leaves.
+fn keep_kernels_loaded(
+    arguments: &Arguments,
+    backend: &Backend,
+) -> Result<Vec<cuda::Communicator>> {
+    let own_ranks = match arguments.placement.launch {
+        _ if !backend.is_cuda() => return Ok(Vec::new()),
+        Launch::Threads => most_ranks(arguments),
+        Launch::Processes => 1,
+    };
+    let mut idle = Vec::new();
+    for context in backend::contexts(own_ranks)? {
+        idle.extend(cuda::Communicator::init_all(&[context])?);
+    }
+    Ok(idle)
+}

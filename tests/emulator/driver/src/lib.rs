@@ -1,0 +1,15 @@
+//! A stand-in for the CUDA driver, which runs PTX on the CPU.
+//!
+//! It builds as `libgpu_emulator.so`. Only [`testing`] and `scripts/emulate` link it under the driver's name.
+
+mod abi;
+mod context;
+mod device;
+mod driver;
+mod error;
+mod exports;
+mod memory;
+mod module;
+mod settings;
+pub mod testing;
+mod work;

@@ -1,0 +1,247 @@
+//! Copies and memsets.
+
+use std::ptr::{self, NonNull};
+use std::sync::Arc;
+
+use super::allocation::Allocation;
+use super::directory::{Directory, FIRST_ADDRESS, Found, View};
+use crate::abi::Handle;
+use crate::driver::Call;
+use crate::error::{Result, bail, ensure, error};
+use crate::work::Work;
+
+/// One end of a copy, as a call names it.
+#[derive(Clone, Copy)]
+pub enum End {
+    Host(u64),
+    Device(u64),
+    /// Either, by its address.
+    Unified(u64),
+}
+
+#[derive(Clone)]
+enum Place {
+    Known(Arc<Allocation>, usize),
+    Pageable(u64),
+    /// Pageable bytes, as they were at the call.
+    Staged(Arc<[u8]>),
+}
+
+fn within((allocation, offset): Found, len: usize) -> Result<Found> {
+    ensure!(
+        len <= allocation.len - offset,
+        INVALID_VALUE,
+        "{len} bytes from offset {offset} overrun the {} bytes at {:#x}",
+        allocation.len,
+        allocation.base
+    );
+    Ok((allocation, offset))
+}
+
+fn on_device(address: u64, len: usize) -> Result<Found> {
+    let directory = Directory::read();
+    let missing = || error!(INVALID_VALUE, "{}", directory.explain(address));
+    within(directory.on_device(address).ok_or_else(missing)?, len)
+}
+
+impl Place {
+    fn of(end: End, len: usize) -> Result<Self> {
+        let (allocation, offset) = match end {
+            End::Device(address) | End::Unified(address @ FIRST_ADDRESS..) => {
+                on_device(address, len)?
+            }
+            End::Host(address @ (0 | FIRST_ADDRESS..)) | End::Unified(address @ 0) => {
+                bail!(INVALID_VALUE, "{address:#x} is not a host address")
+            }
+            End::Host(address) | End::Unified(address) => {
+                match Directory::read().on_host(address) {
+                    Some(found) => within(found, len)?,
+                    None => return Ok(Self::Pageable(address)),
+                }
+            }
+        };
+        Ok(Self::Known(allocation, offset))
+    }
+
+    fn is_host(&self) -> bool {
+        !matches!(self, Self::Known(allocation, _) if !allocation.kind.is_host())
+    }
+
+    fn start(&self) -> Result<*mut u8, String> {
+        Ok(match self {
+            Self::Known(allocation, offset) => {
+                allocation.check_live()?;
+                allocation.data().wrapping_add(*offset)
+            }
+            Self::Pageable(address) => *address as *mut u8,
+            Self::Staged(bytes) => bytes.as_ptr().cast_mut(),
+        })
+    }
+
+    fn shadow(&self, get: fn(&Allocation) -> Option<NonNull<u8>>) -> Option<*mut u8> {
+        let Self::Known(allocation, offset) = self else {
+            return None;
+        };
+        Some(get(allocation)?.as_ptr().wrapping_add(*offset))
+    }
+}
+
+#[derive(Clone)]
+pub struct Transfer {
+    to: Place,
+    from: Place,
+    len: usize,
+}
+
+impl Transfer {
+    pub fn run(&self) -> Result<(), String> {
+        let (to, from, len) = (self.to.start()?, self.from.start()?, self.len);
+        // SAFETY: both ranges were checked against allocations that are still live, or are the caller's to vouch
+        // for, and a shadow is as long as its data. Only a program with a race writes the source meanwhile.
+        unsafe {
+            ptr::copy(from, to, len);
+            let has_gaps = |&shadow: &*mut u8| std::slice::from_raw_parts(shadow, len).contains(&0);
+            match self.from.shadow(Allocation::shadow).filter(has_gaps) {
+                None => {
+                    if let Place::Known(allocation, offset) = &self.to {
+                        allocation.mark_initialised(*offset, len);
+                    }
+                }
+                Some(source) => match self.to.shadow(Allocation::open_shadow) {
+                    Some(shadow) => ptr::copy(source, shadow, len),
+                    None => {
+                        for index in (0..len).filter(|&index| *source.add(index) == 0) {
+                            *to.add(index) = junk(from as usize + index);
+                        }
+                    }
+                },
+            }
+        }
+        Ok(())
+    }
+}
+
+/// What the host gets for an uninitialised byte. It is never zero, which would too often look right.
+fn junk(address: usize) -> u8 {
+    ((address as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 56) as u8 | 1
+}
+
+#[derive(Clone)]
+pub struct Fill {
+    allocation: Arc<Allocation>,
+    offset: usize,
+    len: usize,
+    pattern: [u8; 4],
+}
+
+impl Fill {
+    pub fn run(&self) -> Result<(), String> {
+        let Self {
+            allocation,
+            offset,
+            len,
+            pattern,
+        } = self;
+        allocation.check_live()?;
+        if *pattern == [pattern[0]; 4] {
+            allocation.fill_bytes(*offset, *len, pattern[0]);
+        } else {
+            for index in 0..*len {
+                // SAFETY: the range was checked against the allocation, which is still live.
+                unsafe { *allocation.data().add(offset + index) = pattern[index % 4] };
+            }
+        }
+        allocation.mark_initialised(*offset, *len);
+        Ok(())
+    }
+}
+
+impl Call {
+    /// Without a stream, this is the synchronous form.
+    pub fn copy(&mut self, to: End, from: End, len: usize, stream: Option<Handle>) -> Result {
+        self.current()?;
+        let synchronous = stream.is_none();
+        let stream = self.stream(stream.unwrap_or(0))?;
+        if len == 0 {
+            return Ok(());
+        }
+        let (to, mut from) = (Place::of(to, len)?, Place::of(from, len)?);
+        let waits = matches!(to, Place::Pageable(_))
+            || to.is_host() && from.is_host()
+            || synchronous && (to.is_host() || from.is_host());
+        if let Place::Pageable(address) = from
+            && !waits
+            && !self.is_capturing(stream)
+            && !self.predecessors(stream)?.is_empty()
+        {
+            // SAFETY: the caller passed that many bytes to be read.
+            from = Place::Staged(
+                unsafe { std::slice::from_raw_parts(address as *const u8, len) }.into(),
+            );
+        }
+        self.submit_and_wait(stream, Work::Copy(Transfer { to, from, len }), waits)
+    }
+
+    pub fn copy_peer(
+        &mut self,
+        to: (u64, Handle),
+        from: (u64, Handle),
+        len: usize,
+        stream: Option<Handle>,
+    ) -> Result {
+        self.healthy(to.1)?;
+        self.healthy(from.1)?;
+        self.copy(End::Device(to.0), End::Device(from.0), len, stream)
+    }
+
+    /// Without a stream, this is the synchronous form, which waits only if its target is host memory.
+    pub fn fill(
+        &mut self,
+        address: u64,
+        element: &[u8],
+        count: usize,
+        stream: Option<Handle>,
+    ) -> Result {
+        self.current()?;
+        let synchronous = stream.is_none();
+        let stream = self.stream(stream.unwrap_or(0))?;
+        if count == 0 {
+            return Ok(());
+        }
+        let width = element.len();
+        ensure!(
+            address.is_multiple_of(width as u64),
+            INVALID_VALUE,
+            "{address:#x} is not aligned to {width} bytes"
+        );
+        let len = count.saturating_mul(width);
+        let (allocation, offset) = on_device(address, len)?;
+        let settings = self.settings;
+        let context = self.context_of(stream)?;
+        let view = View {
+            context: context.handle,
+            device: context.device,
+            settings,
+        };
+        view.link(&allocation)
+            .map_err(|why| error!(INVALID_VALUE, "{why}"))?;
+        let waits = synchronous && allocation.kind.is_host();
+        let pattern = std::array::from_fn(|index| element[index % width]);
+        self.submit_and_wait(
+            stream,
+            Work::Fill(Fill {
+                allocation,
+                offset,
+                len,
+                pattern,
+            }),
+            waits,
+        )
+    }
+
+    fn submit_and_wait(&mut self, stream: Handle, work: Work, waits: bool) -> Result {
+        let task = self.submit(stream, work)?;
+        let health = self.context_of(stream)?.health.clone();
+        self.wait(task.filter(|_| waits).into_iter().collect(), &health)
+    }
+}

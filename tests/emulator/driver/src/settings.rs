@@ -1,0 +1,138 @@
+//! The machine to emulate, from the environment.
+
+use std::env;
+use std::ops::RangeInclusive;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use crate::device::Model;
+use crate::error::{Code, Result, bail, ensure, error};
+
+const PREFIX: &str = "GPU_EMULATOR_";
+const NAMES: [&str; 8] = [
+    "DEVICES", "SM", "SMS", "LINK", "SEED", "PATIENCE", "REPLACE", "COUNTS",
+];
+
+/// What joins the devices.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Link {
+    /// Peer access, with atomics and whole 128-byte lines.
+    Nvlink,
+    /// Peer access without atomics, over which lines tear.
+    Pcie,
+    /// No peer access.
+    None,
+}
+
+pub struct Settings {
+    /// The physical device behind each ordinal.
+    pub visible: Vec<u32>,
+    pub model: &'static Model,
+    pub sms: u32,
+    pub link: Link,
+    pub seed: Option<u64>,
+    pub patience: Duration,
+    pub replace: Option<PathBuf>,
+    pub counts: bool,
+}
+
+impl Settings {
+    pub fn from_environment() -> Result<Self> {
+        refuse_unknown_names()?;
+        let devices = read("DEVICES", "8", "a number from 0 to 64", number(0..=64))?;
+        let model = |text: &str| Model::of(text.parse().ok()?);
+        let link = |text: &str| match text {
+            "nvlink" => Some(Link::Nvlink),
+            "pcie" => Some(Link::Pcie),
+            "none" => Some(Link::None),
+            _ => None,
+        };
+        let seed = |text: &str| match text {
+            "off" => Some(None),
+            _ => text.parse().ok().map(Some),
+        };
+        let seconds = |text: &str| {
+            let time = Duration::try_from_secs_f64(text.parse().ok()?).ok()?;
+            (!time.is_zero()).then_some(time)
+        };
+        Ok(Self {
+            model: read("SM", "90", &format!("one of {}", Model::list()), model)?,
+            sms: read("SMS", "132", "a number from 1 to 1024", number(1..=1024))?,
+            link: read("LINK", "nvlink", "nvlink, pcie or none", link)?,
+            seed: read("SEED", "1", "a whole number, or off", seed)?,
+            patience: read("PATIENCE", "60", "a positive number of seconds", seconds)?,
+            replace: env::var_os(format!("{PREFIX}REPLACE")).map(PathBuf::from),
+            counts: read("COUNTS", "0", "0 or 1", number(0..=1))? == 1,
+            visible: visible(devices)?,
+        })
+    }
+}
+
+fn number(range: RangeInclusive<u32>) -> impl Fn(&str) -> Option<u32> {
+    move |text| text.parse().ok().filter(|number| range.contains(number))
+}
+
+fn read<T>(
+    name: &str,
+    default: &str,
+    wanted: &str,
+    parse: impl Fn(&str) -> Option<T>,
+) -> Result<T> {
+    let value = env::var_os(format!("{PREFIX}{name}")).unwrap_or_else(|| default.into());
+    let text = value.to_string_lossy();
+    parse(&text).ok_or_else(|| {
+        error!(
+            INVALID_VALUE,
+            "{PREFIX}{name} must be {wanted}, not `{text}`"
+        )
+    })
+}
+
+fn refuse_unknown_names() -> Result {
+    for (variable, _) in env::vars_os() {
+        let variable = variable.to_string_lossy();
+        if let Some(name) = variable.strip_prefix(PREFIX)
+            && !NAMES.contains(&name)
+        {
+            let nearest = NAMES
+                .iter()
+                .min_by_key(|known| strsim::levenshtein(known, name));
+            let nearest = nearest.unwrap_or(&NAMES[0]);
+            bail!(
+                INVALID_VALUE,
+                "{variable} is not a setting; did you mean {PREFIX}{nearest}?"
+            );
+        }
+    }
+    Ok(())
+}
+
+/// As with the real driver, the list ends at its first invalid index.
+fn visible(devices: u32) -> Result<Vec<u32>> {
+    let mut visible = Vec::new();
+    match env::var_os("CUDA_VISIBLE_DEVICES") {
+        None => visible.extend(0..devices),
+        Some(list) => {
+            let list = list.to_string_lossy();
+            let by_uuid = list.contains("GPU-") || list.contains("MIG-");
+            ensure!(
+                !by_uuid,
+                NOT_SUPPORTED,
+                "CUDA_VISIBLE_DEVICES must list indices, not `{list}`"
+            );
+            let index = |text: &str| text.trim().parse().ok().filter(|&index| index < devices);
+            for index in list.split(',').map_while(index) {
+                ensure!(
+                    !visible.contains(&index),
+                    INVALID_DEVICE,
+                    "CUDA_VISIBLE_DEVICES lists {index} twice"
+                );
+                visible.push(index);
+            }
+        }
+    }
+    if visible.is_empty() {
+        return Err(Code::NO_DEVICE.into());
+    }
+    Ok(visible)
+}

@@ -1,0 +1,17 @@
+//! Streams, events, graphs and launches, which all become tasks in one queue.
+
+mod capture;
+mod event;
+pub mod executor;
+mod graph;
+mod launch;
+mod queue;
+mod residency;
+mod stream;
+
+pub use capture::{Capture, Mode};
+pub use event::Event;
+pub use graph::{Executable, Graph};
+pub use launch::Shape;
+pub use queue::{Queue, TaskId, Work};
+pub use stream::{Stream, StreamKind};

@@ -1,0 +1,14 @@
+//! The driver's rules, as cudarc meets them.
+
+// Nearly every line here is a raw driver call, whose pointers are to locals or to the test's own allocations.
+#![allow(clippy::undocumented_unsafe_blocks)]
+
+mod capture;
+mod contexts;
+mod gpu;
+mod harness;
+mod ipc;
+mod kernels;
+mod memory;
+mod settings;
+mod streams;

@@ -1,0 +1,182 @@
+//! Decodes loads, stores, atomics and fences.
+
+use super::body::{Body, Decoded};
+use super::decode::unknown;
+use super::operand::Written;
+use super::scope::Symbol;
+use crate::instruction::{Access, Op, Operand, Order, Scope, Space, Update};
+use crate::module::type_len;
+
+#[derive(Default)]
+struct Modifiers<'a> {
+    semantics: Option<&'a str>,
+    scope: Option<Scope>,
+    space: Option<Space>,
+    count: Option<u32>,
+    operation: Option<&'a str>,
+}
+
+impl<'a> Modifiers<'a> {
+    fn parse(parts: &[&'a str]) -> Decoded<Self> {
+        let mut found = Self::default();
+        for &part in parts {
+            let is_repeated = match part {
+                "weak" | "volatile" | "relaxed" | "acquire" | "release" | "acq_rel" | "sc" => {
+                    found.semantics.replace(part).is_some()
+                }
+                "cta" => found.scope.replace(Scope::Cta).is_some(),
+                "gpu" => found.scope.replace(Scope::Gpu).is_some(),
+                "sys" => found.scope.replace(Scope::Sys).is_some(),
+                "global" => found.space.replace(Space::Global).is_some(),
+                "shared" | "shared::cta" => found.space.replace(Space::Shared).is_some(),
+                "local" => found.space.replace(Space::Frame).is_some(),
+                "param" => found.space.replace(Space::Parameters).is_some(),
+                "v2" => found.count.replace(2).is_some(),
+                "v4" => found.count.replace(4).is_some(),
+                // Cache operators are hints, and order nothing.
+                "nc" | "ca" | "cg" | "cs" | "lu" | "cv" | "wb" | "wt" => false,
+                _ => found.operation.replace(part).is_some(),
+            };
+            if is_repeated {
+                return unknown();
+            }
+        }
+        Ok(found)
+    }
+
+    fn order(&self, scope: Scope) -> Order {
+        Order {
+            release: matches!(self.semantics, Some("release" | "acq_rel" | "sc")).then_some(scope),
+            acquire: matches!(self.semantics, Some("acquire" | "acq_rel" | "sc")).then_some(scope),
+        }
+    }
+
+    /// Whether the access is strong, if the manual allows these semantics on it.
+    fn is_strong(&self, opcode: &str) -> Option<bool> {
+        match (opcode, self.semantics, self.scope) {
+            ("ld" | "st", None | Some("weak"), None) => Some(false),
+            ("ld" | "st", Some("volatile"), None)
+            | ("ld", Some("relaxed" | "acquire"), Some(_))
+            | ("st", Some("relaxed" | "release"), Some(_))
+            | ("atom" | "red", None | Some("relaxed" | "release"), _)
+            | ("atom", Some("acquire" | "acq_rel"), _) => Some(true),
+            _ => None,
+        }
+    }
+}
+
+impl Body<'_, '_> {
+    pub fn fence(&mut self, opcode: &[&str]) -> Decoded<()> {
+        let modifiers = match *opcode {
+            ["membar", "gl"] => Modifiers::parse(&["sc", "gpu"]),
+            ["membar", scope @ ("cta" | "sys")] => Modifiers::parse(&["sc", scope]),
+            ["fence", scope] => Modifiers::parse(&["acq_rel", scope]),
+            ["fence", "sc" | "acq_rel" | "acquire" | "release", _] => {
+                Modifiers::parse(&opcode[1..])
+            }
+            _ => unknown(),
+        }?;
+        let Some(scope) = modifiers.scope else {
+            return unknown();
+        };
+        self.emit(Op::Fence(modifiers.order(scope)), &[], &[]);
+        Ok(())
+    }
+
+    pub fn access(&mut self, opcode: &[&str], operands: &[Written]) -> Decoded<()> {
+        let [name, parts @ .., type_name] = opcode else {
+            return unknown();
+        };
+        let modifiers = Modifiers::parse(parts)?;
+        let (results, address, values): (&[Written], _, &[Written]) = match (*name, operands) {
+            ("ld", [results, address]) => (results.elements(), address, &[]),
+            ("st", [address, values]) => (&[], address, values.elements()),
+            ("atom", [_, address, values @ ..]) => (&operands[..1], address, values),
+            ("red", [address, _]) => (&[], address, &operands[1..]),
+            _ => return unknown(),
+        };
+        let (Some(element_len), Some(is_strong)) = (type_len(type_name), modifiers.is_strong(name))
+        else {
+            return unknown();
+        };
+        let count = modifiers.count.unwrap_or(1);
+        let mut access = Access {
+            space: modifiers.space.unwrap_or(Space::Generic),
+            offset: 0,
+            address_mask: u64::MAX,
+            element_len,
+            len: element_len * count,
+            is_signed: type_name.starts_with('s'),
+            is_strong,
+            order: modifiers.order(modifiers.scope.unwrap_or(Scope::Gpu)),
+        };
+        let mut inputs = vec![self.address(address, &mut access)?];
+        let is_plain = modifiers.operation.is_none() && access.len <= 16;
+        let is_writable = access.space != Space::Parameters;
+        let op = match *name {
+            "ld" if is_plain && results.len() == count as usize => Op::Load(access),
+            "st" if is_plain && is_writable && values.len() == count as usize => Op::Store(access),
+            "atom" | "red" if count == 1 && is_writable && access.space != Space::Frame => {
+                Op::Atomic(
+                    access,
+                    update(modifiers.operation, type_name, values.len())?,
+                )
+            }
+            _ => return unknown(),
+        };
+        inputs.extend(self.inputs(values, type_name)?);
+        let outputs = self.outputs(results)?;
+        self.emit(op, &outputs, &inputs);
+        Ok(())
+    }
+
+    /// Gives the base of an address, and fits the access to it.
+    fn address(&mut self, written: &Written, access: &mut Access) -> Decoded<Operand> {
+        let &Written::Address(base, offset) = written else {
+            return Err("expected an address in brackets".into());
+        };
+        access.offset = offset;
+        let Some(base) = base else {
+            return Ok(Operand::ZERO);
+        };
+        let home = match self.scopes.find(base) {
+            Some(Symbol::Register { len: 4, .. }) => {
+                access.address_mask = u32::MAX.into();
+                access.space
+            }
+            Some(Symbol::Register { .. }) => access.space,
+            Some(Symbol::Variable { space, .. }) => space,
+            _ => Space::Shared,
+        };
+        let operand = self.named(base)?;
+        match (access.space, home) {
+            (Space::Parameters, Space::Parameters) if !self.is_entry => return unknown(),
+            (Space::Generic, _) | (Space::Parameters, Space::Frame) => access.space = home,
+            (named, home) if named != home => {
+                return Err(format!("`{base}` is in another state space"));
+            }
+            _ => {}
+        }
+        Ok(operand)
+    }
+}
+
+fn update(operation: Option<&str>, type_name: &str, operands: usize) -> Decoded<Update> {
+    Ok(match (operation.unwrap_or_default(), type_name, operands) {
+        ("cas", "b32" | "b64", 2) => |old, expected, new| if old == expected { new } else { old },
+        ("exch", "b32" | "b64", 1) => |_, new, _| new,
+        ("and", "b32" | "b64", 1) => |old, b, _| old & b,
+        ("or", "b32" | "b64", 1) => |old, b, _| old | b,
+        ("xor", "b32" | "b64", 1) => |old, b, _| old ^ b,
+        ("add", "u32" | "s32" | "u64", 1) => |old, b, _| old.wrapping_add(b),
+        ("inc", "u32", 1) => |old, b, _| if old >= b { 0 } else { old + 1 },
+        ("dec", "u32", 1) => |old, b, _| if old == 0 || old > b { b } else { old - 1 },
+        ("min", "u32" | "u64", 1) => |old, b, _| old.min(b),
+        ("max", "u32" | "u64", 1) => |old, b, _| old.max(b),
+        ("min", "s32", 1) => |old, b, _| (old as i32).min(b as i32) as u64,
+        ("max", "s32", 1) => |old, b, _| (old as i32).max(b as i32) as u64,
+        ("min", "s64", 1) => |old, b, _| (old as i64).min(b as i64) as u64,
+        ("max", "s64", 1) => |old, b, _| (old as i64).max(b as i64) as u64,
+        _ => return unknown(),
+    })
+}

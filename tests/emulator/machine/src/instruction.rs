@@ -1,0 +1,156 @@
+//! Decoded instructions.
+
+use arrayvec::ArrayVec;
+
+use crate::alu::Lanewise;
+
+pub type Register = u32;
+
+#[derive(Clone, Copy)]
+pub enum Operand {
+    Register(Register),
+    /// An index into the kernel's constants, of which the first is zero.
+    Constant(u32),
+}
+
+impl Operand {
+    pub const ZERO: Self = Self::Constant(0);
+}
+
+#[derive(Clone, Copy)]
+pub struct Guard {
+    pub predicate: Register,
+    pub is_negated: bool,
+}
+
+pub struct Instruction {
+    pub op: Op,
+    pub guard: Option<Guard>,
+    pub outputs: ArrayVec<Register, 4>,
+    pub inputs: ArrayVec<Operand, 5>,
+    pub line: u32,
+}
+
+/// An atomic's new value, from its old one and its operands, all cut to its width.
+pub type Update = fn(u64, u64, u64) -> u64;
+
+pub enum Op {
+    Compute(Lanewise),
+    /// Splits its input into outputs of so many bits, the lowest first.
+    Unpack(u32),
+    Special(Special),
+    /// The first input of an access is its address.
+    Load(Access),
+    Store(Access),
+    Atomic(Access, Update),
+    Fence(Order),
+    /// Passes a call's argument or result.
+    CopyFrame {
+        from: u32,
+        to: u32,
+        len: u32,
+    },
+    Branch {
+        target: u32,
+        is_uniform: bool,
+    },
+    BranchByIndex(Box<[u32]>),
+    /// `link` holds each lane's return address.
+    Call {
+        target: u32,
+        link: Register,
+    },
+    Return {
+        link: Register,
+    },
+    Exit,
+    Trap,
+    Nothing,
+    /// Its inputs are the barrier's number, the thread count or zero for all, and a reduction's predicate.
+    Barrier {
+        kind: BarrierKind,
+        is_aligned: bool,
+    },
+    /// Its last input is the mask of members.
+    Meet(Meeting),
+}
+
+#[derive(Clone, Copy)]
+pub enum Special {
+    Thread(usize),
+    Threads(usize),
+    Block(usize),
+    Blocks(usize),
+    Lane,
+    ActiveLanes,
+}
+
+/// Where shared and local memory appear among generic addresses.
+pub const SHARED_WINDOW: u64 = 0xffff_0000_0000_0000;
+pub const FRAME_WINDOW: u64 = 0xfffe_0000_0000_0000;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Space {
+    Generic,
+    Global,
+    Shared,
+    Frame,
+    Parameters,
+}
+
+#[derive(Clone, Copy)]
+pub struct Access {
+    pub space: Space,
+    pub offset: u64,
+    /// The bits of the address, which a 32-bit register narrows.
+    pub address_mask: u64,
+    pub element_len: u32,
+    /// The bytes of all its elements.
+    pub len: u32,
+    pub is_signed: bool,
+    /// Whether other threads may access the same bytes without a race.
+    pub is_strong: bool,
+    pub order: Order,
+}
+
+/// The scopes at which an instruction releases and acquires.
+#[derive(Clone, Copy)]
+pub struct Order {
+    pub release: Option<Scope>,
+    pub acquire: Option<Scope>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Scope {
+    Cta,
+    Gpu,
+    Sys,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum BarrierKind {
+    Sync,
+    Arrive,
+    Count,
+    All,
+    Any,
+}
+
+/// What the members of a warp's meeting do together.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Meeting {
+    Sync,
+    All,
+    Any,
+    Uniform,
+    Ballot,
+    Shuffle(Shuffle),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Shuffle {
+    Up,
+    Down,
+    Butterfly,
+    Index,
+}

@@ -1,0 +1,129 @@
+//! Stores on their way to memory, gathered by 128-byte line.
+
+use std::sync::Arc;
+
+use fastrand::Rng;
+use indexmap::IndexMap;
+use rustc_hash::FxBuildHasher;
+
+use super::{Link, Mapping};
+
+pub const LINE: u64 = 128;
+pub const WORDS: usize = LINE as usize / 8;
+
+pub fn line_of(address: u64) -> u64 {
+    address & !(LINE - 1)
+}
+
+pub fn word_of(address: u64) -> usize {
+    (address % LINE / 8) as usize
+}
+
+/// Some bytes of a word.
+#[derive(Clone, Copy, Default)]
+pub struct Patch {
+    pub value: u64,
+    pub mask: u64,
+}
+
+impl Patch {
+    pub fn over(self, word: u64) -> u64 {
+        word & !self.mask | self.value & self.mask
+    }
+}
+
+pub struct Line {
+    pub mapping: Arc<Mapping>,
+    pub address: u64,
+    patches: [Patch; WORDS],
+}
+
+impl Line {
+    pub fn new(mapping: Arc<Mapping>, address: u64) -> Self {
+        Self {
+            mapping,
+            address,
+            patches: Default::default(),
+        }
+    }
+
+    pub fn add(&mut self, word: usize, newer: Patch) {
+        let patch = &mut self.patches[word];
+        *patch = Patch {
+            value: newer.over(patch.value),
+            mask: patch.mask | newer.mask,
+        };
+    }
+
+    /// Writes upwards, and readers copy lines downwards. So in another process too, whoever sees the last word
+    /// has the whole line.
+    pub fn write(&self) {
+        for (address, patch) in (self.address..).step_by(8).zip(self.patches) {
+            if patch.mask != 0 {
+                self.mapping.write(address, patch.value, patch.mask);
+            }
+        }
+    }
+
+    /// Takes out some of the words, if the link tears this line.
+    pub fn tear(&mut self, random: &mut Rng) -> Option<Self> {
+        if self.mapping.link != Link::Pcie || random.bool() {
+            return None;
+        }
+        let mut rest = Self::new(self.mapping.clone(), self.address);
+        for (own, other) in self.patches.iter_mut().zip(&mut rest.patches) {
+            if random.bool() {
+                std::mem::swap(own, other);
+            }
+        }
+        rest.patches
+            .iter()
+            .any(|patch| patch.mask != 0)
+            .then_some(rest)
+    }
+}
+
+/// Lines that some threads see, and others do not yet.
+#[derive(Default)]
+pub struct Pending(IndexMap<u64, Line, FxBuildHasher>);
+
+impl Pending {
+    pub fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    #[inline]
+    pub fn patch(&self, address: u64) -> Patch {
+        let line = self.0.get(&line_of(address));
+        line.map_or(Patch::default(), |line| line.patches[word_of(address)])
+    }
+
+    /// Takes out the older stores to the same line, and gives them and the newer together.
+    pub fn merged_with(&mut self, newer: Line) -> Line {
+        let Some(mut line) = self.take(newer.address) else {
+            return newer;
+        };
+        for (word, patch) in newer.patches.into_iter().enumerate() {
+            line.add(word, patch);
+        }
+        line
+    }
+
+    pub fn add(&mut self, line: Line) {
+        let line = self.merged_with(line);
+        self.0.insert(line.address, line);
+    }
+
+    pub fn take(&mut self, address: u64) -> Option<Line> {
+        self.0.swap_remove(&line_of(address))
+    }
+
+    pub fn take_any(&mut self, random: &mut Rng) -> Option<Line> {
+        let index = random.usize(..self.len().max(1));
+        self.0.swap_remove_index(index).map(|(_, line)| line)
+    }
+}

@@ -1,0 +1,166 @@
+//! Runs short kernels on one allocation, whose address is in `%m`.
+
+use std::ptr::NonNull;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use fastrand::Rng;
+use ptx_machine::{
+    AddressSpace, Block, Counters, Device, Fault, Kernel, Launch, Link, Mapping, Module,
+    ParseError, Progress,
+};
+
+const BASE: u64 = 0x10000;
+/// The allocation's bytes. The first half starts as zeros, and the second uninitialised.
+pub const LEN: usize = 2048;
+/// The line of a body's first statement, where no functions come before the kernel.
+pub const FIRST_LINE: u32 = 8;
+
+#[repr(align(16))]
+struct Words([AtomicU32; LEN / 4]);
+
+struct Memory {
+    data: Words,
+    shadow: Words,
+}
+
+struct Space {
+    memory: Arc<Memory>,
+    link: Link,
+    device: Device,
+}
+
+impl AddressSpace for Space {
+    fn resolve(&self, address: u64) -> Result<Mapping, String> {
+        if !(BASE..BASE + LEN as u64).contains(&address) {
+            return Err("there is no allocation there".into());
+        }
+        let start = |words: &Words| NonNull::from(words).cast();
+        let (data, shadow, owner) = (
+            start(&self.memory.data),
+            start(&self.memory.shadow),
+            self.memory.clone(),
+        );
+        // SAFETY: both are aligned atomics of that length, which the owner holds.
+        Ok(unsafe {
+            Mapping::new(
+                BASE,
+                LEN as u64,
+                data,
+                Some(shadow),
+                self.link,
+                Arc::default(),
+                owner,
+            )
+        })
+    }
+
+    fn device(&self) -> &Device {
+        &self.device
+    }
+}
+
+pub fn parse(target: u32, functions: &str, body: &str) -> Result<Arc<Kernel>, ParseError> {
+    let text = format!(
+        ".version 8.6\n.target sm_{target}\n.address_size 64\n{functions}.visible .entry test(.param .u64 memory) {{
+        .reg .pred %p<8>; .reg .b16 %h<8>; .reg .b32 %r<16>; .reg .b64 %d<8>; .reg .b32 %t; .reg .b64 %m, %own;
+        .shared .align 16 .b8 scratch[512];
+        ld.param.u64 %m, [memory]; mov.u32 %t, %tid.x; mad.wide.u32 %own, %t, 4, %m;
+        {body}\nret; }}"
+    );
+    Ok(Module::parse(&text)?.entry("test")?.unwrap())
+}
+
+pub fn kernel(body: &str) -> Arc<Kernel> {
+    parse(90, "", body).unwrap()
+}
+
+/// One block, and the device that runs it.
+pub struct Actor {
+    pub kernel: Arc<Kernel>,
+    pub threads: u32,
+    pub device: usize,
+}
+
+#[derive(Debug)]
+pub struct Run {
+    pub words: Vec<u32>,
+    pub counters: Counters,
+}
+
+#[derive(Debug)]
+pub enum Stop {
+    Fault(Fault),
+    /// Where the threads that only spin are.
+    Spinning(String),
+}
+
+pub fn run(actors: &[Actor], link: Link, seed: Option<u64>) -> Result<Run, Stop> {
+    let words = |value: fn(usize) -> u32| Words(std::array::from_fn(|index| value(index).into()));
+    let memory = Arc::new(Memory {
+        data: words(|_| 0),
+        shadow: words(|index| u32::from(index < LEN / 8) * 0x0180_ff7f),
+    });
+    let spaces = [(); 4].map(|()| {
+        Arc::new(Space {
+            memory: memory.clone(),
+            link,
+            device: Device::default(),
+        })
+    });
+    let mut random = Rng::with_seed(seed.unwrap_or(0));
+    let start = |actor: &Actor| {
+        let launch = Launch {
+            kernel: actor.kernel.clone(),
+            parameters: BASE.to_le_bytes().into(),
+            grid: [1; 3],
+            block: [actor.threads, 1, 1],
+            dynamic_shared: 0,
+            space: spaces[actor.device].clone(),
+            hostility: seed.map(|_| random.u64(..)),
+        };
+        Block::new(&Arc::new(launch), 0)
+    };
+    let mut blocks: Vec<Block> = actors.iter().map(start).collect();
+    let (mut counters, mut idle) = (Counters::default(), 0);
+    while !blocks.is_empty() {
+        let index = random.usize(..blocks.len());
+        for _ in 0..1 << random.u32(..4) {
+            match blocks[index].run(&mut counters).map_err(Stop::Fault)? {
+                Progress::Worked => idle = 0,
+                Progress::Spinning if idle > 2000 => {
+                    return Err(Stop::Spinning(blocks[index].whereabouts()));
+                }
+                Progress::Spinning => idle += 1,
+                Progress::Done => {
+                    blocks.swap_remove(index);
+                    break;
+                }
+            }
+        }
+    }
+    let words = memory
+        .data
+        .0
+        .iter()
+        .map(|word| word.load(Ordering::Relaxed))
+        .collect();
+    Ok(Run { words, counters })
+}
+
+pub fn run_alone(kernel: Arc<Kernel>, threads: u32, seed: Option<u64>) -> Result<Run, Stop> {
+    run(
+        &[Actor {
+            kernel,
+            threads,
+            device: 0,
+        }],
+        Link::Local,
+        seed,
+    )
+}
+
+/// The tame run, and some hostile ones.
+pub fn seeds() -> impl Iterator<Item = Option<u64>> {
+    (0..40).map(Some).chain([None])
+}

@@ -13,14 +13,18 @@ fn main() {
     let this = env::current_exe().expect("the build script has a path");
     println!("cargo::rustc-env=ROUNDEL_BUILD_SCRIPT={}", this.display());
 
-    println!("cargo::rustc-check-cfg=cfg(has_ptx, has_sm_90, has_ptxas)");
+    println!("cargo::rustc-check-cfg=cfg(has_ptx, has_sm_90, has_default_targets, has_ptxas)");
     // `roundel`'s build has already warned if there is no PTX.
     let targets = internals::build_quietly();
     if !targets.is_empty() {
         println!("cargo::rustc-cfg=has_ptx");
     }
-    if targets.iter().any(|target| target.to_string() == "sm_90") {
+    let has = |name: &str| targets.iter().any(|target| target.to_string() == name);
+    if has("sm_90") {
         println!("cargo::rustc-cfg=has_sm_90");
+    }
+    if has("sm_75") && has("sm_90") {
+        println!("cargo::rustc-cfg=has_default_targets");
     }
 
     println!("cargo::rerun-if-env-changed=CUDA_HOME");

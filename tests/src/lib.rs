@@ -1,5 +1,7 @@
 //! What the tests share.
 
+pub mod custom;
+
 use roundel::{Communicator, Config};
 
 /// Runs `body` for each rank on a thread of its own, and returns the results in rank order.

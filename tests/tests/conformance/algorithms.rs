@@ -3,7 +3,7 @@
 use roundel::collectives::*;
 use roundel::{Algorithm, conformance};
 
-use crate::custom::{self, *};
+use roundel_tests::custom::{self, *};
 
 fn passes(algorithm: Algorithm, skipped: &[usize]) {
     let report = conformance::check(algorithm).unwrap();

@@ -2,8 +2,8 @@
 
 use roundel::{Call, Communicator, Element, F8E4M3, F8E5M2, Group, Op, Protocol, bf16, f16};
 
-use crate::custom;
 use crate::support::config;
+use roundel_tests::custom;
 
 const ALL_REDUCES: [&str; 4] = ["ring", "tree", "one_shot", "two_shot"];
 

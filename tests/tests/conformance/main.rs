@@ -2,7 +2,6 @@
 
 mod algorithms;
 mod arithmetic;
-mod custom;
 mod exchanges;
 mod groups;
 mod processes;

@@ -7,7 +7,8 @@ use roundel::conformance::Suite;
 use roundel::{Config, Transport, UniqueId};
 
 use crate::support::{config, with_buffers};
-use crate::{custom, exchanges, groups};
+use crate::{exchanges, groups};
+use roundel_tests::custom;
 
 const ID: &str = "CONFORMANCE_ID";
 const PROCESS: &str = "CONFORMANCE_PROCESS";

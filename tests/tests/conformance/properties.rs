@@ -7,8 +7,9 @@ use roundel::conformance::Suite;
 use roundel::{Call, Config, DataType, Op, Protocol};
 use roundel_tests::on_threads;
 
+use crate::exchanges;
 use crate::support::{Output, links, message, sum, with_buffers};
-use crate::{custom, exchanges};
+use roundel_tests::custom;
 
 fn seeded(cases: u32) -> ProptestConfig {
     let config = ProptestConfig::default();

@@ -5,8 +5,8 @@ use roundel::{Call, Collective, DataType, ErrorKind, Group, Op, Protocol, collec
 use roundel_tests::on_threads;
 use rustix::mm::{self, MapFlags, MprotectFlags, ProtFlags};
 
-use crate::custom;
 use crate::support::{config, links, with_buffers};
+use roundel_tests::custom;
 
 #[test]
 fn more_than_2_to_the_31_elements() {

@@ -2,6 +2,7 @@
 
 use roundel::{Algorithm, collective};
 
+/// Reads its own output. Like `wide`, it has no PTX, which keeps the build short.
 #[collective(AllReduce, cpu_only)]
 pub fn recursive_doubling(at: Mesh) {
     require(at.len.is_power_of_two());
@@ -14,7 +15,7 @@ pub fn recursive_doubling(at: Mesh) {
 }
 
 /// Ranges of chunks, a reversed loop, and offers of the output.
-#[collective(AllReduce, cpu_only)]
+#[collective(AllReduce)]
 pub fn halving_doubling(at: Mesh) {
     require(at.len.is_power_of_two());
     chunks(at.len);
@@ -42,7 +43,7 @@ pub fn halving_doubling(at: Mesh) {
 }
 
 /// Ranks that have no output keep their partial results in scratch.
-#[collective(Reduce, cpu_only)]
+#[collective(Reduce)]
 pub fn binomial(at: Mesh) {
     let place = (at.rank - at.root) % at.len;
     copy(chunk(0)).writing(scratch);
@@ -62,6 +63,7 @@ pub fn binomial(at: Mesh) {
     }
 }
 
+/// A fan-in with a wider accumulator.
 #[collective(AllReduce, cpu_only)]
 pub fn wide(at: Mesh) {
     require(at.len <= 9);
@@ -70,7 +72,7 @@ pub fn wide(at: Mesh) {
 }
 
 /// The data is passed backwards round the ring unstored, and the last rank hands it to all.
-#[collective(Broadcast, cpu_only)]
+#[collective(Broadcast)]
 pub fn relay(at: Ring) {
     let last = at.rank_at(at.index_of(at.root) + 1);
     if at.rank == at.root {
@@ -85,6 +87,7 @@ pub fn relay(at: Ring) {
     }
 }
 
+/// All of them.
 pub fn all() -> Vec<Algorithm> {
     vec![
         recursive_doubling(),

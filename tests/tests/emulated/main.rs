@@ -1,0 +1,13 @@
+//! The CUDA backend and the shipped PTX, on the emulated GPU.
+
+mod bits;
+mod conformance;
+mod exchanges;
+mod faults;
+mod graphs;
+mod links;
+mod mutations;
+mod processes;
+mod streams;
+mod support;
+mod traffic;

@@ -1,0 +1,149 @@
+//! The emulator catches each mistake that we put into the shipped PTX.
+
+use std::time::Duration;
+
+use gpu_emulator::testing::{Link, Output};
+use regex::Regex;
+use roundel::Protocol::{self, Ll, Simple};
+use roundel::{Algorithm, Op, collectives, cuda};
+
+use crate::support::{config, emulator, on_threads, with_buffers};
+
+const WRONG: &str = "a wrong result";
+
+struct Trial {
+    algorithm: Algorithm,
+    protocol: Protocol,
+    link: Link,
+}
+
+fn ring(protocol: Protocol) -> Trial {
+    Trial {
+        algorithm: collectives::ring_all_reduce(),
+        protocol,
+        link: Link::Nvlink,
+    }
+}
+
+impl Trial {
+    /// Several rounds of the FIFO, with a tail of one element.
+    fn run(&self, ptx: &str, seed: u64) -> Output {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, ptx).unwrap();
+        let machine = emulator().link(self.link).seed(seed).replace(file.path());
+        machine.patience(Duration::from_secs(5)).output(|| {
+            on_threads(
+                &with_buffers(config().direct(false), 16 << 10),
+                0..3,
+                |rank| {
+                    let (count, mut buffer) = (20_001, rank.upload(&rank.data(0, 20_001)));
+                    let call = match self.algorithm.collective().reduces() {
+                        true => cuda::Call::all_reduce_in_place(&mut buffer, Op::Sum, &rank.stream),
+                        false => cuda::Call::broadcast_in_place(&mut buffer, 0, &rank.stream),
+                    };
+                    rank.comm
+                        .run(call.algorithm("ring").protocol(self.protocol).channels(1))
+                        .unwrap();
+                    let expected = match self.algorithm.collective().reduces() {
+                        true => rank.sum(0, count),
+                        false => crate::support::data(0, 0, count),
+                    };
+                    assert!(rank.download(&buffer) == expected, "{WRONG}");
+                },
+            );
+        })
+    }
+
+    /// The PTX passes as it is. With every match of `pattern` replaced it must fail, for one of these reasons.
+    #[track_caller]
+    fn catches(&self, pattern: &str, replacement: &str, symptoms: &[&str]) {
+        let ptx = self.algorithm.ptx().text("sm_90").unwrap();
+        let edited = Regex::new(pattern).unwrap().replace_all(&ptx, replacement);
+        assert!(edited != ptx, "the PTX has nothing like `{pattern}`");
+        let mut outputs = (1..=8).map(|seed| (seed, self.run(&edited, seed)));
+        let (seed, caught) = outputs
+            .find(|(_, output)| !output.status.success())
+            .expect("the mistake went unnoticed");
+        assert!(
+            symptoms
+                .iter()
+                .any(|symptom| caught.stderr.contains(symptom)),
+            "it failed for another reason"
+        );
+        let control = self.run(&ptx, seed);
+        assert!(control.status.success() && control.stderr.contains("stands in for"));
+    }
+}
+
+/// Stale data may be a slot's header, which then names another call.
+const STALE: &[&str] = &[WRONG, "which refused its data"];
+
+#[test]
+#[cfg_attr(not(has_default_targets), ignore = "needs the default PTX")]
+fn a_weakened_release() {
+    ring(Simple).catches(r"fence\.acq_rel\.sys;", "", STALE);
+    ring(Simple).catches(r"fence\.acq_rel\.sys;", "fence.acq_rel.gpu;", STALE);
+}
+
+#[test]
+#[cfg_attr(not(has_default_targets), ignore = "needs the default PTX")]
+fn a_weakened_acquire() {
+    ring(Simple).catches(r"ld\.acquire\.sys", "ld.relaxed.sys", STALE);
+    ring(Simple).catches(r"ld\.acquire\.sys", "ld.acquire.gpu", STALE);
+}
+
+#[test]
+#[cfg_attr(not(has_default_targets), ignore = "needs the default PTX")]
+fn a_removed_barrier() {
+    let without = |start: &str, skipped: usize| {
+        format!(r"(?s)({start}(?:.*?barrier\.red){{{skipped}}}.*?)barrier\.red[^;]*;")
+    };
+    // The block's, after it has loaded its metadata: all threads still agree, and only a race is left.
+    let entry = without(r"\.entry roundel_all_reduce_ring_simple_sum_f32\(", 0);
+    ring(Simple).catches(&entry, "$1", &["nothing has written those bytes"]);
+    // The keeper's, before it publishes a step.
+    let keeper = without(r"simple\$Simple\(\n", 1);
+    ring(Simple).catches(
+        &keeper,
+        "$1",
+        &[WRONG, "deadlock", "nothing has written those bytes"],
+    );
+}
+
+#[test]
+#[cfg_attr(not(has_default_targets), ignore = "needs the default PTX")]
+fn an_unchecked_ll_flag() {
+    let check =
+        r"(ld\.relaxed\.sys\.global\.v2\.b64(?:[^;]*;){5}\s*)and\.pred\s+(%p\d+), (%p\d+), %p\d+;";
+    ring(Ll).catches(check, "${1}mov.pred $2, 1;", STALE);
+    // One of a line's two flags is enough until the line tears.
+    Trial {
+        link: Link::Pcie,
+        ..ring(Ll)
+    }
+    .catches(check, "${1}mov.pred $2, $3;", STALE);
+}
+
+#[test]
+#[cfg_attr(not(has_default_targets), ignore = "needs the default PTX")]
+fn a_removed_credit_wait() {
+    // A ring's all-reduce cannot get a whole FIFO ahead, but a broadcast can.
+    let trial = Trial {
+        algorithm: collectives::ring_broadcast(),
+        ..ring(Simple)
+    };
+    let limit = r"(ld\.acquire[^;]*;\s*st\.shared[^;]*;\s*add\.s64\s+%rd\d+, %rd\d+), 8;";
+    trial.catches(limit, "$1, 1000000;", &[WRONG]);
+}
+
+#[test]
+#[cfg_attr(not(has_default_targets), ignore = "needs the default PTX")]
+fn a_tail_overrun_by_one_element() {
+    for (function, verb) in [
+        ("store_in_parts", "it stores 4 bytes"),
+        ("load_in_parts", "it loads 4 bytes"),
+    ] {
+        let length = format!(r"ld\.param\.b32\s+(%r\d+), \[\S*{function}_param_1\];");
+        ring(Simple).catches(&length, "$0 add.s32 $1, $1, 4;", &[verb]);
+    }
+}

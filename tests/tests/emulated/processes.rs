@@ -1,0 +1,198 @@
+//! Ranks in several processes, over IPC and SHM.
+
+use std::process::{Command, ExitStatus};
+use std::{env, thread};
+
+use gpu_emulator::testing::{self, Link};
+use roundel::conformance::Suite;
+use roundel::cuda::{self, Call};
+use roundel::{Config, ErrorKind, Op, Transport, UniqueId};
+
+use crate::exchanges;
+use crate::support::{Rank, algorithms, config, emulator, sample, with_buffers};
+
+const PLACE: &str = "EMULATED_PLACE";
+
+/// Runs `body` for each rank, given its process and its device. The processes are copies of this one, so only
+/// the first returns.
+fn in_processes(
+    config: &Config,
+    places: &[(usize, usize)],
+    body: impl Fn(Rank) + Sync,
+) -> Vec<ExitStatus> {
+    let Ok(place) = env::var(PLACE) else {
+        let id = UniqueId::new().unwrap();
+        let start = |process: usize| {
+            let mut command = Command::new(env::current_exe().unwrap());
+            command
+                .args(env::args().skip(1))
+                .env(PLACE, format!("{process} {id}"))
+                .spawn()
+                .unwrap()
+        };
+        let children = Vec::from_iter((0..=places.iter().max().unwrap().0).map(start));
+        return children
+            .into_iter()
+            .map(|mut child| child.wait().unwrap())
+            .collect();
+    };
+    let (process, id) = place.split_once(' ').unwrap();
+    let (process, id, body) = (
+        process.parse::<usize>().unwrap(),
+        &id.parse().unwrap(),
+        &body,
+    );
+    thread::scope(|scope| {
+        for (rank, &(_, device)) in places
+            .iter()
+            .enumerate()
+            .filter(|(_, place)| place.0 == process)
+        {
+            let context = cuda::context(device).unwrap();
+            scope.spawn(move || {
+                body(Rank::new(
+                    config
+                        .init_rank_cuda(&context, id, rank, places.len())
+                        .unwrap(),
+                ))
+            });
+        }
+    });
+    std::process::exit(0)
+}
+
+/// `transport` is that between processes.
+fn conform(config: &Config, places: &[(usize, usize)], transport: Transport, seed: u64) {
+    let statuses = in_processes(config, places, |rank| {
+        let own = places[rank.comm.rank()].0;
+        for (peer, _) in places
+            .iter()
+            .enumerate()
+            .filter(|(_, place)| place.0 != own)
+        {
+            assert_eq!(rank.comm.transport(peer), Some(transport));
+        }
+        for algorithm in algorithms() {
+            let report = Suite::new(algorithm)
+                .seed(seed)
+                .sample(sample(80))
+                .run_rank(&rank.comm)
+                .unwrap();
+            assert!(
+                report.cases() > 0 || report.skipped_ranks() == [places.len()],
+                "{report}"
+            );
+            assert_eq!(
+                report.to_string().contains("LL128"),
+                transport == Transport::Shm && report.cases() > 0
+            );
+        }
+        exchanges::exchange_all(&rank);
+        assert_eq!(
+            testing::calls("cuIpcOpenMemHandle") > 0,
+            transport == Transport::P2p
+        );
+        assert_eq!(
+            testing::calls("cuMemHostRegister") > 0,
+            transport == Transport::Shm
+        );
+        rank.comm.destroy().unwrap();
+    });
+    assert!(statuses.iter().all(ExitStatus::success), "{statuses:?}");
+}
+
+fn on_both_targets(link: Link, body: impl Fn(u64)) {
+    for target in [75, 90] {
+        let machine = emulator()
+            .sm(target)
+            .link(link)
+            .deadline(std::time::Duration::from_secs(4 * 3600));
+        let output = machine.output(|| body(target.into()));
+        assert!(
+            output.status.success() && !output.stderr.contains("gpu-emulator:"),
+            "sm_{target}"
+        );
+    }
+}
+
+#[test]
+#[cfg_attr(not(has_default_targets), ignore = "needs the default PTX")]
+fn a_process_per_rank_over_ipc() {
+    on_both_targets(Link::Nvlink, |seed| {
+        conform(
+            &with_buffers(config(), 8192),
+            &[(0, 0), (1, 1)],
+            Transport::P2p,
+            seed,
+        )
+    });
+}
+
+#[test]
+#[cfg_attr(not(has_default_targets), ignore = "needs the default PTX")]
+fn a_process_per_rank_over_shm() {
+    on_both_targets(Link::None, |seed| {
+        conform(
+            &with_buffers(config(), 8192),
+            &[(0, 0), (1, 1)],
+            Transport::Shm,
+            seed,
+        )
+    });
+}
+
+#[test]
+#[cfg_attr(not(has_default_targets), ignore = "needs the default PTX")]
+fn threads_and_processes_together() {
+    let places = [(0, 0), (0, 1), (1, 2), (2, 3)];
+    emulator().run(|| conform(&with_buffers(config(), 8192), &places, Transport::P2p, 1));
+}
+
+#[test]
+#[cfg_attr(not(has_default_targets), ignore = "needs the default PTX")]
+fn processes_share_a_gpu_with_the_default_buffers() {
+    emulator().devices(1).run(|| {
+        let statuses = in_processes(&config(), &[(0, 0), (1, 0)], |rank| {
+            assert_eq!(
+                rank.comm.transport(1 - rank.comm.rank()),
+                Some(Transport::P2p)
+            );
+            rank.all_reduce(0, 3, |call| call);
+            // More connections than the first slab holds.
+            rank.all_reduce(1, 50_000, |call| {
+                call.protocol(roundel::Protocol::Simple).channels(32)
+            });
+        });
+        assert!(statuses.iter().all(ExitStatus::success), "{statuses:?}");
+    });
+}
+
+#[test]
+#[cfg_attr(not(has_default_targets), ignore = "needs the default PTX")]
+fn a_dead_process_ends_its_peers_kernels() {
+    for link in [Link::Nvlink, Link::None] {
+        emulator().link(link).run(|| {
+            let statuses = in_processes(&config(), &[(0, 0), (1, 1)], |rank| {
+                rank.all_reduce(0, 100, |call| call);
+                if rank.comm.rank() == 1 {
+                    std::process::exit(7);
+                }
+                let mut buffer = rank.upload(&rank.data(1, 100));
+                let enqueued = rank.comm.run(Call::all_reduce_in_place(
+                    &mut buffer,
+                    Op::Sum,
+                    &rank.stream,
+                ));
+                let error = enqueued.and_then(|()| rank.comm.synchronize()).unwrap_err();
+                assert!(
+                    error.kind() == ErrorKind::PeerLost && error.to_string().contains("rank 1"),
+                    "{error}"
+                );
+            });
+            assert_eq!(
+                Vec::from_iter(statuses.iter().map(ExitStatus::code)),
+                [Some(0), Some(7)]
+            );
+        });
+    }
+}

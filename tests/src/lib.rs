@@ -1,7 +1,9 @@
 //! What the tests share.
 
+mod allocations;
 pub mod custom;
 
+pub use allocations::Counting;
 use roundel::{Communicator, Config};
 
 /// Runs `body` for each rank on a thread of its own, and returns the results in rank order.
@@ -27,6 +29,7 @@ pub fn on_threads<R: Send>(
 #[cfg(doctest)]
 #[doc = include_str!("../../README.md")]
 #[doc = include_str!("../../docs/api.md")]
+#[doc = include_str!("../../docs/cuda.md")]
 #[doc = include_str!("../../docs/language.md")]
 #[doc = include_str!("../../docs/testing.md")]
 #[doc = include_str!("../../docs/tutorial.md")]

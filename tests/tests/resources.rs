@@ -2,34 +2,12 @@
 //!
 //! These count things for the whole process, so they run one at a time.
 
-use std::alloc::{GlobalAlloc, Layout, System};
-use std::cell::Cell;
 use std::sync::Mutex;
 
 use roundel::{Call, Communicator, Config, Group, Op, Protocol, Transport};
-use roundel_tests::on_threads;
+use roundel_tests::{Counting, on_threads};
 
 static ALONE: Mutex<()> = Mutex::new(());
-
-thread_local! {
-    static ALLOCATIONS: Cell<usize> = const { Cell::new(0) };
-}
-
-struct Counting;
-
-// SAFETY: it only counts, and leaves the work to the system's allocator.
-unsafe impl GlobalAlloc for Counting {
-    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        ALLOCATIONS.set(ALLOCATIONS.get() + 1);
-        // SAFETY: passed on from the caller.
-        unsafe { System.alloc(layout) }
-    }
-
-    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
-        // SAFETY: passed on from the caller.
-        unsafe { System.dealloc(pointer, layout) }
-    }
-}
 
 #[global_allocator]
 static ALLOCATOR: Counting = Counting;
@@ -87,7 +65,7 @@ fn calls_do_not_allocate() {
         on_threads(&Config::new().transport(transport), 2, |comm| {
             let (input, mut output) = (vec![1.0_f32; 1 << 20], vec![0.0; 1 << 20]);
             let mut allocations_in = |count| {
-                let before = ALLOCATIONS.get();
+                let before = ALLOCATOR.so_far();
                 let (input, output) = (&input[..count], &mut output[..count]);
                 comm.run(
                     Call::all_reduce(input, output, Op::Avg)
@@ -97,7 +75,7 @@ fn calls_do_not_allocate() {
                 .unwrap();
                 comm.run(Call::all_to_all(input, output).protocol(Protocol::Ll128))
                     .unwrap();
-                ALLOCATIONS.get() - before
+                ALLOCATOR.so_far() - before
             };
             assert!(allocations_in(2) > 0, "the first calls connect");
             for count in [4, 1 << 10, 1 << 20] {

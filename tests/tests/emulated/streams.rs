@@ -4,8 +4,12 @@ use gpu_emulator::testing::calls;
 use roundel::cuda::cudarc::driver::DevicePtrMut;
 use roundel::cuda::{Call, Group, RawSlice};
 use roundel::{Op, Protocol};
+use roundel_tests::Counting;
 
 use crate::support::{Rank, config, data, emulator, on_threads, ranks};
+
+#[global_allocator]
+static ALLOCATOR: Counting = Counting;
 
 #[test]
 #[cfg_attr(not(has_default_targets), ignore = "needs the default PTX")]
@@ -166,7 +170,7 @@ fn a_group_shares_launches() {
 
 #[test]
 #[cfg_attr(not(has_default_targets), ignore = "needs the default PTX")]
-fn a_repeated_call_asks_the_driver_for_nothing_and_waits_for_nothing() {
+fn a_repeated_call_neither_allocates_nor_waits() {
     const COSTLY: [&str; 9] = [
         "cuMemAlloc",
         "cuMemAllocAsync",
@@ -182,15 +186,17 @@ fn a_repeated_call_asks_the_driver_for_nothing_and_waits_for_nothing() {
         let ranks = ranks(&config(), 0..2);
         let mut buffers = Vec::from_iter(ranks.iter().map(|rank| rank.upload(&[1_f32; 64])));
         let mut round = || {
+            let before = ALLOCATOR.so_far();
             for (rank, buffer) in ranks.iter().zip(&mut buffers) {
                 rank.comm
                     .all_reduce_in_place(buffer, Op::Sum, &rank.stream)
                     .unwrap();
             }
-            COSTLY.map(calls)
+            (ALLOCATOR.so_far() - before, COSTLY.map(calls))
         };
-        let after_the_first = round();
-        (0..5).for_each(|_| assert_eq!(round(), after_the_first));
+        let (allocations, after_the_first) = round();
+        assert!(allocations > 0, "the first call plans and connects");
+        (0..5).for_each(|_| assert_eq!(round(), (0, after_the_first)));
         assert_eq!(ranks[1].download(&buffers[1]), [64.0; 64]);
     });
 }

@@ -3,6 +3,7 @@
 mod check;
 mod conformance;
 mod emit;
+mod emulated;
 mod perf;
 mod processes;
 

@@ -19,8 +19,8 @@ use crate::settings::Settings;
 
 /// The turns in a row that a busy block may have. Long runs spend little time on blocks that only poll.
 const BURSTS: [u32; 4] = [1, 2, 16, 64];
-/// The idle rounds that yield before the rest sleep.
-const YIELDS: u32 = 8;
+/// The idle rounds between sleeps. Kernels count their polls, so too few would make them slow to notice an abort.
+const ROUNDS_AWAKE: u32 = 8;
 
 static RUNG: AtomicBool = AtomicBool::new(false);
 
@@ -158,15 +158,15 @@ impl Executor {
                 continue;
             }
             let (since, rounds) = idle.get_or_insert_with(|| (Instant::now(), 0));
-            *rounds = rounds.saturating_add(1);
+            *rounds = rounds.wrapping_add(1);
             let waited = since.elapsed();
             if waited > self.settings.patience {
                 self.give_up()?;
-            } else if *rounds <= YIELDS {
+            } else if !rounds.is_multiple_of(ROUNDS_AWAKE) {
                 thread::yield_now();
             } else {
                 // What they wait for may come from another process or from the host, and neither can ring.
-                let longest = Duration::from_micros(if waited.as_secs() < 5 { 250 } else { 2000 });
+                let longest = Duration::from_micros(if waited.as_secs() < 5 { 250 } else { 1000 });
                 thread::park_timeout((waited / 16).min(longest));
             }
         }

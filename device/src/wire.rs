@@ -14,7 +14,7 @@ pub const SLOTS: u64 = 8;
 /// Where the receiver publishes the steps that it has read. Each word that one end polls has 128 bytes to
 /// itself, as CPUs fetch cache lines in pairs.
 pub const HEAD: usize = 0;
-/// Where the sender publishes the steps that it has written, under Simple.
+/// Where the sender publishes the steps that it has written: under Simple, and wherever a relay is the other end.
 pub const TAIL: usize = 128;
 /// The [`grant`] by which the sender lets the receiver read its buffers.
 pub const SENDER_GRANT: usize = 256;
@@ -22,6 +22,12 @@ pub const SENDER_GRANT: usize = 256;
 pub const RECEIVER_GRANT: usize = 384;
 /// Where the first slot starts.
 pub const FIRST_SLOT: usize = 512;
+
+/// Where a sender tells a relay how many bytes of a step's slot to carry, before it publishes the tail.
+#[inline(always)]
+pub const fn length_of(step: u64) -> usize {
+    TAIL + 64 + (step % SLOTS) as usize * 8
+}
 
 /// What a call's headers carry: the hash of its signature, and its place in the order of calls.
 ///

@@ -1,0 +1,4 @@
+//! Connections between machines.
+
+pub(crate) mod ib;
+pub(crate) mod relay;

@@ -1,0 +1,86 @@
+//! A connection over a network has a FIFO at each end. A relay empties the sender's into the receiver's.
+
+use std::fmt::Debug;
+use std::io;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+
+use roundel_device::wire::{self, Format, HEAD, SLOTS, TAIL};
+use rustix::event::PollFd;
+
+use crate::memory::Allocation;
+
+/// One end of a connection over a network. Nothing in it blocks.
+pub(crate) trait Relay: Debug + Send {
+    /// Moves what it can, and tells whether anything moved. An error means that nothing ever will again.
+    fn pump(&mut self) -> io::Result<bool>;
+
+    /// Whether what the kernel has published needs no more pumping to arrive. A receiving end always is.
+    fn is_flushed(&self) -> bool;
+
+    /// Whether the peer's machine has all that was flushed, so that this rank's leaving cannot overtake it.
+    fn is_delivered(&self) -> bool {
+        self.is_flushed()
+    }
+
+    /// What to sleep on until pumping is worthwhile, if the relay waits for the network and has such a thing.
+    fn interest(&self) -> Option<PollFd<'_>> {
+        None
+    }
+}
+
+/// One end's FIFO, as its relay sees it. The kernel publishes the tail under every protocol, after a fence.
+#[derive(Clone, Debug)]
+pub(crate) struct Staging {
+    /// Host memory that is laid out as a connection, with or without the slots.
+    pub counters: Allocation,
+    /// The first slot, at the address that a NIC is given.
+    pub slots: Allocation,
+    /// If so, the host cannot touch the slots.
+    pub is_on_gpu: bool,
+    pub slot_len: u32,
+    pub first_step: u64,
+}
+
+impl Staging {
+    fn word(&self, offset: usize) -> &AtomicU64 {
+        let word = std::ptr::with_exposed_provenance_mut(self.counters.address as usize + offset);
+        // SAFETY: the counters are host memory that `self` keeps, and both sides use their words atomically.
+        unsafe { AtomicU64::from_ptr(word) }
+    }
+
+    /// The bytes of one slot, with its header.
+    pub fn stride(&self) -> usize {
+        Format::stride(self.slot_len) as usize
+    }
+
+    /// The address of a step's slot.
+    pub fn slot(&self, step: u64) -> u64 {
+        self.slots.address + step % SLOTS * self.stride() as u64
+    }
+
+    /// The steps whose slots have been filled.
+    pub fn tail(&self) -> u64 {
+        self.word(TAIL).load(Acquire)
+    }
+
+    /// The steps whose slots have been emptied.
+    pub fn head(&self) -> u64 {
+        self.word(HEAD).load(Acquire)
+    }
+
+    /// At the sending end: the bytes to carry, from the start of the slot, of a step before the tail.
+    pub fn len(&self, step: u64) -> usize {
+        (self.word(wire::length_of(step)).load(Relaxed) as usize).min(self.stride())
+    }
+
+    /// At the sending end: frees the slots of the steps before this one.
+    pub fn set_head(&self, step: u64) {
+        self.word(HEAD).store(step, Release);
+    }
+
+    /// At the receiving end: hands the kernel the slots of the steps before this one.
+    pub fn set_tail(&self, step: u64) {
+        self.word(TAIL).store(step, Release);
+    }
+}

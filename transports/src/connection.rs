@@ -4,8 +4,11 @@ use std::ptr::NonNull;
 
 use roundel_device::arch::cpu::Mapped;
 use roundel_device::arch::cpu::fifo::Fifo;
-use roundel_device::wire::{Format, Protocol};
+use roundel_device::wire::{FIRST_SLOT, Format, Protocol};
 use serde::{Deserialize, Serialize};
+
+use crate::memory::Allocation;
+use crate::network::Relayed;
 
 /// How two ranks reach each other's FIFOs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -15,14 +18,28 @@ pub enum Transport {
     P2p,
     /// Host memory that both ranks map.
     Shm,
+    /// TCP, between FIFOs in each rank's host memory.
+    Socket,
+    /// InfiniBand or RoCE verbs.
+    Ib,
 }
 
 impl Transport {
+    /// Every transport.
+    pub const ALL: &[Self] = &[Self::P2p, Self::Shm, Self::Socket, Self::Ib];
+
+    /// Whether it reaches other machines.
+    pub const fn is_network(self) -> bool {
+        matches!(self, Self::Socket | Self::Ib)
+    }
+
     /// Its name in NCCL.
     pub const fn name(self) -> &'static str {
         match self {
             Self::P2p => "P2P",
             Self::Shm => "SHM",
+            Self::Socket => "Socket",
+            Self::Ib => "IB",
         }
     }
 }
@@ -34,7 +51,7 @@ pub struct Settings {
     pub ranks: usize,
     /// The most blocks in a launch; nothing on the CPU backend.
     pub max_blocks: Option<u32>,
-    /// The transport of every link, if forced.
+    /// The transport of every link that it can serve, if forced.
     pub transport: Option<Transport>,
     /// Whether direct primitives may skip the FIFO.
     pub direct: bool,
@@ -42,6 +59,10 @@ pub struct Settings {
     pub slot_lens: [u32; 3],
     /// Where step counters start.
     pub first_step: u64,
+    /// The TCP streams to a peer over which a large message is spread.
+    pub streams: u32,
+    /// Whether a connection's ends may use different NICs; by default only where that is nearer.
+    pub cross_nic: Option<bool>,
 }
 
 impl Settings {
@@ -68,6 +89,7 @@ impl Settings {
             },
             slot_len: self.slot_len(protocol),
             step: self.first_step,
+            is_relayed: false,
         }
     }
 
@@ -105,12 +127,31 @@ impl Settings {
                     format!("{:?}", settings.slot_lens),
                 ),
                 ("the first step", settings.first_step.to_string()),
+                ("ROUNDEL_SOCKET_STREAMS", settings.streams.to_string()),
+                ("ROUNDEL_CROSS_NIC", settings.cross_nic.map_or("auto".into(), |cross| cross.to_string())),
             ]
         };
         let mut pairs = shown(self).into_iter().zip(shown(other));
         pairs
             .find(|(own, other)| own != other)
             .map(|((name, own), (_, other))| (name, own, other))
+    }
+}
+
+/// One end of a connection, as its kernel sees it.
+#[derive(Clone, Debug)]
+pub struct Connection {
+    /// Laid out as a connection, perhaps without the slots.
+    pub start: Allocation,
+    /// The first slot.
+    pub slots: Allocation,
+    /// What moves its data, if the other end is across a network.
+    pub relay: Option<Relayed>,
+}
+
+impl From<Allocation> for Connection {
+    fn from(start: Allocation) -> Self {
+        Self { slots: start.after(FIRST_SLOT), start, relay: None }
     }
 }
 

@@ -1,22 +1,50 @@
 //! The id that the ranks of one communicator share.
 
 use std::fmt;
+use std::net::SocketAddr;
 
+use hmac::{Hmac, Mac};
 use roundel_device::wire;
 use rustix::rand::{GetRandomFlags, getrandom};
+use sha2::Sha256;
 
 use crate::fault::{ErrorKind, Fault};
 
-const MAGIC: &[u8; 8] = b"ROUNDEL\0";
+pub(crate) const MAGIC: &[u8; 8] = b"ROUNDEL\0";
 
 /// Names a job's control sockets, and holds the secret that they ask for.
 ///
-/// Its 128 bytes are the magic, the wire version, the name and the secret; the rest is zero.
+/// Its 128 bytes are the magic, the wire version, the name, the secret and the directory; the rest is zero.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct JobId {
     /// Anyone on the machine can list socket names, so this is no secret.
     pub(crate) name: u128,
     pub(crate) secret: u128,
+    /// Nothing if every rank is on this machine.
+    pub(crate) directory: Option<SocketAddr>,
+}
+
+pub(crate) type Tag = [u8; 32];
+
+fn mac(secret: u128, parts: &[&[u8]]) -> Hmac<Sha256> {
+    let mut key = [0; 64];
+    key[..16].copy_from_slice(&secret.to_le_bytes());
+    parts.iter().fold(Hmac::new(&key.into()), Mac::chain_update)
+}
+
+/// Proves that its maker holds the secret.
+pub(crate) fn tag(secret: u128, parts: &[&[u8]]) -> Tag {
+    mac(secret, parts).finalize().into_bytes().into()
+}
+
+/// It takes the same time however wrong the tag is.
+pub(crate) fn is_genuine(secret: u128, parts: &[&[u8]], tag: &Tag) -> bool {
+    mac(secret, parts).verify_slice(tag).is_ok()
+}
+
+/// A number that tells nothing of the key.
+pub(crate) fn derived(key: u128, material: &[u8]) -> u128 {
+    u128::from_le_bytes(tag(key, &[material]).as_chunks().0[0])
 }
 
 pub(crate) fn random() -> Result<u128, Fault> {
@@ -31,12 +59,20 @@ impl JobId {
     /// The length of its bytes, which is that of NCCL's id.
     pub const LEN: usize = 128;
 
-    /// A fresh id.
-    pub fn new() -> Result<Self, Fault> {
-        Ok(Self {
-            name: random()?,
-            secret: random()?,
-        })
+    /// A fresh id for ranks of one machine.
+    pub fn local() -> Result<Self, Fault> {
+        Ok(Self { name: random()?, secret: random()?, directory: None })
+    }
+
+    /// The id that ranks work out alike from what a launcher tells them. One of them must host the directory.
+    pub fn derive(name: &[u8], secret: &[u8], directory: Option<SocketAddr>) -> Self {
+        let name = derived(0, name);
+        Self { name, secret: derived(name, secret), directory }
+    }
+
+    /// Whether ranks on other machines can use it.
+    pub fn spans_machines(&self) -> bool {
+        self.directory.is_some()
     }
 
     /// Its bytes.
@@ -46,6 +82,7 @@ impl JobId {
             &wire::VERSION.to_le_bytes(),
             &self.name.to_le_bytes(),
             &self.secret.to_le_bytes(),
+            &postcard::to_stdvec(&self.directory).unwrap_or_default(),
         ];
         let mut bytes = [0; Self::LEN];
         bytes
@@ -89,6 +126,7 @@ impl JobId {
         Ok(Self {
             name: number(12, 16),
             secret: number(28, 16),
+            directory: postcard::from_bytes(&bytes[44..]).map_err(|_| invalid("its address is damaged".into()))?,
         })
     }
 

@@ -1,31 +1,48 @@
-//! How ranks find each other, and where the memory of their connections lives.
+//! How ranks find each other, and what carries their connections.
 //!
-//! A rank's [`Endpoint`] runs a control thread that answers its peers, off the data path. A connection's
-//! memory belongs to its receiver; the sender asks for it on first use.
+//! A rank's [`Endpoint`] runs a control thread that answers its peers, off the data path. Within a node, a
+//! connection's memory belongs to its receiver, and the sender asks for it on first use. Across a network each end
+//! has its own, and the two are [`Relayed`].
 
-mod bootstrap;
 mod connection;
 mod control;
+mod directory;
 mod endpoint;
 mod fault;
 mod filter;
+mod handle;
 mod hardware;
 mod history;
 mod id;
 mod inbox;
+mod join;
 mod members;
 mod memory;
 mod network;
 mod options;
 mod region;
+mod roster;
+mod seat;
 
-pub use connection::{Route, Settings, Transport};
-pub use endpoint::{Endpoint, Handle, Seat};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+pub use connection::{Connection, Route, Settings, Transport};
+pub use directory::Directory;
+pub use endpoint::{Endpoint, Terms};
 pub use fault::{ErrorKind, Fault};
 pub use filter::Filter;
+pub use handle::Handle;
 pub use hardware::{Distance, Hardware};
 pub use history::{Lane, Record};
 pub use id::JobId;
 pub use members::{Gpu, Members, Path};
 pub use memory::{Allocation, Export, HostMemory, Memory, Ticket};
+pub use network::interface::default_address;
+pub use network::{Proxy, Pumped, Relayed};
 pub use options::{Family, Options};
+pub use seat::Seat;
+
+/// No update under the project's locks can be left half done, so poison means nothing.
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

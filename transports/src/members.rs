@@ -1,11 +1,14 @@
 //! Where the ranks of a communicator live, and so how each pair is linked. All ranks work it out alike.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
+use std::net::SocketAddr;
 
 use serde::{Deserialize, Serialize};
 
-use crate::connection::Transport;
+use crate::connection::{Settings, Transport};
 use crate::fault::{ErrorKind, Fault};
+use crate::network::Nic;
+use crate::network::nics;
 
 /// Equal for two ranks exactly when they share an address space.
 pub(crate) type ProcessToken = u128;
@@ -15,6 +18,8 @@ pub(crate) type ProcessToken = u128;
 pub struct Gpu {
     /// Names the device in every process.
     pub device: u64,
+    /// Its PCI address, such as `0000:3b:00.0`.
+    pub bus_id: String,
     /// Names the context within its process.
     pub context: u64,
     /// The compute capability, such as 90.
@@ -30,7 +35,28 @@ pub struct Gpu {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Member {
     pub process: ProcessToken,
+    /// Equal for two ranks that can pass each other descriptors, and so share memory.
+    pub machine: u128,
+    /// The host's name, or `ROUNDEL_NODE`.
+    pub name: String,
+    /// Ranks of one machine with different labels count as different nodes.
+    pub is_labelled: bool,
+    /// Where it listens, if the job uses a network.
+    pub address: Option<SocketAddr>,
+    /// Its RDMA ports, or why it has none.
+    pub nics: Result<Vec<Nic>, String>,
     pub gpu: Option<Gpu>,
+}
+
+impl Member {
+    /// Where another must call it, unless they are on one machine.
+    pub fn address_from(&self, other: &Self) -> Option<SocketAddr> {
+        self.address.filter(|_| self.machine != other.machine)
+    }
+
+    fn nics(&self) -> &[Nic] {
+        self.nics.as_deref().unwrap_or_default()
+    }
 }
 
 /// How two ranks reach each other.
@@ -40,7 +66,7 @@ pub struct Path {
     pub transport: Transport,
     /// Whether they share an address space.
     pub is_within_process: bool,
-    /// Whether it has atomics and keeps 128-byte stores whole, as one GPU and NVLink do.
+    /// Whether it keeps 128-byte lines whole, as one GPU, NVLink and a relay do. The first two have atomics too.
     pub is_coherent: bool,
 }
 
@@ -52,48 +78,94 @@ impl Path {
 }
 
 /// Every rank's place.
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub struct Members {
     all: Vec<Member>,
     forced: Option<Transport>,
+    cross_nic: Option<bool>,
     process_count: usize,
-    /// By rank: whether another in its process has the same GPU.
-    is_crowded: Vec<bool>,
+    /// By rank. Nodes are numbered in the order of their first ranks.
+    nodes: Vec<usize>,
+    /// By rank: whether another is in its process.
+    has_company: Vec<bool>,
 }
 
 impl Members {
-    pub(crate) fn new(all: Vec<Member>, forced: Option<Transport>) -> Result<Self, Fault> {
-        let seat = |member: &Member| Some((member.process, member.gpu.as_ref()?.device));
-        let mut tenants = HashMap::<_, usize>::new();
-        for seat in all.iter().filter_map(seat) {
-            *tenants.entry(seat).or_default() += 1;
+    pub(crate) fn new(all: Vec<Member>, settings: &Settings) -> Result<Self, Fault> {
+        let (mut processes, mut nodes) = (HashMap::<_, usize>::new(), HashMap::new());
+        let mut node_of = Vec::new();
+        for member in &all {
+            *processes.entry(member.process).or_default() += 1;
+            let next = nodes.len();
+            node_of.push(*nodes.entry((member.machine, member.is_labelled.then_some(&member.name))).or_insert(next));
         }
         let members = Self {
-            forced,
-            process_count: HashSet::<_>::from_iter(all.iter().map(|member| member.process)).len(),
-            is_crowded: (all.iter())
-                .map(|member| seat(member).is_some_and(|seat| tenants[&seat] > 1))
-                .collect(),
+            forced: settings.transport,
+            cross_nic: settings.cross_nic,
+            process_count: processes.len(),
+            nodes: node_of,
+            has_company: all.iter().map(|member| processes[&member.process] > 1).collect(),
             all,
         };
-        if forced == Some(Transport::P2p) {
-            members.check_p2p()?;
-        }
-        Ok(members)
+        members.obstacle().map_or(Ok(members), |message| Err(Fault::new(ErrorKind::InvalidArgument, message)))
     }
 
-    fn check_p2p(&self) -> Result<(), Fault> {
-        let why = if self.gpu(0).is_none() {
-            (self.process_count > 1)
-                .then(|| "on the CPU it needs all ranks in one process".to_owned())
-        } else {
-            (self.pairs().find(|&[a, b]| !self.can_map(a, b)))
-                .map(|[a, b]| format!("ranks {a} and {b} cannot map each other's GPU memory"))
+    /// Why the job cannot be linked as it was asked to be.
+    fn obstacle(&self) -> Option<String> {
+        if self.network().is_some() && let Some(rank) = self.all.iter().position(|member| member.address.is_none()) {
+            return Some(format!("the job has several nodes, but rank {rank} lacks ROUNDEL_NODE and so opened no port"));
+        }
+        let is_near = |&[a, b]: &[usize; 2]| self.nodes[a] == self.nodes[b];
+        let why = match self.forced? {
+            Transport::P2p => match self.pairs().filter(is_near).find(|&[a, b]| !self.can_map(a, b))? {
+                _ if self.gpu(0).is_none() => "on the CPU it needs all of a node's ranks in one process".into(),
+                [a, b] => format!("ranks {a} and {b} cannot map each other's GPU memory"),
+            },
+            Transport::Ib => self.pairs().find_map(|[a, b]| self.why_not_ib(a, b))?,
+            _ => return None,
         };
-        why.map_or(Ok(()), |why| {
-            let message = format!("the P2P transport was forced, but {why}");
-            Err(Fault::new(ErrorKind::InvalidArgument, message))
-        })
+        Some(format!("the {} transport was forced, but {why}", self.forced?.name()))
+    }
+
+    fn why_not_ib(&self, a: usize, b: usize) -> Option<String> {
+        let lack = |rank: usize| Some(format!("rank {rank} has no RDMA port: {}", self.all[rank].nics.as_ref().err()?));
+        let are_apart = || self.ports(a, b, 0).is_none();
+        (lack(a).or_else(|| lack(b))).or_else(|| are_apart().then(|| format!("ranks {a} and {b} have no RDMA ports that suit each other")))
+    }
+
+    /// The sender's and the receiver's RDMA ports for a channel.
+    pub(crate) fn ports(&self, sender: usize, receiver: usize, channel: u32) -> Option<[usize; 2]> {
+        let nics = [sender, receiver].map(|rank| self.all[rank].nics());
+        nics::choose(nics, self.cross_nic, sender + channel as usize)
+    }
+
+    pub(crate) fn all(&self) -> &[Member] {
+        &self.all
+    }
+
+    /// Each rank's node.
+    pub fn nodes(&self) -> &[usize] {
+        &self.nodes
+    }
+
+    /// The name of a rank's node, which others may share.
+    pub fn node_name(&self, rank: usize) -> &str {
+        &self.all[rank].name
+    }
+
+    /// The slowest network that the job uses, if any.
+    pub fn network(&self) -> Option<Transport> {
+        match self.forced.filter(|forced| forced.is_network()) {
+            None if self.nodes.iter().all(|&node| node == 0) => None,
+            None if self.all.iter().all(|member| member.nics.is_ok()) => Some(Transport::Ib),
+            None => Some(Transport::Socket),
+            forced => forced,
+        }
+    }
+
+    /// The most NICs over which every rank can spread its channels.
+    pub fn rails(&self) -> usize {
+        self.all.iter().map(|member| nics::nearest(member.nics())).min().unwrap_or(0)
     }
 
     /// How many address spaces the ranks live in.
@@ -114,18 +186,23 @@ impl Members {
 
     /// The path between two ranks, which is the same both ways.
     pub fn path(&self, a: usize, b: usize) -> Path {
-        let transport = self.forced.unwrap_or(if self.can_map(a, b) {
-            Transport::P2p
-        } else {
-            Transport::Shm
-        });
+        let transport = match self.forced {
+            Some(forced) if forced.is_network() => forced,
+            _ if self.nodes[a] != self.nodes[b] => match self.ports(a, b, 0) {
+                Some(_) => Transport::Ib,
+                None => Transport::Socket,
+            },
+            Some(forced) => forced,
+            None if self.can_map(a, b) => Transport::P2p,
+            None => Transport::Shm,
+        };
         let is_coherent = match self.gpu(a).zip(self.gpu(b)) {
             None => true,
             // PCIe has only some of the atomics, so a link with all of them is NVLink.
             Some((a, b)) => {
                 let is_near = a.device == b.device
                     || a.peers.contains(&(b.device, true)) && b.peers.contains(&(a.device, true));
-                transport == Transport::P2p && is_near
+                transport == Transport::P2p && is_near || transport.is_network()
             }
         };
         Path {
@@ -133,6 +210,27 @@ impl Members {
             is_within_process: self.all[a].process == self.all[b].process,
             is_coherent,
         }
+    }
+
+    /// Why two ranks have the transport that they do.
+    pub fn explain(&self, a: usize, b: usize) -> String {
+        let path = self.path(a, b);
+        let gpus = self.gpu(a).zip(self.gpu(b));
+        match (path.transport, gpus) {
+            (transport, _) if self.forced == Some(transport) => "it was forced",
+            (Transport::Ib, _) => "different nodes, both with RDMA ports",
+            (Transport::Socket, _) => return format!("different nodes, and {}", self.why_not_ib(a, b).unwrap_or_default()),
+            (Transport::P2p, None) => "one process",
+            (Transport::P2p, Some((a, b))) if a.device == b.device => "one GPU",
+            (Transport::P2p, _) if path.is_coherent => "peer access over NVLink",
+            (Transport::P2p, _) => "peer access over PCIe",
+            (_, None) => "different processes of one node",
+            _ if !path.is_within_process && (self.has_company[a] || self.has_company[b]) => {
+                "IPC is only for processes with one rank"
+            }
+            _ => "the GPUs have no peer access, or a process cannot see both",
+        }
+        .into()
     }
 
     fn can_map(&self, a: usize, b: usize) -> bool {
@@ -145,9 +243,9 @@ impl Members {
         if is_within_process {
             return first.context == second.context || are_peers;
         }
-        // Allocating memory for IPC can wait for a context's kernels, and one of those may be a rank's that waits
-        // for the allocating rank. Also, only one context on a device can open a handle.
-        (are_peers || first.device == second.device) && !self.is_crowded[a] && !self.is_crowded[b]
+        // Allocating memory for IPC can wait for the kernels of a context and its peers, and one of those may be a
+        // rank's that waits for the allocating rank. Also, only one context on a device can open a handle.
+        (are_peers || first.device == second.device) && !self.has_company[a] && !self.has_company[b]
     }
 }
 
@@ -165,6 +263,7 @@ mod tests {
         ];
         let gpu = Gpu {
             device,
+            bus_id: String::new(),
             context: 100 + device,
             capability: 90,
             target: 90,
@@ -173,8 +272,38 @@ mod tests {
         };
         Member {
             process,
+            machine: process / 10,
+            name: "the same everywhere".into(),
+            is_labelled: false,
+            address: Some(([127, 0, 0, 1], 1).into()),
+            nics: Err("it is a test".into()),
             gpu: Some(gpu),
         }
+    }
+
+    fn members(all: Vec<Member>, transport: Option<Transport>) -> Result<Members, Fault> {
+        let settings = Settings {
+            ranks: all.len(),
+            max_blocks: None,
+            transport,
+            direct: true,
+            slot_lens: [256; 3],
+            first_step: 0,
+            streams: 1,
+            cross_nic: None,
+        };
+        Members::new(all, &settings)
+    }
+
+    #[test]
+    fn nodes_go_by_memory_and_not_by_name() {
+        let all = vec![member(10, 0), member(20, 1), member(11, 1)];
+        let linked = members(all.clone(), Some(Transport::Shm)).unwrap();
+        assert_eq!(linked.nodes(), [0, 1, 0]);
+        assert_eq!([1, 2].map(|peer| linked.path(0, peer).transport), [Transport::Socket, Transport::Shm]);
+        assert_eq!(linked.explain(0, 1), "different nodes, and rank 0 has no RDMA port: it is a test");
+        let fault = members(all, Some(Transport::Ib)).unwrap_err();
+        assert_eq!(fault.message, "the IB transport was forced, but rank 0 has no RDMA port: it is a test");
     }
 
     #[test]
@@ -189,11 +318,12 @@ mod tests {
             (&[(1, 0)], (P2p, true, false)),
             (&[(1, 1)], (P2p, true, false)),
             (&[(1, 3)], (Shm, false, false)),
-            (&[(1, 1), (1, 1)], (Shm, false, false)),
+            (&[(1, 1), (1, 2)], (Shm, false, false)),
+            (&[(10, 1)], (Transport::Socket, true, false)),
         ] {
             let seats = [(0, 0)].iter().chain(others);
             let all = seats.map(|&(process, device)| member(process, device));
-            let members = Members::new(all.collect(), None).unwrap();
+            let members = members(all.collect(), None).unwrap();
             let path = members.path(0, 1);
             let found = (path.transport, path.is_coherent, path.allows_direct());
             assert_eq!((found, members.path(1, 0)), (expected, path), "{others:?}");
@@ -203,7 +333,7 @@ mod tests {
     #[test]
     fn forcing_p2p_names_a_pair_that_cannot_have_it() {
         let all = vec![member(0, 0), member(0, 1), member(0, 2)];
-        let fault = Members::new(all, Some(Transport::P2p)).unwrap_err();
+        let fault = members(all, Some(Transport::P2p)).unwrap_err();
         assert!(
             fault.message.contains("ranks 1 and 2 cannot map"),
             "{fault}"

@@ -19,6 +19,13 @@ pub struct Allocation {
     pub owner: Arc<dyn Any + Send + Sync>,
 }
 
+impl Allocation {
+    /// The part that follows so many bytes.
+    pub(crate) fn after(&self, offset: usize) -> Self {
+        Self { address: self.address + offset as u64, owner: Arc::clone(&self.owner) }
+    }
+}
+
 /// Tells another process where to find an allocation.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Ticket {

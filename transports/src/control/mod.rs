@@ -1,38 +1,50 @@
 //! The control plane: one question and one answer per short-lived socket.
 //!
-//! No rank holds a socket to another, so descriptors do not grow with the job, and a refused connection is
+//! No rank holds such a socket to another, so descriptors do not grow with the job, and a refused connection is
 //! the sign that a rank is gone.
 
+mod client;
 mod desk;
+mod frame;
 mod server;
 mod socket;
 
-pub(crate) use desk::Desk;
-use serde::{Deserialize, Serialize};
-pub(crate) use server::Server;
-pub(crate) use socket::{Reply, ask};
+use std::net::SocketAddr;
 
+use serde::{Deserialize, Serialize};
+
+pub(crate) use self::client::{Reply, ask};
+pub(crate) use self::desk::Desk;
+pub(crate) use self::server::{Outcome, Server, Service};
+pub(crate) use self::socket::{Address, Listener};
 use crate::connection::{Route, Settings};
 use crate::fault::Fault;
 use crate::history::{Lane, Record};
-use crate::members::{Member, Path};
+use crate::members::Member;
 use crate::memory::Ticket;
 
-/// A question, with who asks. The first two fields keep their place in every wire version.
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Envelope {
-    pub secret: u128,
-    pub version: u32,
-    pub rank: usize,
+    pub from: usize,
+    /// A port may pass from one rank to another.
+    pub to: usize,
     pub question: Question,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) enum Question {
+    /// From rank 0 to the directory: where it listens, or that it need no longer be found.
+    Announce(Option<SocketAddr>),
+    /// To the directory: where does rank 0 listen?
+    Locate,
     /// To rank 0, at start-up.
-    Join { member: Member, settings: Settings },
-    /// From a sender, for the memory of its connection.
-    Connect(Route, Path),
+    Join(Box<Member>, Settings),
+    /// To a rank's parent in the tree down which the roster spreads.
+    Roster,
+    /// From a sender, for the receiver's end of its connection. Over verbs, it brings its own greeting.
+    Connect(Route, Vec<u8>),
+    /// May this socket carry our connections on this route?
+    Stream(Route),
     /// From a rank that has waited long: what were your recent calls in this lane?
     Compare(Lane),
     /// The communicator has failed.
@@ -41,11 +53,18 @@ pub(crate) enum Question {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum Answer {
-    /// First, so that any version can read it.
     Failed(Fault),
+    /// Ask again soon.
+    Later,
+    Yes,
+    No,
+    Located(SocketAddr),
     Absent(Vec<usize>),
+    /// All have joined, and this member will have the roster.
+    Parent(Box<Member>),
     Roster(Vec<Member>),
     /// The descriptor comes with it.
-    Connected(Ticket),
+    Memory(Ticket),
+    Greeting(Vec<u8>),
     Calls(Vec<Record>),
 }

@@ -1,4 +1,4 @@
-//! The control thread.
+//! A thread that answers questions. No caller can hold it up.
 
 use std::collections::VecDeque;
 use std::os::fd::OwnedFd;
@@ -7,93 +7,157 @@ use std::thread::JoinHandle;
 use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, poll};
-use rustix::io::Errno;
+use rustix::io::{self, Errno};
 use rustix::net::{self, Shutdown};
 
-use super::{Answer, Desk, socket};
-use crate::fault::{ErrorKind, Fault};
+use super::frame::{self, LONGEST_QUESTION, Nonce, Rebuff, Session};
+use super::socket::{self, Listener};
+use super::{Answer, Envelope};
+use crate::fault::Fault;
+use crate::id::random;
 
-/// Beyond this many callers that have said nothing, the oldest is dropped. A real peer then asks again.
-const MOST_SILENT_CALLERS: usize = 64;
+/// Beyond this many unfinished callers, the oldest is dropped. A real peer then asks again.
+const MOST_CALLERS: usize = 256;
+
+/// What a server answers with. It must not wait for anything.
+pub(crate) trait Service: Send + Sync + 'static {
+    /// The secret of the job with this name, if it serves that job.
+    fn secret(&self, name: u128) -> Option<u128>;
+
+    /// Nothing if the question is for someone else.
+    fn answer(self: Arc<Self>, name: u128, envelope: Envelope) -> Option<Outcome>;
+
+    fn suffer(&self, fault: Fault);
+}
+
+pub(crate) struct Outcome {
+    pub answer: Answer,
+    pub file: Option<Arc<OwnedFd>>,
+    /// Gets the socket, once the whole answer is in it.
+    pub then: Option<Box<dyn FnOnce(OwnedFd)>>,
+}
+
+impl From<Answer> for Outcome {
+    fn from(answer: Answer) -> Self {
+        Self { answer, file: None, then: None }
+    }
+}
 
 /// Answers questions until dropped.
 #[derive(Debug)]
 pub(crate) struct Server {
-    listener: Arc<OwnedFd>,
+    listeners: Arc<[Listener]>,
     thread: Option<JoinHandle<()>>,
 }
 
 impl Server {
-    pub fn start(desk: Arc<Desk>) -> Result<Self, Fault> {
-        let rank = desk.rank;
-        let listener = Arc::new(socket::listen(&desk.id, rank).map_err(|error| match error {
-            Errno::ADDRINUSE => Fault::new(
-                ErrorKind::InvalidArgument,
-                format!("rank {rank} of this unique id is already taken"),
-            ),
-            error => Fault::system("open the control socket", error),
-        })?);
-        let shared = Arc::clone(&listener);
-        let thread = std::thread::Builder::new()
-            .name(format!("roundel-ctl-{rank}"))
-            .spawn(move || serve(&desk, &shared))
-            .map_err(|error| Fault::system("start the control thread", error))?;
-        Ok(Self {
-            listener,
-            thread: Some(thread),
-        })
+    pub fn start(name: String, service: Arc<impl Service>, listeners: Vec<Listener>) -> Result<Self, Fault> {
+        let listeners = Arc::<[_]>::from(listeners);
+        let shared = Arc::clone(&listeners);
+        let thread = std::thread::Builder::new().name(name).spawn(move || serve(&service, &shared));
+        let thread = thread.map_err(|error| Fault::system("start the control thread", error))?;
+        Ok(Self { listeners, thread: Some(thread) })
     }
 }
 
 impl Drop for Server {
     fn drop(&mut self) {
-        // This wakes the thread, and refuses later callers even if a forked child holds the socket too.
-        if net::shutdown(&self.listener, Shutdown::Both).is_ok()
-            && let Some(thread) = self.thread.take()
-        {
+        // This wakes the thread, and refuses later callers even if a forked child holds the sockets too.
+        let woken = self.listeners.iter().filter(|listener| net::shutdown(&listener.0, Shutdown::Both).is_ok());
+        if woken.count() > 0 && let Some(thread) = self.thread.take() {
             drop(thread.join());
         }
     }
 }
 
-fn serve(desk: &Desk, listener: &OwnedFd) {
-    let mut callers = VecDeque::new();
+fn serve(service: &Arc<impl Service>, listeners: &[Listener]) {
+    let mut callers = VecDeque::<Caller>::new();
     loop {
-        let sockets = std::iter::once(listener).chain(&callers);
-        let mut watched: Vec<_> = sockets
-            .map(|socket| PollFd::new(socket, PollFlags::IN))
-            .collect();
-        if poll(&mut watched, None).is_ok() && watched[0].revents().contains(PollFlags::HUP) {
+        let accepting = listeners.iter().map(|listener| PollFd::new(&listener.0, PollFlags::IN));
+        let mut watched: Vec<_> = accepting.chain(callers.iter().map(Caller::interest)).collect();
+        if poll(&mut watched, None).is_err() {
+            continue;
+        }
+        let events = Vec::from_iter(watched.iter().map(PollFd::revents));
+        let (of_listeners, of_callers) = events.split_at(listeners.len());
+        if of_listeners.iter().any(|events| events.contains(PollFlags::HUP)) {
             return;
         }
-        match net::accept_with(listener, socket::FLAGS) {
-            Ok(caller) => callers.push_back(caller),
-            Err(Errno::AGAIN | Errno::INTR | Errno::CONNABORTED) => {}
-            Err(error) => {
-                desk.fault.get_or_init(|| {
-                    Fault::system(&format!("accept a peer on rank {}", desk.rank), error)
-                });
-                std::thread::sleep(Duration::from_millis(10));
+        let serve = |(caller, events): (Caller, &PollFlags)| if events.is_empty() { Some(caller) } else { caller.serve(service) };
+        callers = callers.into_iter().zip(of_callers).filter_map(serve).collect();
+        for listener in listeners {
+            match Caller::accept(listener) {
+                Ok(caller) => callers.extend(caller),
+                Err(fault) => {
+                    service.suffer(fault);
+                    std::thread::sleep(Duration::from_millis(10));
+                }
             }
         }
-        callers.retain(|caller| is_silent_after_serving(desk, caller));
-        if callers.len() > MOST_SILENT_CALLERS {
-            callers.pop_front();
-        }
+        callers.drain(..callers.len().saturating_sub(MOST_CALLERS));
     }
 }
 
-fn is_silent_after_serving(desk: &Desk, caller: &OwnedFd) -> bool {
-    match socket::receive(caller) {
-        Ok((message, _)) => {
-            if let Some((asker, answer, file)) = desk.answer(&message)
-                && socket::send(caller, &answer, file.as_deref()).is_ok()
-                && matches!(answer, Answer::Roster(_))
-            {
-                desk.roster().mark_informed(asker);
+struct Caller {
+    socket: OwnedFd,
+    nonce: Nonce,
+    heard: Vec<u8>,
+    /// What remains to be sent of the answer, once there is one.
+    reply: Option<(Vec<u8>, Outcome)>,
+}
+
+impl Caller {
+    fn accept(listener: &Listener) -> Result<Option<Self>, Fault> {
+        let socket = match listener.accept() {
+            Ok(socket) => socket,
+            Err(error @ (Errno::MFILE | Errno::NFILE | Errno::NOMEM | Errno::NOBUFS)) => {
+                return Err(Fault::system("accept a peer", error));
             }
-            false
+            // Nobody is there, or that caller's connection has already failed.
+            Err(_) => return Ok(None),
+        };
+        let nonce = random()?.to_le_bytes();
+        let is_greeted = socket::send(&socket, &frame::greeting(nonce), None) == Ok(frame::GREETING_LEN);
+        Ok(is_greeted.then(|| Self { socket, nonce, heard: Vec::new(), reply: None }))
+    }
+
+    fn interest(&self) -> PollFd<'_> {
+        PollFd::new(&self.socket, if self.reply.is_some() { PollFlags::OUT } else { PollFlags::IN })
+    }
+
+    /// Gives the caller back if it must be served again.
+    fn serve(mut self, service: &Arc<impl Service>) -> Option<Self> {
+        match self.converse(service) {
+            Ok(()) => {
+                self.reply?.1.then?(self.socket);
+                None
+            }
+            Err(Errno::AGAIN | Errno::INTR) => Some(self),
+            Err(_) => None,
         }
-        Err(error) => matches!(error, Errno::AGAIN | Errno::INTR),
+    }
+
+    fn converse(&mut self, service: &Arc<impl Service>) -> io::Result<()> {
+        loop {
+            match (&mut self.reply, frame::frame_len(&self.heard, LONGEST_QUESTION)) {
+                (Some((unsent, _)), _) if unsent.is_empty() => return Ok(()),
+                (Some((unsent, outcome)), _) => {
+                    unsent.drain(..socket::send(&self.socket, unsent, outcome.file.as_deref())?);
+                    outcome.file = None;
+                }
+                (None, Some(len)) if self.heard.len() < len => drop(socket::receive(&self.socket, &mut self.heard, len)?),
+                (None, Some(_)) => self.reply = Some(self.consider(service)),
+                (None, None) => return Err(Errno::MSGSIZE),
+            }
+        }
+    }
+
+    fn consider(&self, service: &Arc<impl Service>) -> (Vec<u8>, Outcome) {
+        let heard = Session::hear(&self.heard, self.nonce, |name| service.secret(name));
+        let answered = heard.and_then(|(session, name, envelope)| {
+            let outcome = Arc::clone(service).answer(name, envelope).ok_or(Rebuff::Stranger)?;
+            Ok((session.answer(&outcome.answer), outcome))
+        });
+        answered.unwrap_or_else(|rebuff| (rebuff.frame(), Answer::No.into()))
     }
 }

@@ -1,155 +1,112 @@
-//! Unix sockets in the abstract namespace, which keep message boundaries, pass descriptors and leave no file.
+//! Streams that never block: TCP, and Unix sockets in the abstract namespace, which pass descriptors and leave
+//! no file.
 
+use std::fmt;
 use std::io::{IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
+use std::net::SocketAddr;
 use std::os::fd::{AsFd, OwnedFd};
-use std::time::Duration;
 
-use roundel_device::wire;
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::{Errno, Result};
 use rustix::net::{
     self, AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
-    SendAncillaryMessage, SendFlags, SocketAddrUnix, SocketFlags, SocketType,
+    SendAncillaryMessage, SendFlags, SocketAddrAny, SocketAddrUnix, SocketFlags, SocketType, sockopt,
 };
-use serde::Serialize;
 
-use super::{Answer, Desk, Envelope, Question};
-use crate::fault::Fault;
-use crate::id::JobId;
+const FLAGS: SocketFlags = SocketFlags::CLOEXEC.union(SocketFlags::NONBLOCK);
 
-/// Holds the roster of the largest communicator.
-const LONGEST_MESSAGE: usize = 96 << 10;
-/// How often a wait for an answer asks whether to go on.
-const PATIENCE_STEP: Duration = Duration::from_millis(5);
-pub(super) const FLAGS: SocketFlags = SocketFlags::CLOEXEC.union(SocketFlags::NONBLOCK);
-
-fn address(id: &JobId, rank: usize) -> Result<SocketAddrUnix> {
-    SocketAddrUnix::new_abstract_name(format!("roundel-{:032x}-{rank}", id.name).as_bytes())
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Address {
+    /// A job's name and a rank, on this machine.
+    Local(u128, usize),
+    Tcp(SocketAddr),
 }
 
-fn socket() -> Result<OwnedFd> {
-    net::socket_with(AddressFamily::UNIX, SocketType::SEQPACKET, FLAGS, None)
+impl fmt::Display for Address {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Local(name, rank) => write!(formatter, "roundel-{name:032x}-{rank}"),
+            Self::Tcp(address) => address.fmt(formatter),
+        }
+    }
 }
 
-pub(super) fn listen(id: &JobId, rank: usize) -> Result<OwnedFd> {
-    let listener = socket()?;
-    net::bind(&listener, &address(id, rank)?)?;
-    net::listen(&listener, 4096)?;
-    Ok(listener)
+impl Address {
+    /// A new socket of its family, and its form for the system.
+    fn socket(self) -> Result<(OwnedFd, SocketAddrAny)> {
+        let address: SocketAddrAny = match self {
+            Self::Local(..) => SocketAddrUnix::new_abstract_name(self.to_string().as_bytes())?.into(),
+            Self::Tcp(address) => address.into(),
+        };
+        let socket = net::socket_with(address.address_family(), SocketType::STREAM, FLAGS, None)?;
+        if address.address_family() != AddressFamily::UNIX {
+            // Accepted sockets inherit it.
+            sockopt::set_tcp_nodelay(&socket, true)?;
+        }
+        Ok((socket, address))
+    }
+
+    /// Starts to connect. A failure may show only when the socket is first read.
+    pub(super) fn dial(self) -> Result<OwnedFd> {
+        let (socket, address) = self.socket()?;
+        match (net::connect(&socket, &address), self) {
+            // Anyone can take a free name, and descriptors should pass only between this user's processes.
+            (Ok(()), Self::Local(..)) if sockopt::socket_peercred(&socket)?.uid != rustix::process::geteuid() => {
+                Err(Errno::ACCESS)
+            }
+            (Ok(()) | Err(Errno::INPROGRESS), _) => Ok(socket),
+            (Err(error), _) => Err(error),
+        }
+    }
 }
 
-pub(super) fn send(
-    socket: &OwnedFd,
-    message: &impl Serialize,
-    file: Option<&OwnedFd>,
-) -> Result<()> {
-    let bytes = postcard::to_stdvec(message).map_err(|_| Errno::INVAL)?;
+#[derive(Debug)]
+pub(crate) struct Listener(pub(super) OwnedFd);
+
+impl Listener {
+    pub fn new(address: Address) -> Result<Self> {
+        let (socket, bound) = address.socket()?;
+        if matches!(address, Address::Tcp(address) if address.port() != 0) {
+            // An earlier job's connections may linger on a fixed port.
+            sockopt::set_socket_reuseaddr(&socket, true)?;
+        }
+        net::bind(&socket, &bound)?;
+        net::listen(&socket, 4096)?;
+        Ok(Self(socket))
+    }
+
+    /// Where it listens, if that is on TCP.
+    pub fn address(&self) -> Result<SocketAddr> {
+        net::getsockname(&self.0)?.try_into()
+    }
+
+    pub(super) fn accept(&self) -> Result<OwnedFd> {
+        net::accept_with(&self.0, FLAGS)
+    }
+}
+
+/// Gives the bytes that it took.
+pub(super) fn send(socket: &OwnedFd, bytes: &[u8], file: Option<&OwnedFd>) -> Result<usize> {
     let files: Vec<_> = file.iter().map(AsFd::as_fd).collect();
     let mut room = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
     let mut control = SendAncillaryBuffer::new(&mut room);
     if !files.is_empty() {
         control.push(SendAncillaryMessage::ScmRights(&files));
     }
-    net::sendmsg(
-        socket,
-        &[IoSlice::new(&bytes)],
-        &mut control,
-        SendFlags::NOSIGNAL,
-    )
-    .map(drop)
+    net::sendmsg(socket, &[IoSlice::new(bytes)], &mut control, SendFlags::NOSIGNAL)
 }
 
-/// The next message, which is empty if the other end has closed.
-pub(super) fn receive(socket: &OwnedFd) -> Result<(Vec<u8>, Option<OwnedFd>)> {
-    let mut bytes = vec![0; LONGEST_MESSAGE];
+/// Extends `bytes` towards `len`, and no further, since what follows may be a connection's data.
+pub(super) fn receive(socket: &OwnedFd, bytes: &mut Vec<u8>, len: usize) -> Result<Option<OwnedFd>> {
+    let mut more = vec![0; (len - bytes.len()).min(64 << 10)];
     let mut room = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
     let mut control = RecvAncillaryBuffer::new(&mut room);
-    let len = net::recvmsg(
-        socket,
-        &mut [IoSliceMut::new(&mut bytes)],
-        &mut control,
-        RecvFlags::CMSG_CLOEXEC,
-    )?
-    .bytes;
-    bytes.truncate(len);
-    let file = control.drain().find_map(|message| match message {
+    match net::recvmsg(socket, &mut [IoSliceMut::new(&mut more)], &mut control, RecvFlags::CMSG_CLOEXEC)?.bytes {
+        0 => return Err(Errno::CONNRESET),
+        count => bytes.extend(&more[..count]),
+    }
+    Ok(control.drain().find_map(|message| match message {
         RecvAncillaryMessage::ScmRights(mut files) => files.next(),
         _ => None,
-    });
-    Ok((bytes, file))
-}
-
-/// What came of a question.
-pub(crate) enum Reply {
-    Answered(Answer, Option<OwnedFd>),
-    /// Nobody listens: the rank has not started, or is gone.
-    Nobody,
-    /// The asker gave up.
-    Silence,
-}
-
-/// Asks a peer's control thread, for as long as `is_patient` says.
-pub(crate) fn ask(
-    desk: &Desk,
-    peer: usize,
-    question: Question,
-    is_patient: impl Fn() -> bool,
-) -> std::result::Result<Reply, Fault> {
-    let envelope = Envelope {
-        secret: desk.id.secret,
-        version: wire::VERSION,
-        rank: desk.rank,
-        question,
-    };
-    loop {
-        match exchange(&desk.id, peer, &envelope, &is_patient) {
-            Ok(reply) => return Ok(reply),
-            Err(Errno::CONNREFUSED) => return Ok(Reply::Nobody),
-            // A full backlog, or a listener that hung up. If it is going away, the next try is refused.
-            Err(Errno::AGAIN | Errno::INTR | Errno::CONNRESET | Errno::PIPE) if is_patient() => {
-                std::thread::sleep(PATIENCE_STEP)
-            }
-            Err(Errno::AGAIN | Errno::INTR | Errno::CONNRESET | Errno::PIPE) => {
-                return Ok(Reply::Silence);
-            }
-            Err(error) => {
-                return Err(Fault::system(
-                    &format!("reach rank {peer} from rank {}", desk.rank),
-                    error,
-                ));
-            }
-        }
-    }
-}
-
-fn exchange(
-    id: &JobId,
-    peer: usize,
-    envelope: &Envelope,
-    is_patient: &impl Fn() -> bool,
-) -> Result<Reply> {
-    let socket = socket()?;
-    net::connect(&socket, &address(id, peer)?)?;
-    // Anyone can take a free name, so the secret goes only to this user's processes.
-    if net::sockopt::socket_peercred(&socket)?.uid != rustix::process::geteuid() {
-        return Err(Errno::ACCESS);
-    }
-    send(&socket, envelope, None)?;
-    let step = Timespec::try_from(PATIENCE_STEP).map_err(|_| Errno::INVAL)?;
-    while let Ok(0) | Err(Errno::INTR) =
-        poll(&mut [PollFd::new(&socket, PollFlags::IN)], Some(&step))
-    {
-        if !is_patient() {
-            return Ok(Reply::Silence);
-        }
-    }
-    let (bytes, file) = receive(&socket)?;
-    if bytes.is_empty() {
-        return Err(Errno::CONNRESET);
-    }
-    Ok(Reply::Answered(
-        postcard::from_bytes(&bytes).map_err(|_| Errno::BADMSG)?,
-        file,
-    ))
+    }))
 }

@@ -1,4 +1,179 @@
 //! Connections between machines.
 
+mod framing;
 pub(crate) mod ib;
-pub(crate) mod relay;
+pub(crate) mod interface;
+pub(crate) mod nics;
+mod proxy;
+mod relay;
+mod relayed;
+mod tcp;
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+
+use roundel_device::wire::{FIRST_SLOT, Protocol};
+
+use self::ib::{Prepared, Terms, Verbs};
+pub(crate) use self::nics::Nic;
+pub use self::proxy::Proxy;
+use self::proxy::near;
+use self::relay::{Relay, Staging};
+pub use self::relayed::{Pumped, Relayed};
+use self::tcp::Line;
+use crate::connection::{Connection, Route, Settings};
+use crate::fault::{ErrorKind, Fault};
+use crate::hardware::{Distance, Hardware};
+use crate::lock;
+use crate::members::{Gpu, Members};
+use crate::memory::{HostMemory, Memory};
+use crate::options::Options;
+
+/// A send takes these logical channels in turn, so that one is busy while the other waits for a completion.
+const LANES_OF_A_SEND: usize = 2;
+/// From sm_90, a GPU orders a NIC's writes before the host's without help.
+const FIRST_WITHOUT_FLUSH: u32 = 90;
+
+/// One rank's use of the network.
+#[derive(Debug)]
+pub(crate) struct Network {
+    rank: usize,
+    settings: Settings,
+    /// Or why there are none.
+    verbs: Result<(Verbs, Vec<Nic>), String>,
+    /// The furthest NIC that may reach the GPU's memory.
+    gdr_level: Option<Distance>,
+    gpu_needs_flush: bool,
+    forced_flush: Option<bool>,
+    /// The cores of the GPU's NUMA node; empty if that does not matter.
+    cores: Vec<usize>,
+    lines: Mutex<HashMap<(usize, Route), Arc<Line>>>,
+    relays: Arc<Mutex<Vec<Relayed>>>,
+}
+
+impl Network {
+    /// Unless it `is_used`, nothing is looked at.
+    pub fn new(rank: usize, settings: &Settings, options: &Options, gpu: Option<&Gpu>, is_used: bool) -> Result<Self, Fault> {
+        let hardware = if is_used { Hardware::find(options)? } else { Hardware::default() };
+        let bus_id = gpu.map(|gpu| gpu.bus_id.as_str());
+        let verbs = match (is_used, options.ib_is_disabled) {
+            (false, _) => Err("the job has no network".into()),
+            (_, true) => Err("ROUNDEL_IB_DISABLE is set".into()),
+            _ => Verbs::open(options),
+        };
+        let with_nics = |verbs: Verbs| {
+            let nic = |port: ib::Port| Nic { distance: hardware.distance(&port.device, bus_id), port };
+            let nics = verbs.ports().into_iter().map(nic).collect();
+            (verbs, nics)
+        };
+        Ok(Self {
+            rank,
+            settings: *settings,
+            verbs: verbs.map(with_nics),
+            gdr_level: gpu.and(options.gdr_level),
+            gpu_needs_flush: gpu.is_some_and(|gpu| gpu.capability < FIRST_WITHOUT_FLUSH),
+            forced_flush: options.flush,
+            cores: bus_id.and_then(|gpu| hardware.numa_node(gpu)).map(|(_, cores)| cores).unwrap_or_default(),
+            lines: Mutex::default(),
+            relays: Arc::default(),
+        })
+    }
+
+    pub fn nics(&self) -> Result<Vec<Nic>, String> {
+        self.verbs.as_ref().map(|(_, nics)| nics.clone()).map_err(String::clone)
+    }
+
+    /// A FIFO as its kernel sees it, and as its relay does.
+    fn stage(&self, protocol: Protocol, memory: &dyn Memory, is_on_gpu: bool) -> Result<(Connection, Staging), Fault> {
+        let whole = self.settings.connection_len(protocol);
+        let len = if is_on_gpu { FIRST_SLOT } else { whole };
+        let mut initial = self.settings.initial_bytes(protocol);
+        if !self.cores.is_empty() {
+            // A page lies on the node of the thread that first writes it.
+            initial.resize(len, 0);
+        }
+        let counters = near(&self.cores, || HostMemory.allocate(len, &initial))?;
+        let mut connection = Connection::from(memory.adopt(counters.clone(), len)?);
+        let mut slots = counters.after(FIRST_SLOT);
+        if is_on_gpu {
+            slots = memory.export(whole - FIRST_SLOT, &[])?.allocation;
+            connection.slots = slots.clone();
+        }
+        let (slot_len, first_step) = (self.settings.slot_len(protocol), self.settings.first_step);
+        Ok((connection, Staging { counters, slots, is_on_gpu, slot_len, first_step }))
+    }
+
+    fn enlist(&self, connection: Connection, peer: usize, relay: Option<Box<dyn Relay>>) -> Connection {
+        let relay = lock(&self.relays).push_mut(Relayed::new(self.rank, peer, relay)).clone();
+        Connection { relay: Some(relay), ..connection }
+    }
+
+    /// The stream that carries a route's connections with a peer, both ways.
+    pub fn line(&self, peer: usize, route: Route) -> Arc<Line> {
+        Arc::clone(lock(&self.lines).entry((peer, route)).or_default())
+    }
+
+    pub fn stream_to(&self, peer: usize, route: Route, memory: &dyn Memory) -> Result<Connection, Fault> {
+        let (connection, staging) = self.stage(route.protocol, memory, false)?;
+        Ok(self.enlist(connection, peer, Some(Box::new(tcp::Outgoing::new(self.line(peer, route), staging)))))
+    }
+
+    pub fn stream_from(&self, peer: usize, route: Route, memory: &dyn Memory) -> Result<Connection, Fault> {
+        let (connection, staging) = self.stage(route.protocol, memory, false)?;
+        Ok(self.enlist(connection, peer, Some(Box::new(tcp::Incoming::new(self.line(peer, route), staging)))))
+    }
+
+    /// This rank's end of a connection over verbs, whose relay is idle until it is [connected](Relayed::connect).
+    pub fn prepare(
+        &self,
+        members: &Members,
+        [sender, receiver]: [usize; 2],
+        route: Route,
+        memory: &dyn Memory,
+    ) -> Result<(Connection, Prepared), Fault> {
+        let (Ok((verbs, nics)), Some(ports)) = (&self.verbs, members.ports(sender, receiver, route.channel)) else {
+            return Err(Fault::new(ErrorKind::Internal, "a link over verbs has no ports"));
+        };
+        let is_sender = sender == self.rank;
+        let (port, peer) = if is_sender { (ports[0], receiver) } else { (ports[1], sender) };
+        let attempt = |is_on_gpu: bool| {
+            let (connection, staging) = self.stage(route.protocol, memory, is_on_gpu)?;
+            let terms = Terms {
+                port,
+                is_sender,
+                lanes: if route.point_to_point { LANES_OF_A_SEND } else { 1 },
+                flushes: !is_sender && self.forced_flush.unwrap_or(is_on_gpu && self.gpu_needs_flush),
+            };
+            let action = format!("prepare {} on rank {}", nics[port].port.device, self.rank);
+            let prepared = verbs.prepare(staging, terms).map_err(|error| Fault::system(&action, error))?;
+            tracing::debug!(rank = self.rank, peer, nic = ?nics[port], is_on_gpu, ?terms, "prepared");
+            Ok::<_, Fault>((self.enlist(connection, peer, None), prepared))
+        };
+        if self.gdr_level.is_some_and(|level| nics[port].distance <= level) {
+            match attempt(true) {
+                Err(fault) => tracing::warn!(%fault, "GPUDirect RDMA failed, so data goes through the host"),
+                prepared => return prepared,
+            }
+        }
+        attempt(false)
+    }
+
+    pub fn start_proxy(&self) -> Result<Proxy, Fault> {
+        Proxy::start(self.rank, Arc::clone(&self.relays), self.cores.clone())
+    }
+
+    /// Why a connection with this peer has stopped, if one has.
+    pub fn breakage(&self, peer: usize) -> Option<Fault> {
+        lock(&self.relays).iter().filter(|relay| relay.peer() == peer).find_map(Relayed::breakage)
+    }
+
+    /// A peer whose machine lacks some of what was sent to it, and may yet get it.
+    pub fn undelivered(&self) -> Option<usize> {
+        lock(&self.relays).iter().find(|relay| !relay.is_delivered()).map(Relayed::peer)
+    }
+
+    pub fn close(&self) {
+        lock(&self.relays).drain(..).for_each(|relay| relay.close());
+        lock(&self.lines).clear();
+    }
+}

@@ -15,6 +15,11 @@ pub(crate) trait Relay: Debug + Send {
     /// Moves what it can, and tells whether anything moved. An error means that nothing ever will again.
     fn pump(&mut self) -> io::Result<bool>;
 
+    /// As [`Self::pump`], for a kernel that awaits nothing more.
+    fn settle(&mut self) -> io::Result<bool> {
+        self.pump()
+    }
+
     /// Whether what the kernel has published needs no more pumping to arrive. A receiving end always is.
     fn is_flushed(&self) -> bool;
 

@@ -1,0 +1,102 @@
+//! A relay, as the threads that make, pump and inspect it share it.
+
+use std::sync::{Arc, Mutex, OnceLock};
+use std::time::Duration;
+
+use rustix::event::{Timespec, poll};
+
+use super::ib::Prepared;
+use super::relay::Relay;
+use crate::fault::{ErrorKind, Fault};
+use crate::lock;
+
+/// What moves the data of one end of a connection over a network.
+#[derive(Clone, Debug)]
+pub struct Relayed(Arc<Shared>);
+
+#[derive(Debug)]
+struct Shared {
+    rank: usize,
+    peer: usize,
+    /// Nothing before it is connected, and after its rank has left.
+    relay: Mutex<Option<Box<dyn Relay>>>,
+    /// It matters only to a rank that waits for the peer, which may have left having sent all that it should.
+    breakage: OnceLock<Fault>,
+}
+
+/// What came of pumping some relays.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Pumped {
+    /// Whether any data moved.
+    pub has_moved: bool,
+    /// A peer for which some is still waiting to be sent.
+    pub unflushed: Option<usize>,
+}
+
+impl Relayed {
+    pub(super) fn new(rank: usize, peer: usize, relay: Option<Box<dyn Relay>>) -> Self {
+        Self(Arc::new(Shared { rank, peer, relay: Mutex::new(relay), breakage: OnceLock::new() }))
+    }
+
+    pub(crate) fn connect(&self, prepared: Prepared, greeting: &[u8]) -> Result<(), Fault> {
+        let Shared { rank, peer, relay, .. } = &*self.0;
+        let failed = |error| Fault::system(&format!("connect rank {rank} to rank {peer} over verbs"), error);
+        *lock(relay) = Some(prepared.connect(greeting).map_err(failed)?);
+        Ok(())
+    }
+
+    pub(super) fn peer(&self) -> usize {
+        self.0.peer
+    }
+
+    pub(super) fn breakage(&self) -> Option<Fault> {
+        self.0.breakage.get().cloned()
+    }
+
+    pub(super) fn is_delivered(&self) -> bool {
+        self.0.breakage.get().is_some() || lock(&self.0.relay).as_ref().is_none_or(|relay| relay.is_delivered())
+    }
+
+    pub(super) fn close(&self) {
+        *lock(&self.0.relay) = None;
+    }
+
+    /// Moves what each can. A kernel that awaits nothing more is spared looking for data.
+    #[inline]
+    pub fn pump(all: &[Self], is_awaited: bool) -> Pumped {
+        let mut pumped = Pumped::default();
+        for Shared { rank, peer, relay, breakage } in all.iter().map(|relayed| &*relayed.0) {
+            let Some(relay) = &mut *lock(relay) else {
+                continue;
+            };
+            match breakage.get().is_none().then(|| if is_awaited { relay.pump() } else { relay.settle() }) {
+                Some(Ok(has_moved)) => pumped.has_moved |= has_moved,
+                Some(Err(error)) => {
+                    let message = format!("the link between rank {rank} and rank {peer} has broken: {error}");
+                    breakage.get_or_init(|| Fault::new(ErrorKind::PeerLost, message));
+                    // It may have delivered something first.
+                    pumped.has_moved = true;
+                }
+                None => {}
+            }
+            if !relay.is_flushed() {
+                pumped.unflushed = Some(*peer);
+            }
+        }
+        pumped
+    }
+
+    /// Sleeps until one of them can move, where that can be known, and at most so long.
+    pub fn sleep<'a>(all: impl Iterator<Item = &'a Self>, longest: Duration) {
+        let whole = all.filter(|relayed| relayed.0.breakage.get().is_none());
+        // One that is named twice, or that another thread has, is left out.
+        let held = Vec::from_iter(whole.filter_map(|relayed| relayed.0.relay.try_lock().ok()));
+        let mut watched = Vec::from_iter(held.iter().filter_map(|relay| relay.as_ref()?.interest()));
+        if watched.is_empty() {
+            drop(held);
+            return std::thread::sleep(longest);
+        }
+        // An interruption only makes the sleep shorter.
+        let _ = poll(&mut watched, Some(&Timespec::try_from(longest).unwrap_or_default()));
+    }
+}

@@ -1,0 +1,120 @@
+//! Relays over TCP.
+
+use std::io;
+use std::os::fd::OwnedFd;
+use std::sync::{Arc, OnceLock};
+
+use rustix::event::{PollFd, PollFlags};
+use rustix::io::Errno;
+use rustix::ioctl::{Getter, Opcode, ioctl};
+use rustix::net::{self, SendAncillaryBuffer, SendFlags};
+
+use super::framing::{Packer, Unpacker};
+use super::relay::{Relay, Staging};
+use crate::control::{Answer, Outcome};
+
+/// The stream between two ranks on one route. Both directions share it, so that data carries acknowledgements.
+///
+/// Whichever rank first needs to send dials. If both do, the lower rank's stream is kept.
+#[derive(Debug, Default)]
+pub(crate) struct Line {
+    /// Whether this rank dialled before its peer was heard to.
+    has_dialled: OnceLock<bool>,
+    socket: OnceLock<OwnedFd>,
+}
+
+impl Line {
+    pub fn begins_to_dial(&self) -> bool {
+        *self.has_dialled.get_or_init(|| true)
+    }
+
+    pub fn open(&self, socket: OwnedFd) {
+        self.socket.get_or_init(|| socket);
+    }
+
+    /// Answers a peer that has dialled.
+    pub fn consider(self: Arc<Self>, is_from_lower_rank: bool) -> Outcome {
+        if *self.has_dialled.get_or_init(|| false) && !is_from_lower_rank {
+            return Answer::No.into();
+        }
+        Outcome { then: Some(Box::new(move |socket| self.open(socket))), ..Answer::Yes.into() }
+    }
+
+    fn interest(&self, event: PollFlags) -> Option<PollFd<'_>> {
+        self.socket.get().map(|socket| PollFd::new(socket, event))
+    }
+}
+
+/// A socket that is not ready has moved nothing.
+fn moved(outcome: rustix::io::Result<usize>) -> io::Result<usize> {
+    match outcome {
+        Err(Errno::AGAIN | Errno::INTR) => Ok(0),
+        Ok(0) => Err(io::Error::new(io::ErrorKind::UnexpectedEof, "the peer closed it")),
+        outcome => Ok(outcome?),
+    }
+}
+
+#[derive(Debug)]
+pub(super) struct Outgoing(Arc<Line>, Packer);
+
+impl Outgoing {
+    pub fn new(line: Arc<Line>, staging: Staging) -> Self {
+        Self(line, Packer::new(staging))
+    }
+}
+
+impl Relay for Outgoing {
+    fn pump(&mut self) -> io::Result<bool> {
+        let Some(socket) = self.0.socket.get() else {
+            return Ok(false);
+        };
+        self.1.drain(|parts| moved(net::sendmsg(socket, parts, &mut SendAncillaryBuffer::default(), SendFlags::NOSIGNAL)))
+    }
+
+    fn is_flushed(&self) -> bool {
+        self.1.is_empty()
+    }
+
+    fn is_delivered(&self) -> bool {
+        const SIOCOUTQ: Opcode = 0x5411;
+        // SAFETY: it writes one integer: the bytes that the peer has not acknowledged.
+        let unacknowledged = |socket| unsafe { ioctl(socket, Getter::<SIOCOUTQ, i32>::new()) };
+        // A stream that was reset has no peer, and keeps its count.
+        let is_waiting = |socket| unacknowledged(socket).is_ok_and(|len| len > 0) && net::getpeername(socket).is_ok();
+        !self.0.socket.get().is_some_and(is_waiting)
+    }
+
+    fn interest(&self) -> Option<PollFd<'_>> {
+        self.0.interest(PollFlags::OUT).filter(|_| !self.1.is_empty())
+    }
+}
+
+#[derive(Debug)]
+pub(super) struct Incoming(Arc<Line>, Unpacker);
+
+impl Incoming {
+    pub fn new(line: Arc<Line>, staging: Staging) -> Self {
+        Self(line, Unpacker::new(staging))
+    }
+}
+
+impl Relay for Incoming {
+    fn pump(&mut self) -> io::Result<bool> {
+        let Some(socket) = self.0.socket.get() else {
+            return Ok(false);
+        };
+        self.1.fill(|parts| moved(rustix::io::readv(socket, parts)))
+    }
+
+    fn settle(&mut self) -> io::Result<bool> {
+        Ok(false)
+    }
+
+    fn is_flushed(&self) -> bool {
+        true
+    }
+
+    fn interest(&self) -> Option<PollFd<'_>> {
+        self.0.interest(PollFlags::IN).filter(|_| self.1.has_room())
+    }
+}

@@ -9,29 +9,26 @@ use crate::support::{contexts, emulator, sample};
 
 /// `ranks` is for a sample, and a full run tries every count.
 fn passes(algorithm: Algorithm, target: u32, ranks: &[usize]) {
-    emulator()
-        .sm(target)
-        .deadline(std::time::Duration::from_secs(4 * 3600))
-        .run(|| {
-            let mut suite = Suite::new(algorithm)
-                .on_gpus(contexts(0..8))
-                .seed(target.into())
-                .sample(sample(16));
-            if sample(16).get() > 1 {
-                suite = suite.ranks(ranks.to_vec());
-            }
-            let report = suite.run().unwrap();
-            println!("{report}");
-            let lacks_fp8 = target < 90 && algorithm.collective().reduces();
-            assert_eq!(
-                report
-                    .to_string()
-                    .split_once("GPUs rule out ")
-                    .map(|(_, what)| what),
-                lacks_fp8.then_some("fp8")
-            );
-            assert!(report.cases() >= 16 * ranks.len(), "{report}");
-        });
+    emulator().sm(target).run(|| {
+        let mut suite = Suite::new(algorithm)
+            .on_gpus(contexts(0..8))
+            .seed(target.into())
+            .sample(sample(16));
+        if sample(16).get() > 1 {
+            suite = suite.ranks(ranks.to_vec());
+        }
+        let report = suite.run().unwrap();
+        println!("{report}");
+        let lacks_fp8 = target < 90 && algorithm.collective().reduces();
+        assert_eq!(
+            report
+                .to_string()
+                .split_once("GPUs rule out ")
+                .map(|(_, what)| what),
+            lacks_fp8.then_some("fp8")
+        );
+        assert!(report.cases() >= 16 * ranks.len(), "{report}");
+    });
 }
 
 macro_rules! conform {

@@ -15,6 +15,7 @@ struct Trial {
     algorithm: Algorithm,
     protocol: Protocol,
     link: Link,
+    ranks: usize,
 }
 
 fn ring(protocol: Protocol) -> Trial {
@@ -22,19 +23,20 @@ fn ring(protocol: Protocol) -> Trial {
         algorithm: collectives::ring_all_reduce(),
         protocol,
         link: Link::Nvlink,
+        ranks: 3,
     }
 }
 
 impl Trial {
     /// Several rounds of the FIFO, with a tail of one element.
-    fn run(&self, ptx: &str, seed: u64) -> Output {
+    fn run(&self, ptx: &str, seed: Option<u64>) -> Output {
         let file = tempfile::NamedTempFile::new().unwrap();
         std::fs::write(&file, ptx).unwrap();
         let machine = emulator().link(self.link).seed(seed).replace(file.path());
-        machine.patience(Duration::from_secs(5)).output(|| {
+        machine.patience(Duration::from_secs(2)).output(|| {
             on_threads(
                 &with_buffers(config().direct(false), 16 << 10),
-                0..3,
+                0..self.ranks,
                 |rank| {
                     let (count, mut buffer) = (20_001, rank.upload(&rank.data(0, 20_001)));
                     let call = match self.algorithm.collective().reduces() {
@@ -54,25 +56,44 @@ impl Trial {
         })
     }
 
-    /// The PTX passes as it is. With every match of `pattern` replaced it must fail, for one of these reasons.
+    /// With every match of `pattern` replaced.
     #[track_caller]
-    fn catches(&self, pattern: &str, replacement: &str, symptoms: &[&str]) {
-        let ptx = self.algorithm.ptx().text("sm_90").unwrap();
-        let edited = Regex::new(pattern).unwrap().replace_all(&ptx, replacement);
-        assert!(edited != ptx, "the PTX has nothing like `{pattern}`");
-        let mut outputs = (1..=8).map(|seed| (seed, self.run(&edited, seed)));
+    fn catches(&self, pattern: &str, replacement: &str, symptoms: &[&str]) -> String {
+        let edited = edit(
+            &self.algorithm.ptx().text("sm_90").unwrap(),
+            pattern,
+            replacement,
+        );
+        self.rejects(&edited, symptoms);
+        edited
+    }
+
+    /// The edited PTX must fail for one of these reasons, with a seed that the shipped PTX passes.
+    #[track_caller]
+    fn rejects(&self, edited: &str, symptoms: &[&str]) {
+        let mut outputs = (1..=80).map(|seed| (seed, self.run(edited, Some(seed))));
         let (seed, caught) = outputs
             .find(|(_, output)| !output.status.success())
             .expect("the mistake went unnoticed");
-        assert!(
-            symptoms
-                .iter()
-                .any(|symptom| caught.stderr.contains(symptom)),
-            "it failed for another reason"
-        );
-        let control = self.run(&ptx, seed);
+        let has = |symptom: &&str| caught.stderr.contains(symptom);
+        assert!(symptoms.iter().any(has), "it failed for another reason");
+        let control = self.run(&self.algorithm.ptx().text("sm_90").unwrap(), Some(seed));
         assert!(control.status.success() && control.stderr.contains("stands in for"));
     }
+
+    /// As [`Self::catches`], for an edit that does no harm on a tame machine.
+    #[track_caller]
+    fn catches_by_hostility(&self, pattern: &str, replacement: &str, symptoms: &[&str]) {
+        let edited = self.catches(pattern, replacement, symptoms);
+        assert!(self.run(&edited, None).status.success());
+    }
+}
+
+#[track_caller]
+fn edit(ptx: &str, pattern: &str, replacement: &str) -> String {
+    let edited = Regex::new(pattern).unwrap().replace_all(ptx, replacement);
+    assert!(edited != ptx, "the PTX has nothing like `{pattern}`");
+    edited.into_owned()
 }
 
 /// Stale data may be a slot's header, which then names another call.
@@ -81,15 +102,25 @@ const STALE: &[&str] = &[WRONG, "which refused its data"];
 #[test]
 #[cfg_attr(not(has_default_targets), ignore = "needs the default PTX")]
 fn a_weakened_release() {
-    ring(Simple).catches(r"fence\.acq_rel\.sys;", "", STALE);
-    ring(Simple).catches(r"fence\.acq_rel\.sys;", "fence.acq_rel.gpu;", STALE);
+    ring(Simple).catches_by_hostility(r"fence\.acq_rel\.sys;", "", STALE);
+    ring(Simple).catches_by_hostility(r"fence\.acq_rel\.sys;", "fence.acq_rel.gpu;", STALE);
+    // A later fence pushes out a plain tail, so every rank must be holding one back at once.
+    Trial {
+        ranks: 2,
+        ..ring(Simple)
+    }
+    .catches(
+        r"st\.relaxed\.sys\.global\.b64",
+        "st.global.b64",
+        &["deadlock"],
+    );
 }
 
 #[test]
 #[cfg_attr(not(has_default_targets), ignore = "needs the default PTX")]
 fn a_weakened_acquire() {
-    ring(Simple).catches(r"ld\.acquire\.sys", "ld.relaxed.sys", STALE);
-    ring(Simple).catches(r"ld\.acquire\.sys", "ld.acquire.gpu", STALE);
+    ring(Simple).catches_by_hostility(r"ld\.acquire\.sys", "ld.relaxed.sys", STALE);
+    ring(Simple).catches_by_hostility(r"ld\.acquire\.sys", "ld.acquire.gpu", STALE);
 }
 
 #[test]
@@ -98,15 +129,33 @@ fn a_removed_barrier() {
     let without = |start: &str, skipped: usize| {
         format!(r"(?s)({start}(?:.*?barrier\.red){{{skipped}}}.*?)barrier\.red[^;]*;")
     };
-    // The block's, after it has loaded its metadata: all threads still agree, and only a race is left.
-    let entry = without(r"\.entry roundel_all_reduce_ring_simple_sum_f32\(", 0);
-    ring(Simple).catches(&entry, "$1", &["nothing has written those bytes"]);
-    // The keeper's, before it publishes a step.
-    let keeper = without(r"simple\$Simple\(\n", 1);
-    ring(Simple).catches(
-        &keeper,
+    let (entry, trial) = (
+        r"\.entry roundel_all_reduce_ring_simple_sum_f32\(",
+        ring(Simple),
+    );
+    // The block's, after it has loaded its metadata.
+    trial.catches(
+        &without(entry, 0),
         "$1",
-        &[WRONG, "deadlock", "nothing has written those bytes"],
+        &["nothing has written those bytes"],
+    );
+    // The one before a step is published, from both the workers and the keeper, so that only a race is left.
+    let ptx = edit(
+        &trial.algorithm.ptx().text("sm_90").unwrap(),
+        &without(entry, 3),
+        "$1",
+    );
+    trial.rejects(
+        &edit(
+            &ptx,
+            &without(
+                r"simple\$Simple\(
+",
+                1,
+            ),
+            "$1",
+        ),
+        &[WRONG],
     );
 }
 
@@ -122,6 +171,11 @@ fn an_unchecked_ll_flag() {
         ..ring(Ll)
     }
     .catches(check, "${1}mov.pred $2, $3;", STALE);
+    ring(Ll).catches(
+        r"relaxed\.sys\.global\.v2",
+        "relaxed.cta.global.v2",
+        &["deadlock"],
+    );
 }
 
 #[test]

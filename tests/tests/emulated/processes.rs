@@ -103,10 +103,7 @@ fn conform(config: &Config, places: &[(usize, usize)], transport: Transport, see
 
 fn on_both_targets(link: Link, body: impl Fn(u64)) {
     for target in [75, 90] {
-        let machine = emulator()
-            .sm(target)
-            .link(link)
-            .deadline(std::time::Duration::from_secs(4 * 3600));
+        let machine = emulator().sm(target).link(link);
         let output = machine.output(|| body(target.into()));
         assert!(
             output.status.success() && !output.stderr.contains("gpu-emulator:"),

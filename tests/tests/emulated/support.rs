@@ -11,7 +11,10 @@ use roundel::{Config, Op, Protocol};
 
 /// Whatever the environment says of the machine, only its seed is left to it.
 pub fn emulator() -> Emulator {
+    let is_long = env::var_os("ROUNDEL_TEST_SAMPLE").is_some();
+    let deadline = Duration::from_secs(if is_long { 4 * 3600 } else { 600 });
     Emulator::new()
+        .deadline(deadline)
         .devices(8)
         .sm(90)
         .sms(132)

@@ -108,8 +108,8 @@ pub struct Access {
     /// The bytes of all its elements.
     pub len: u32,
     pub is_signed: bool,
-    /// Whether other threads may access the same bytes without a race.
-    pub is_strong: bool,
+    /// The threads that may access the same bytes without a race; nothing for a weak access.
+    pub scope: Option<Scope>,
     pub order: Order,
 }
 

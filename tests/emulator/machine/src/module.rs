@@ -42,7 +42,7 @@ impl Module {
         loop {
             match tokens.peek() {
                 "" => return Ok(module),
-                ".file" | ".pragma" => tokens.skip_line(),
+                _ if tokens.skip_remark()? => {}
                 ".visible" | ".weak" | ".extern" => drop(tokens.take()),
                 ".shared" => {
                     tokens.take();

@@ -144,6 +144,21 @@ impl<'a> Tokens<'a> {
         while self.position.line == line && !self.take().is_empty() {}
     }
 
+    /// Skips a directive that cannot change what the code does, if one is next.
+    pub fn skip_remark(&mut self) -> Parsed<bool> {
+        if self.eat(".pragma") {
+            self.list(";", |tokens| match tokens.peek().starts_with('"') {
+                true => Ok(tokens.take()),
+                false => Err(tokens.unexpected("a string")),
+            })?;
+        } else if matches!(self.token, ".file" | ".loc") {
+            self.skip_line();
+        } else {
+            return Ok(false);
+        }
+        Ok(true)
+    }
+
     /// Skips a block in braces, and shows `visit` each of its tokens.
     pub fn skip_block(&mut self, mut visit: impl FnMut(&Self)) -> Parsed<()> {
         self.expect("{")?;

@@ -13,6 +13,7 @@ struct Modifiers<'a> {
     scope: Option<Scope>,
     space: Option<Space>,
     count: Option<u32>,
+    hint: Option<&'a str>,
     operation: Option<&'a str>,
 }
 
@@ -34,7 +35,9 @@ impl<'a> Modifiers<'a> {
                 "v2" => found.count.replace(2).is_some(),
                 "v4" => found.count.replace(4).is_some(),
                 // Cache operators are hints, and order nothing.
-                "nc" | "ca" | "cg" | "cs" | "lu" | "cv" | "wb" | "wt" => false,
+                "nc" | "ca" | "cg" | "cs" | "lu" | "cv" | "wb" | "wt" => {
+                    found.hint.replace(part).is_some()
+                }
                 _ => found.operation.replace(part).is_some(),
             };
             if is_repeated {
@@ -53,7 +56,13 @@ impl<'a> Modifiers<'a> {
 
     /// Whether the access is strong, if the manual allows these semantics on it.
     fn is_strong(&self, opcode: &str) -> Option<bool> {
+        let hints: &[&str] = match (opcode, self.semantics) {
+            ("ld", None | Some("weak")) => &["nc", "ca", "cg", "cs", "lu", "cv"],
+            ("st", None | Some("weak")) => &["wb", "cg", "cs", "wt"],
+            _ => &[],
+        };
         match (opcode, self.semantics, self.scope) {
+            _ if self.hint.is_some_and(|hint| !hints.contains(&hint)) => None,
             ("ld" | "st", None | Some("weak"), None) => Some(false),
             ("ld" | "st", Some("volatile"), None)
             | ("ld", Some("relaxed" | "acquire"), Some(_))
@@ -100,6 +109,10 @@ impl Body<'_, '_> {
             return unknown();
         };
         let count = modifiers.count.unwrap_or(1);
+        let scope = match modifiers.semantics {
+            Some("volatile") => Scope::Sys,
+            _ => modifiers.scope.unwrap_or(Scope::Gpu),
+        };
         let mut access = Access {
             space: modifiers.space.unwrap_or(Space::Generic),
             offset: 0,
@@ -107,8 +120,8 @@ impl Body<'_, '_> {
             element_len,
             len: element_len * count,
             is_signed: type_name.starts_with('s'),
-            is_strong,
-            order: modifiers.order(modifiers.scope.unwrap_or(Scope::Gpu)),
+            scope: is_strong.then_some(scope),
+            order: modifiers.order(scope),
         };
         let mut inputs = vec![self.address(address, &mut access)?];
         let is_plain = modifiers.operation.is_none() && access.len <= 16;

@@ -86,8 +86,7 @@ impl<'a> Body<'a, '_> {
     /// Tells whether there are more.
     fn statement(&mut self, tokens: &mut Tokens<'a>) -> Parsed<bool> {
         (self.line, self.guard) = (tokens.position().line, None);
-        if matches!(tokens.peek(), ".loc" | ".pragma") {
-            tokens.skip_line();
+        if tokens.skip_remark()? {
             return Ok(true);
         }
         let decoded = match tokens.take() {
@@ -102,7 +101,7 @@ impl<'a> Body<'a, '_> {
             "@" => {
                 let (is_negated, name) = (tokens.eat("!"), tokens.name()?);
                 let (opcode, operands) = (tokens.name()?, tokens.list(";", Written::parse)?);
-                self.register(name).and_then(|predicate| {
+                self.predicate(name).and_then(|predicate| {
                     self.guard = Some(Guard {
                         predicate,
                         is_negated,

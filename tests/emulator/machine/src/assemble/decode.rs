@@ -18,7 +18,7 @@ impl<'a> Body<'a, '_> {
         let parts: Vec<&str> = opcode.split('.').collect();
         let decoded = match parts[0] {
             "ld" | "st" | "atom" | "red" => self.access(&parts, operands),
-            "fence" | "membar" => self.fence(&parts),
+            "fence" | "membar" if operands.is_empty() => self.fence(&parts),
             "bar" | "barrier" | "vote" | "shfl" => self.synchronise(&parts, operands),
             "bra" | "brx" | "call" | "ret" | "exit" | "trap" | "nanosleep" => {
                 self.control(&parts, operands)
@@ -46,7 +46,14 @@ impl<'a> Body<'a, '_> {
                 operands.len()
             ));
         }
-        let inputs = self.inputs(&operands[1..], opcode[opcode.len() - 1])?;
+        let type_name = opcode[opcode.len() - 1];
+        if let (Written::Name(name), Some(needed)) = (&operands[1], type_len(type_name))
+            && let Some(Symbol::Register { len, .. }) = self.scopes.find(name)
+            && len < needed
+        {
+            return Err(format!("`{name}` is too narrow for it"));
+        }
+        let inputs = self.inputs(&operands[1..], type_name)?;
         let output = self.output(&operands[0])?;
         self.emit(Op::Compute(function.apply), &[output], &inputs);
         Ok(())

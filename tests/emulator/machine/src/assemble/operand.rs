@@ -85,17 +85,20 @@ impl<'a> Written<'a> {
 }
 
 impl<'a> Body<'a, '_> {
-    pub fn register(&self, name: &str) -> Decoded<Register> {
+    pub fn predicate(&self, name: &str) -> Decoded<Register> {
         match self.scopes.find(name) {
-            Some(Symbol::Register { register, .. }) => Ok(register),
-            _ => Err(format!("`{name}` is not a declared register")),
+            Some(Symbol::Register { register, len: 0 }) => Ok(register),
+            _ => Err(format!("`{name}` is not a declared predicate")),
         }
     }
 
     pub fn output(&mut self, written: &Written) -> Decoded<Register> {
         match written {
             Written::Name("_") => Ok(self.fresh_register()),
-            Written::Name(name) => self.register(name),
+            Written::Name(name) => match self.scopes.find(name) {
+                Some(Symbol::Register { register, .. }) => Ok(register),
+                _ => Err(format!("`{name}` is not a declared register")),
+            },
             _ => Err("the destination must be a register".into()),
         }
     }
@@ -109,7 +112,7 @@ impl<'a> Body<'a, '_> {
         match *written {
             Written::Name(name) => self.named(name),
             Written::Negated(name) => {
-                let (predicate, negation) = (self.register(name)?, self.fresh_register());
+                let (predicate, negation) = (self.predicate(name)?, self.fresh_register());
                 let not = function!(|a: bool| !a);
                 self.emit(
                     Op::Compute(not.apply),

@@ -22,7 +22,7 @@ impl Body<'_, '_> {
         };
         let (results, sources) = match meeting {
             Meeting::Sync => (&[][..], operands),
-            _ if operands[0].elements().len() > 2 => return unknown(),
+            _ if !matches!(operands[0].elements().len(), 1 | 2) => return unknown(),
             _ => (operands[0].elements(), &operands[1..]),
         };
         let (outputs, inputs) = (self.outputs(results)?, self.inputs(sources, "b32")?);

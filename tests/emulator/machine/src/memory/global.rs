@@ -7,7 +7,7 @@ use fastrand::Rng;
 
 use super::line::{Line, Patch, line_of, word_of};
 use super::weak::{DeviceState, Weak};
-use super::{AddressSpace, Mapping, Refusal, low_bytes};
+use super::{AddressSpace, Link, Mapping, Refusal, low_bytes};
 use crate::instruction::{Access, Scope};
 use crate::{FaultKind, Widths};
 
@@ -31,6 +31,8 @@ pub struct Global {
     used: Vec<Used>,
     /// What the current instruction has stored to the line that it is at.
     open: Option<Line>,
+    /// The line that the current instruction has last loaded from.
+    loading: Option<u64>,
     weak: Option<Weak>,
 }
 
@@ -40,6 +42,7 @@ impl Global {
             space,
             used: Vec::new(),
             open: None,
+            loading: None,
             weak: random.map(Weak::new),
         }
     }
@@ -90,8 +93,10 @@ impl Global {
         self.select(address, access.len)?;
         let Used { mapping, loads, .. } = &mut self.used[0];
         loads.record(access.len, 1);
-        if let Some(weak) = &mut self.weak {
-            weak.prepare_load(device, mapping, address, access.is_strong);
+        let stays_whole = self.loading.replace(line_of(address)) == Some(line_of(address))
+            && mapping.link != Link::Pcie;
+        if let Some(weak) = self.weak.as_mut().filter(|_| !stays_whole) {
+            weak.prepare_load(device, mapping, address, access.scope);
         }
         let (shift, mask) = (address % 8 * 8, low_bytes(access.len));
         let read = |address: u64| {
@@ -113,6 +118,11 @@ impl Global {
         } else {
             low
         })
+    }
+
+    /// Follows an instruction's last load.
+    pub fn end_loads(&mut self) {
+        self.loading = None;
     }
 
     /// [`Self::end_stores`] must follow an instruction's last.
@@ -158,7 +168,7 @@ impl Global {
 
     pub fn end_stores(&mut self, device: &mut DeviceState, access: &Access) {
         match (self.open.take(), &mut self.weak) {
-            (Some(line), Some(weak)) => weak.store(device, line, access.is_strong),
+            (Some(line), Some(weak)) => weak.store(device, line, access.scope),
             (Some(line), None) => line.write(),
             (None, _) => {}
         }
@@ -199,6 +209,13 @@ impl Global {
     pub fn acquire(&mut self, device: &DeviceState, scope: Option<Scope>) {
         if let (Some(weak), Some(scope)) = (&mut self.weak, scope) {
             weak.acquire(device, scope);
+        }
+    }
+
+    /// Its threads have all exited, so every store must now arrive.
+    pub fn retire(&mut self) {
+        if let Some(weak) = &mut self.weak {
+            weak.hoards = false;
         }
     }
 

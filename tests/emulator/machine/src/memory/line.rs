@@ -35,6 +35,8 @@ impl Patch {
 pub struct Line {
     pub mapping: Arc<Mapping>,
     pub address: u64,
+    /// Whether it holds a store that is strong beyond its block, and so must arrive even with no release.
+    pub is_due: bool,
     patches: [Patch; WORDS],
 }
 
@@ -43,6 +45,7 @@ impl Line {
         Self {
             mapping,
             address,
+            is_due: false,
             patches: Default::default(),
         }
     }
@@ -71,6 +74,7 @@ impl Line {
             return None;
         }
         let mut rest = Self::new(self.mapping.clone(), self.address);
+        rest.is_due = self.is_due;
         for (own, other) in self.patches.iter_mut().zip(&mut rest.patches) {
             if random.bool() {
                 std::mem::swap(own, other);
@@ -85,20 +89,20 @@ impl Line {
 
 /// Lines that some threads see, and others do not yet.
 #[derive(Default)]
-pub struct Pending(IndexMap<u64, Line, FxBuildHasher>);
+pub struct Pending {
+    lines: IndexMap<u64, Line, FxBuildHasher>,
+    /// How many of them are due.
+    pub due: usize,
+}
 
 impl Pending {
     pub fn len(&self) -> usize {
-        self.0.len()
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.lines.len()
     }
 
     #[inline]
     pub fn patch(&self, address: u64) -> Patch {
-        let line = self.0.get(&line_of(address));
+        let line = self.lines.get(&line_of(address));
         line.map_or(Patch::default(), |line| line.patches[word_of(address)])
     }
 
@@ -107,6 +111,7 @@ impl Pending {
         let Some(mut line) = self.take(newer.address) else {
             return newer;
         };
+        line.is_due |= newer.is_due;
         for (word, patch) in newer.patches.into_iter().enumerate() {
             line.add(word, patch);
         }
@@ -115,15 +120,29 @@ impl Pending {
 
     pub fn add(&mut self, line: Line) {
         let line = self.merged_with(line);
-        self.0.insert(line.address, line);
+        self.due += usize::from(line.is_due);
+        self.lines.insert(line.address, line);
     }
 
     pub fn take(&mut self, address: u64) -> Option<Line> {
-        self.0.swap_remove(&line_of(address))
+        let line = self.lines.swap_remove(&line_of(address))?;
+        self.due -= usize::from(line.is_due);
+        Some(line)
     }
 
     pub fn take_any(&mut self, random: &mut Rng) -> Option<Line> {
         let index = random.usize(..self.len().max(1));
-        self.0.swap_remove_index(index).map(|(_, line)| line)
+        self.take(*self.lines.get_index(index)?.0)
+    }
+
+    pub fn take_due(&mut self, random: &mut Rng) -> Option<Line> {
+        let index = random.usize(..self.due.max(1));
+        self.take(
+            self.lines
+                .values()
+                .filter(|line| line.is_due)
+                .nth(index)?
+                .address,
+        )
     }
 }

@@ -34,6 +34,8 @@ pub struct DeviceState {
     pending: Pending,
     /// Releases beyond a block.
     releases: u64,
+    /// Lines that its blocks have sent.
+    sent: u64,
 }
 
 impl DeviceState {
@@ -43,6 +45,7 @@ impl DeviceState {
     }
 
     fn write(&mut self, line: Line) {
+        self.sent += 1;
         self.pending.merged_with(line).write();
     }
 }
@@ -52,10 +55,13 @@ struct Snapshot {
     mapping: Arc<Mapping>,
     address: u64,
     words: [u64; WORDS],
+    /// What the device had sent and released by then.
+    age: u64,
 }
 
 impl Snapshot {
     fn renew(&mut self, device: &DeviceState) {
+        self.age = device.sent + device.releases;
         for (index, word) in self.words.iter_mut().enumerate().rev() {
             *word = device.read(&self.mapping, self.address + 8 * index as u64);
         }
@@ -68,6 +74,8 @@ pub struct Weak {
     pending: Pending,
     /// One line of stores in so many is held back. Few is faster, and many more hostile.
     delay_one_in: u32,
+    /// Whether lines that are not due wait for a release, or for the block to end.
+    pub hoards: bool,
     snapshots: Vec<Option<Snapshot>>,
     /// The device's releases that are this block's own, or older than its snapshots.
     releases_seen: u64,
@@ -77,6 +85,7 @@ impl Weak {
     pub fn new(mut random: Rng) -> Self {
         Self {
             delay_one_in: 1 << (2 * random.u32(..3)),
+            hoards: random.bool(),
             random,
             pending: Pending::default(),
             snapshots: (0..COPIES).map(|_| None).collect(),
@@ -88,18 +97,23 @@ impl Weak {
         (line_of(address).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32) as usize % COPIES
     }
 
-    /// Lets a load choose between a snapshot and the present. A strong load cannot stay stale for ever.
+    /// Lets a load choose between a snapshot and the present. It cannot for ever miss a store in its scope.
     #[inline]
     pub fn prepare_load(
         &mut self,
         device: &DeviceState,
         mapping: &Arc<Mapping>,
         address: u64,
-        is_strong: bool,
+        scope: Option<Scope>,
     ) {
         match &mut self.snapshots[Self::slot(address)] {
             Some(snapshot) if snapshot.address == line_of(address) => {
-                if is_strong && self.random.bool() {
+                let may_have_missed = match scope {
+                    Some(Scope::Sys) => true,
+                    Some(Scope::Gpu) => snapshot.age != device.sent + device.releases,
+                    _ => false,
+                };
+                if may_have_missed && self.random.bool() {
                     snapshot.renew(device);
                 }
             }
@@ -109,6 +123,7 @@ impl Weak {
                     mapping: mapping.clone(),
                     address: line_of(address),
                     words: [0; WORDS],
+                    age: 0,
                 };
                 slot.insert(snapshot).renew(device);
             }
@@ -132,8 +147,10 @@ impl Weak {
     }
 
     /// Flags tend to overtake the data before them, since that is what exposes a missing release.
-    pub fn store(&mut self, device: &mut DeviceState, line: Line, is_strong: bool) {
-        if self.random.u32(..self.delay_one_in) != 0 || is_strong && self.random.bool() {
+    pub fn store(&mut self, device: &mut DeviceState, mut line: Line, scope: Option<Scope>) {
+        line.is_due = matches!(scope, Some(Scope::Gpu | Scope::Sys));
+        let is_prompt = !self.hoards && self.random.u32(..self.delay_one_in) != 0;
+        if is_prompt || line.is_due && self.random.bool() {
             let line = self.pending.merged_with(line);
             self.send(device, line);
         } else {
@@ -171,6 +188,7 @@ impl Weak {
     pub fn flush_line(&mut self, device: &mut DeviceState, address: u64) {
         let lines = [device.pending.take(address), self.pending.take(address)];
         lines.iter().flatten().for_each(Line::write);
+        device.sent += 1;
     }
 
     pub fn release(&mut self, device: &mut DeviceState, scope: Scope) {
@@ -208,13 +226,23 @@ impl Weak {
 
     /// Lets some stores arrive, more of them if the block is idle, and tells whether there were any to.
     pub fn drift(&mut self, device: &mut DeviceState, is_idle: bool) -> bool {
-        let waiting = self.pending.len() + device.pending.len();
+        let own = if self.hoards {
+            self.pending.due
+        } else {
+            self.pending.len()
+        };
+        let waiting = own + device.pending.len();
         if waiting > 0 && self.random.bool() {
             for _ in 0..1 + self.random.usize(..=waiting / if is_idle { 1 } else { 8 }) {
-                if self.random.usize(..waiting) < self.pending.len() || device.pending.is_empty() {
+                if self.random.usize(..waiting) >= own {
+                    device
+                        .pending
+                        .take_any(&mut self.random)
+                        .inspect(Line::write);
+                } else if !self.hoards {
                     self.send_any(device);
-                } else if let Some(line) = device.pending.take_any(&mut self.random) {
-                    line.write();
+                } else if let Some(line) = self.pending.take_due(&mut self.random) {
+                    self.send(device, line);
                 }
             }
         }

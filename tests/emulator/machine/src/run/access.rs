@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::turn::{Flow, Turn};
-use super::warp::Warp;
+use super::warp::{RECENT, Warp};
 use super::{Misstep, Stepped};
 use crate::FaultKind;
 use crate::instruction::{Access, FRAME_WINDOW, Instruction, SHARED_WINDOW, Space, Update};
@@ -108,7 +108,7 @@ impl Turn<'_> {
         // Most loads of these spaces give a whole warp one value, and cannot be polls.
         let first = lanes::first(lanes);
         let is_still =
-            matches!(access.space, Space::Shared | Space::Parameters) && !access.is_strong;
+            matches!(access.space, Space::Shared | Space::Parameters) && access.scope.is_none();
         if is_still && lanes::each(lanes).all(|lane| addresses[lane] == addresses[first]) {
             let value = read(warp, first)?;
             for (index, &output) in (0..).zip(&instruction.outputs) {
@@ -121,6 +121,7 @@ impl Turn<'_> {
         for lane in lanes::each(lanes) {
             values[lane] = read(warp, lane)?;
         }
+        self.global.end_loads();
         self.global.acquire(self.device, access.order.acquire);
         Ok(self.deliver(
             warp,
@@ -152,14 +153,14 @@ impl Turn<'_> {
 
     /// A hostile run often pauses after a strong access, which is where other blocks' timing matters most.
     fn dawdle(&mut self, access: &Access) -> Flow {
-        let random = self.random.as_mut().filter(|_| access.is_strong);
+        let random = self.random.as_mut().filter(|_| access.scope.is_some());
         match random.is_some_and(|random| random.u32(..8) == 0) {
             true => Flow::Rest,
             false => Flow::Next,
         }
     }
 
-    /// Whether an access that could take part in a wait did just what it did the last time.
+    /// Whether an access that could take part in a wait did just what it did lately.
     #[inline(always)]
     fn is_repeat(
         &mut self,
@@ -173,23 +174,24 @@ impl Turn<'_> {
             locate(access, addresses[lanes::first(lanes)]),
             Ok((Space::Global, _))
         );
-        if !is_global && !access.is_strong {
+        if !is_global && access.scope.is_none() {
             return false;
         }
         let (latest, mut is_repeat) = (warp.latest.entry(pc).or_insert([0; WARP]), true);
+        let mut all = u64::from(pc);
         for lane in lanes::each(lanes) {
             let parts = [
                 addresses[lane],
                 values[lane] as u64,
                 (values[lane] >> 64) as u64,
             ];
-            let digest = parts.iter().fold(1, |digest: u64, part| {
-                (digest ^ part)
-                    .wrapping_mul(0x9e37_79b9_7f4a_7c15)
-                    .rotate_left(32)
-            });
+            let digest = parts.into_iter().fold(1, mix);
+            all = mix(all, digest);
             is_repeat &= std::mem::replace(&mut latest[lane], digest as u32) == digest as u32;
         }
+        // One instruction may poll several places in turn.
+        let recent = &mut warp.recent[all as usize % RECENT];
+        is_repeat |= std::mem::replace(recent, all) == all;
         self.has_news |= !is_repeat;
         is_repeat
     }
@@ -315,6 +317,12 @@ impl Turn<'_> {
             (&addresses, &values),
         ))
     }
+}
+
+fn mix(digest: u64, part: u64) -> u64 {
+    (digest ^ part)
+        .wrapping_mul(0x9e37_79b9_7f4a_7c15)
+        .rotate_left(32)
 }
 
 /// One element of a value, extended to fill a register.

@@ -39,7 +39,7 @@ pub struct Launch {
 pub enum Progress {
     /// Something happened, or may yet happen without help from outside.
     Worked,
-    /// Its threads only polled memory that had not changed, and no store is pending. It still needs turns.
+    /// Its threads only polled memory that had not changed, and no new store is pending. It still needs turns.
     Spinning,
     /// Every thread has exited, and every store is visible.
     Done,
@@ -57,6 +57,8 @@ pub struct Block {
     /// A bit for each warp that runs only when no other can.
     starved: u32,
     latest_warp: usize,
+    /// Whether its pending stores may be more than repeats, such as a waiting kernel's reports.
+    has_news_on_the_way: bool,
 }
 
 impl Block {
@@ -79,6 +81,7 @@ impl Block {
             random,
             starved: 0,
             latest_warp: 0,
+            has_news_on_the_way: false,
         }
     }
 
@@ -160,16 +163,19 @@ impl Block {
             }
         };
         let has_news = turn.has_news;
+        let has_exited = self.warps.iter().all(|warp| warp.strands.is_empty());
+        if has_exited {
+            self.global.retire();
+        }
         let has_stores = self.global.drift(&mut device, is_idle && !has_news);
-        Ok(
-            if !has_stores && self.warps.iter().all(|warp| warp.strands.is_empty()) {
-                Progress::Done
-            } else if has_news || has_stores || !is_idle {
-                Progress::Worked
-            } else {
-                Progress::Spinning
-            },
-        )
+        self.has_news_on_the_way = has_stores && (has_news || self.has_news_on_the_way);
+        Ok(if !has_stores && has_exited {
+            Progress::Done
+        } else if has_news || self.has_news_on_the_way || !is_idle {
+            Progress::Worked
+        } else {
+            Progress::Spinning
+        })
     }
 
     fn describe(&self, misstep: &Misstep) -> Fault {

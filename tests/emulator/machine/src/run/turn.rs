@@ -93,7 +93,18 @@ impl Turn<'_> {
                 },
             }
         }
-        warp.add(lanes, pc, State::Ready);
+        // It may be in a loop that only another strand can end.
+        let must_yield = !is_alone && self.spent >= end && self.random.is_none();
+        warp.add(
+            lanes,
+            pc,
+            if must_yield {
+                State::Polling
+            } else {
+                State::Ready
+            },
+        );
+        self.has_news |= must_yield;
         Ok(())
     }
 

@@ -8,6 +8,10 @@ use crate::instruction::Operand;
 use crate::lanes::{self, Lanes, Row, WARP};
 use crate::{FaultKind, Kernel};
 
+pub const RECENT: usize = 256;
+/// What registers and local memory start with, since zeros would hide a mistake.
+const JUNK: u8 = 0xcd;
+
 /// Lanes that are at the same instruction, and execute it together.
 #[derive(Clone, Copy)]
 pub struct Strand {
@@ -36,6 +40,8 @@ pub struct Warp {
     pub frames: Vec<u8>,
     /// For each access instruction, a digest of each lane's latest address and value.
     pub latest: FxHashMap<u32, [u32; WARP]>,
+    /// Digests of some recent accesses by whole strands.
+    pub recent: [u64; RECENT],
 }
 
 impl Warp {
@@ -48,9 +54,10 @@ impl Warp {
                 pc: kernel.start,
                 state: State::Ready,
             }],
-            registers: vec![[0; WARP]; kernel.registers as usize],
-            frames: vec![0; kernel.frame_len as usize * WARP],
+            registers: vec![[u64::from_ne_bytes([JUNK; 8]); WARP]; kernel.registers as usize],
+            frames: vec![JUNK; kernel.frame_len as usize * WARP],
             latest: FxHashMap::default(),
+            recent: [0; RECENT],
         }
     }
 

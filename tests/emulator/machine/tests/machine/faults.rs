@@ -157,3 +157,13 @@ fn a_deadlock_says_where_the_threads_are() {
         threads 0-1, 3-63 at PTX line 11 `$end: barrier.sync 0;`";
     assert_eq!(places, expected);
 }
+
+#[test]
+fn polling_several_places_in_turn_is_spinning_too() {
+    let body = "mov.u64 %d1, %m; $l: xor.b64 %d1, %d1, 4; ld.acquire.sys.u32 %r1, [%d1];
+        setp.eq.u32 %p1, %r1, 0; @%p1 bra $l;";
+    assert!(matches!(
+        rig::run_alone(rig::kernel(body), 2, None),
+        Err(Stop::Spinning(_))
+    ));
+}

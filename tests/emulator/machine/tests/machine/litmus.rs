@@ -260,16 +260,31 @@ fn lines_tear_only_on_pcie_and_words_never() {
 }
 
 #[test]
-fn only_a_strong_load_is_sure_to_see_a_flag() {
-    for (load, may_hang) in [
-        ("ld", true),
-        ("ld.volatile", false),
-        ("ld.relaxed.sys", false),
+fn a_flag_is_sure_to_be_seen_only_if_both_sides_are_strong_enough() {
+    for (device, store, load, may_hang) in [
+        (1, "st.relaxed.sys", "ld.relaxed.sys", false),
+        (1, "st.volatile", "ld.volatile", false),
+        (0, "st.relaxed.gpu", "ld.relaxed.gpu", false),
+        (1, "st.relaxed.sys", "ld", true),
+        (1, "st.relaxed.sys", "ld.relaxed.gpu", true),
+        (0, "st.relaxed.sys", "ld.relaxed.cta", true),
+        (1, "st", "ld.relaxed.sys", true),
+        (0, "st.relaxed.cta", "ld.relaxed.sys", true),
     ] {
-        let waiter = format!("$l: {load}.u32 %r8, X; setp.eq.u32 %p1, %r8, 0; @%p1 bra $l;");
+        let wait = |load: &str, flag: &str| {
+            format!("$l: {load}.u32 %r8, {flag}; setp.eq.u32 %p1, %r8, 0; @%p1 bra $l;")
+        };
         let actors = [
-            actor(0, 1, "st.relaxed.sys.u32 X, 1;"),
-            actor(1, 1, &waiter),
+            actor(
+                0,
+                1,
+                &format!("{store}.u32 X, 1; {}", wait("ld.relaxed.sys", "Y")),
+            ),
+            actor(
+                device,
+                1,
+                &format!("{} st.relaxed.sys.u32 Y, 1;", wait(load, "X")),
+            ),
         ];
         let hangs = |seed| {
             matches!(
@@ -277,6 +292,25 @@ fn only_a_strong_load_is_sure_to_see_a_flag() {
                 Err(Stop::Spinning(_))
             )
         };
-        assert_eq!((0..200).any(hangs), may_hang, "{load}");
+        assert_eq!((0..300).any(hangs), may_hang, "{store}, {load}");
     }
+}
+
+#[test]
+fn a_warp_loads_a_line_whole_unless_the_link_tears_it() {
+    let own = "mad.wide.u32 %d1, %t, 16, %m; bar.warp.sync 0xff;";
+    let writer = format!("{own} st.relaxed.sys.v2.b64 [%d1+256], {{1, 1}};");
+    let reader = format!(
+        "ld.relaxed.sys.u32 %r9, X; {own} ld.relaxed.sys.v2.b64 {{%d2, %d3}}, [%d1+256];
+        setp.eq.b64 %p1, %d3, 1; vote.sync.uni.pred %p2, %p1, 0xff; selp.u32 A, 1, 0, %p2;"
+    );
+    let actors = [actor(0, 8, &writer), actor(1, 8, &reader)];
+    assert_eq!(
+        Vec::from_iter(outcomes_over(Link::Nvlink, &actors, 1)),
+        ["1"]
+    );
+    assert_eq!(
+        Vec::from_iter(outcomes_over(Link::Pcie, &actors, 1)),
+        ["0", "1"]
+    );
 }

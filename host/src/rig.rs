@@ -113,7 +113,7 @@ impl<'a> Rig<'a> {
     }
 
     pub fn forget(&self) -> Result<()> {
-        self.on_gpu(Staged::forget)
+        self.on_gpu(|staged| staged.forget(0))
     }
 
     pub fn upload(&self, bytes: &[u8]) -> Result<()> {
@@ -164,13 +164,13 @@ impl<'a> Rig<'a> {
         match &self.backend {
             Backend::Cpu(comm) => comm.all_reduce_in_place(values, op),
             Backend::Cuda(staged) => {
-                // Another rig, so that its mirror goes with it.
-                let aside = Rig::new(staged.comm)?;
-                aside.mirror(bytemuck::cast_slice(values))?;
-                aside.upload(bytemuck::cast_slice(values))?;
-                aside.run(Call::all_reduce_in_place(values, op))?;
-                aside.finish()?;
-                aside.download(bytemuck::cast_slice_mut(values))
+                let kept = staged.mirror_count();
+                staged.mirror(bytemuck::cast_slice(values))?;
+                staged.upload(bytemuck::cast_slice(values))?;
+                self.run(Call::all_reduce_in_place(values, op))?;
+                self.finish()?;
+                staged.download(bytemuck::cast_slice_mut(values))?;
+                staged.forget(kept)
             }
         }
     }

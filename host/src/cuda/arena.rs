@@ -35,7 +35,7 @@ impl Slab {
         device.upkeep(|stream| {
             // SAFETY: the stream is alive, and the memory is zeroed before any other use.
             let address = unsafe {
-                // Only the stream-ordered allocator is sure not to wait for a kernel, but IPC refuses its memory.
+                // `cuMemAlloc` may wait for kernels, but IPC refuses the stream-ordered allocator's memory.
                 if !for_ipc && device.context.has_async_alloc() {
                     result::malloc_async(stream, len)
                 } else {

@@ -20,6 +20,8 @@ pub struct Call<'a> {
     pub(super) inner: crate::Call<'a>,
     pub(super) stream: &'a CudaStream,
     pub(super) has_foreign_buffer: bool,
+    /// It was made during a capture, so nothing marks the use of its buffers.
+    pub(super) is_unmarked: bool,
     /// Once dropped, these mark the end of the buffers' use.
     guards: [Option<SyncOnDrop<'a>>; 2],
 }
@@ -31,6 +33,7 @@ impl<'a> Call<'a> {
             inner,
             stream,
             has_foreign_buffer: false,
+            is_unmarked: false,
             guards: [None, None],
         }
     }
@@ -48,10 +51,10 @@ impl<'a> Call<'a> {
     }
 
     fn reading<T>(mut self, input: &'a impl DevicePtr<T>) -> Self {
-        self.has_foreign_buffer |= input.stream().context() != self.stream.context();
+        self.has_foreign_buffer |= !Arc::ptr_eq(input.stream().context(), self.stream.context());
         if !self.has_foreign_buffer {
             let address = match self.stand_in() {
-                Some(stream) => unmarked(input.device_ptr(&stream)),
+                Some(stream) => self.unmarked(input.device_ptr(&stream)),
                 None => self.hold(0, input.device_ptr(self.stream)),
             };
             self.inner.buffers.input = device_span(address, input.num_bytes());
@@ -60,11 +63,11 @@ impl<'a> Call<'a> {
     }
 
     fn writing<T>(mut self, output: &'a mut impl DevicePtrMut<T>) -> Self {
-        self.has_foreign_buffer |= output.stream().context() != self.stream.context();
+        self.has_foreign_buffer |= !Arc::ptr_eq(output.stream().context(), self.stream.context());
         if !self.has_foreign_buffer {
             let len = output.num_bytes();
             let address = match self.stand_in() {
-                Some(stream) => unmarked(output.device_ptr_mut(&stream)),
+                Some(stream) => self.unmarked(output.device_ptr_mut(&stream)),
                 None => self.hold(1, output.device_ptr_mut(self.stream)),
             };
             let buffers = &mut self.inner.buffers;
@@ -78,6 +81,13 @@ impl<'a> Call<'a> {
 
     fn hold(&mut self, index: usize, (address, guard): (u64, SyncOnDrop<'a>)) -> u64 {
         self.guards[index] = Some(guard);
+        address
+    }
+
+    /// A buffer's address, without recording its use.
+    fn unmarked(&mut self, (address, guard): (u64, SyncOnDrop<'_>)) -> u64 {
+        self.is_unmarked = true;
+        std::mem::forget(guard);
         address
     }
 
@@ -103,12 +113,6 @@ impl<'a> Call<'a> {
         self.inner.force.channels = Some(channels);
         self
     }
-}
-
-/// A buffer's address, without recording its use.
-fn unmarked((address, guard): (u64, SyncOnDrop<'_>)) -> u64 {
-    std::mem::forget(guard);
-    address
 }
 
 impl fmt::Debug for Call<'_> {

@@ -205,7 +205,7 @@ impl Device {
         }
         let _current = Current::for_upkeep(&self.context)?;
         let action = format!(
-            "let GPU {} reach GPU {}",
+            "let GPU {} reach GPU {} (forcing the SHM transport avoids this)",
             self.context.ordinal(),
             peer.context.ordinal()
         );
@@ -237,7 +237,9 @@ impl Device {
 
 /// Ordinals differ between processes, but UUIDs do not.
 fn identity(device: sys::CUdevice) -> Result<u64, Fault> {
-    let uuid = result::device::get_uuid(device).trying_to("query the GPUs")?;
+    // SAFETY: it writes the UUID. Unlike the first version, it tells MIG instances apart.
+    let uuid = unsafe { output(|uuid| sys::cuDeviceGetUuid_v2(uuid, device)) };
+    let uuid = uuid.trying_to("query the GPUs")?;
     Ok(xxhash_rust::xxh3::xxh3_64(bytemuck::bytes_of(&uuid.bytes)))
 }
 

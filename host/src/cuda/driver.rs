@@ -3,12 +3,13 @@
 use std::ffi::CStr;
 use std::mem::MaybeUninit;
 use std::ptr::null_mut;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock, Weak};
 
 use cudarc::driver::sys::{self, CUresult, CUstreamCaptureMode};
 use cudarc::driver::{CudaContext, DriverError, result};
 use roundel_transports::Fault;
 
+use super::retire::lock;
 use crate::{Error, ErrorKind, Result};
 
 /// CUDA 11.8, the first that reads PTX ISA 7.8.
@@ -56,7 +57,19 @@ pub fn context(ordinal: usize) -> Result<Arc<CudaContext>> {
             "GPU {ordinal} is out of range for {count} GPUs"
         )));
     }
-    (CudaContext::new(ordinal).trying_to("open the GPU")).map_err(Error::from_fault)
+    // cudarc orders buffers' uses within one `CudaContext` value, so callers should share one.
+    static OPEN: Mutex<Vec<Weak<CudaContext>>> = Mutex::new(Vec::new());
+    let mut open = lock(&OPEN);
+    open.resize_with(count, Weak::new);
+    let opened = open[ordinal]
+        .upgrade()
+        .map_or_else(|| CudaContext::new(ordinal), Ok);
+    let context = opened.and_then(|context| context.bind_to_thread().map(|()| context));
+    let context = context
+        .trying_to("open the GPU")
+        .map_err(Error::from_fault)?;
+    open[ordinal] = Arc::downgrade(&context);
+    Ok(context)
 }
 
 fn describe(error: DriverError) -> String {

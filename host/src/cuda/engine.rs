@@ -13,7 +13,7 @@ use super::driver::{Attempt, Current, Handle, capture_id};
 use super::fleet::Fleet;
 use super::memory::DeviceMemory;
 use super::order::Order;
-use super::queue::{Command, Job, Kernel, Queue};
+use super::queue::{Job, Kernel, Queue};
 use super::retire::{self, lock};
 use super::routes::{Bound, Routes};
 use super::watch::{Board, Watcher};
@@ -194,7 +194,9 @@ impl Engine {
             return refuse("has a stream of another CUDA context than the communicator's");
         }
         if call.has_foreign_buffer {
-            return refuse("has a buffer of another CUDA context than its stream's");
+            return refuse(
+                "has a buffer of another CUDA context than its stream's, or of another `CudaContext` value",
+            );
         }
         // Null and 1 both name it.
         if self.fleet.shares_context && stream.addr() <= 1 {
@@ -202,11 +204,18 @@ impl Engine {
                 "has the default stream, where it would wait behind a rank that shares its GPU; give each rank a stream",
             );
         }
-        if self.uses(stream) {
-            return Ok(());
-        }
+        // cudarc keeps any failure to order a buffer's use until it is asked.
+        let ordered = call
+            .stream
+            .context()
+            .check_err()
+            .trying_to("order the use of a buffer");
+        ordered.map_err(|fault| self.fail(fault))?;
         let capture = Current::enter(&self.device.context).and_then(|_current| capture_id(stream));
         let capture = capture.map_err(|fault| self.fail(fault))?;
+        if call.is_unmarked && capture.is_none() {
+            return refuse("was made during a capture that has since ended");
+        }
         if capture.is_some() && !self.allows_capture {
             return refuse("has a stream that is capturing a graph, which needs `allow_capture`");
         }
@@ -216,7 +225,9 @@ impl Engine {
             );
         }
         self.capture = capture;
-        self.streams.push(Handle(stream));
+        if !self.uses(stream) {
+            self.streams.push(Handle(stream));
+        }
         Ok(())
     }
 
@@ -335,46 +346,33 @@ impl Engine {
         })
     }
 
-    /// Enqueues the jobs.
+    /// Numbers the sealed jobs, and makes the first stream wait for all that must come before them.
+    pub fn open(&mut self) -> Result<(), Fault> {
+        let _current = Current::enter(&self.device.context)?;
+        let endpoint = &self.watcher.post.endpoint;
+        self.queue.lay_out(|record| endpoint.record(record));
+        self.order.enter(&self.streams, self.capture)
+    }
+
+    /// Enqueues the `index`th command, and tells whether there was one.
     ///
     /// # Safety
     ///
-    /// The queue is sealed, and the calls that it was prepared from are still alive.
-    pub unsafe fn launch(&mut self) -> Result<(), Fault> {
-        let (context, endpoint) = (&self.device.context, &self.watcher.post.endpoint);
-        // cudarc keeps any failure to order a buffer's use until it is asked.
-        context.check_err().trying_to("order the use of a buffer")?;
-        let _current = Current::enter(context)?;
-        self.order.around(&self.streams, self.capture, |stream| {
-            let mut issue = |command: Command<'_>| match command {
-                // SAFETY: the calls lend both buffers, which are equally long, in the order of their streams.
-                Command::Copy { from, to } => unsafe {
-                    sys::cuMemcpyDtoDAsync_v2(to.address, from.address, to.len as usize, stream)
-                        .trying_to("copy on the GPU")
-                },
-                Command::Launch {
-                    function,
-                    threads,
-                    launch,
-                } => {
-                    let mut parameters = [std::ptr::from_ref(launch).cast_mut().cast()];
-                    let (blocks, parameters, none) = (
-                        launch.blocks(),
-                        parameters.as_mut_ptr(),
-                        std::ptr::null_mut(),
-                    );
-                    // SAFETY: as above; the kernel is a checked algorithm's, and its routes last until it has ended.
-                    unsafe {
-                        sys::cuLaunchKernel(
-                            function.0, blocks, 1, 1, threads, 1, 1, 0, stream, parameters, none,
-                        )
-                    }
-                    .trying_to("launch a kernel")
-                }
-            };
-            self.queue
-                .flush(|record| endpoint.record(record), &mut issue)
-        })
+    /// It follows [`Self::open`], and the calls that the jobs were prepared from are still alive.
+    pub unsafe fn issue(&self, index: usize) -> Result<bool, Fault> {
+        let Some((command, stream)) = self.queue.commands.get(index).zip(self.streams.first())
+        else {
+            return Ok(false);
+        };
+        let _current = Current::enter(&self.device.context)?;
+        // SAFETY: the calls lend their buffers in the order of their streams, and routes last as long as the rank.
+        unsafe { command.issue(stream.0) }.map(|()| true)
+    }
+
+    /// Makes the rank's streams, and its later calls, wait for what has been issued.
+    pub fn close(&mut self) -> Result<(), Fault> {
+        let _current = Current::enter(&self.device.context)?;
+        self.order.leave(&self.streams, self.capture)
     }
 }
 

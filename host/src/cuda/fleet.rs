@@ -45,11 +45,13 @@ impl Fleet {
         let contexts = (0..gpus.len())
             .filter(is_neighbour)
             .map(|peer| gpus[peer].context);
+        let sharers = contexts.filter(|&context| Some(context) == own).count();
+        check_queues(sharers)?;
         Ok(Self {
             all,
             reach,
             has_fp8: gpus.iter().all(|gpu| gpu.target >= HOPPER),
-            shares_context: contexts.filter(|&context| Some(context) == own).count() > 1,
+            shares_context: sharers > 1,
         })
     }
 
@@ -67,6 +69,23 @@ impl Fleet {
             survey(endpoint.members(), [pair].into_iter(), self.all.blocks)
         })
     }
+}
+
+/// Streams beyond a context's hardware queues share one, and would wait behind a spinning kernel.
+fn check_queues(ranks: usize) -> Result<(), Fault> {
+    let set = std::env::var("CUDA_DEVICE_MAX_CONNECTIONS").ok();
+    let queues = set
+        .and_then(|text| text.trim().parse().ok())
+        .unwrap_or(8)
+        .min(32);
+    if ranks == 1 || ranks < queues {
+        return Ok(());
+    }
+    let message = format!(
+        "{ranks} ranks in one CUDA context need {} hardware queues, and it has {queues}; CUDA_DEVICE_MAX_CONNECTIONS gives up to 32",
+        ranks + 1
+    );
+    Err(Fault::new(ErrorKind::InvalidArgument, message))
 }
 
 fn survey(

@@ -3,7 +3,7 @@
 use std::ops::DerefMut;
 
 use super::engine::Engine;
-use super::{Call, Communicator};
+use super::{Call, Communicator, retire};
 use crate::Result;
 
 /// Calls that launch together, once all are connected.
@@ -51,10 +51,25 @@ impl<'a> Group<'a> {
 /// The calls that they were prepared from are still alive.
 pub(super) unsafe fn launch(engines: &mut [impl DerefMut<Target = Engine>]) -> Result<()> {
     engines.iter_mut().try_for_each(|engine| engine.seal())?;
-    // SAFETY: they are sealed, and the rest is the caller's promise.
-    let outcome = engines
-        .iter_mut()
-        .try_for_each(|engine| unsafe { engine.launch() });
+    let _no_sweep = retire::launching();
+    let mut issue_all = || {
+        engines.iter_mut().try_for_each(|engine| engine.open())?;
+        // Ranks take turns, since the driver's queue could fill behind a kernel that waits for a later rank's.
+        for index in 0.. {
+            let mut any = false;
+            for engine in &*engines {
+                // SAFETY: it is open, and the rest is the caller's promise.
+                any |= unsafe { engine.issue(index) }?;
+            }
+            if !any {
+                break;
+            }
+        }
+        Ok(())
+    };
+    // Even after a failure, each rank must show what it has launched.
+    let issued = issue_all();
+    let outcome = (engines.iter_mut().map(|engine| engine.close())).fold(issued, Result::and);
     // A rank that has missed a launch can never rejoin its peers.
     outcome.map_err(|fault| {
         Vec::from_iter(engines.iter().map(|engine| engine.fail(fault.clone()))).remove(0)

@@ -128,7 +128,7 @@ impl Memory for DeviceMemory {
     fn adopt(&self, host: Allocation, len: usize) -> Result<Allocation, Fault> {
         let _current = Current::for_upkeep(&self.device.context)?;
         let start = Handle(std::ptr::with_exposed_provenance_mut(host.address as usize));
-        let flags = sys::CU_MEMHOSTREGISTER_PORTABLE | sys::CU_MEMHOSTREGISTER_DEVICEMAP;
+        let flags = sys::CU_MEMHOSTREGISTER_DEVICEMAP;
         // SAFETY: the memory stays mapped until it has been unregistered.
         unsafe { sys::cuMemHostRegister_v2(start.0, len, flags) }
             .trying_to(&format!("pin {len} bytes of host memory"))?;

@@ -24,6 +24,7 @@
 
 mod arena;
 mod call;
+mod command;
 mod communicator;
 mod device;
 mod driver;

@@ -91,39 +91,47 @@ impl Order {
         })
     }
 
-    /// Lets `launch` use the first stream, after the rank's earlier work and all that is in the streams. They then
-    /// all wait for it. The context is current, and the streams are all in `capture`, or all in none.
-    pub fn around(
-        &mut self,
+    /// Makes the first stream wait for the rank's earlier work, and for all that is in the others. The context is
+    /// current, and the streams are all in `capture`, or all in none.
+    pub fn enter(
+        &self,
         streams: &[Handle<sys::CUstream_st>],
         capture: Option<u64>,
-        launch: impl FnOnce(CUstream) -> Result<(), Fault>,
     ) -> Result<(), Fault> {
         let [Handle(main), others @ ..] = streams else {
             return Ok(());
         };
-        let (main, done, _no_sweep) = (*main, &self.activity.done, retire::launching());
         for other in others {
             self.joint.record(other.0, 0)?;
-            self.joint.hold(main, 0)?;
+            self.joint.hold(*main, 0)?;
         }
-        let (captured, last_capture) = &mut self.captured;
+        let (captured, last_capture) = &self.captured;
         match capture {
-            None => done.hold(main, 0)?,
-            Some(_) if capture == *last_capture => captured.hold(main, 0)?,
-            Some(_) => done.hold(main, EXTERNAL)?,
+            None => self.activity.done.hold(*main, 0),
+            Some(_) if capture == *last_capture => captured.hold(*main, 0),
+            Some(_) => self.activity.done.hold(*main, EXTERNAL),
         }
-        // Even after a failure, `done` must follow whatever was launched.
-        let launched = launch(main);
+    }
+
+    /// Makes the other streams, and the rank's later work, wait for what the first has been given since.
+    pub fn leave(
+        &mut self,
+        streams: &[Handle<sys::CUstream_st>],
+        capture: Option<u64>,
+    ) -> Result<(), Fault> {
+        let [Handle(main), others @ ..] = streams else {
+            return Ok(());
+        };
+        let (done, (captured, last_capture)) = (&self.activity.done, &mut self.captured);
         let end = if capture.is_some() {
             self.activity.has_graphs.store(true, Relaxed);
             *last_capture = capture;
-            (done.record(main, EXTERNAL))
-                .and_then(|()| captured.record(main, 0).map(|()| &*captured))
+            done.record(*main, EXTERNAL)?;
+            &*captured
         } else {
-            done.record(main, 0).map(|()| done)
+            done
         };
-        let end = launched.and(end)?;
+        end.record(*main, 0)?;
         others.iter().try_for_each(|other| end.hold(other.0, 0))
     }
 

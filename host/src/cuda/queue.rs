@@ -1,9 +1,10 @@
-//! The jobs of one rank in one group, and how they share launches. It makes no driver call.
+//! The jobs of one rank in one group, and the order of their launches. It makes no driver call.
 
-use roundel_device::launch::{Launch, Span, Work};
+use roundel_device::launch::{Launch, Work};
 use roundel_device::wire;
-use roundel_transports::{Fault, Lane, Record};
+use roundel_transports::{Lane, Record};
 
+use super::command::Command;
 use super::device::Function;
 use crate::request::{End, check_own_pairs};
 use crate::{Algorithm, DataType, Error, Result};
@@ -27,19 +28,6 @@ pub(super) struct Kernel {
     pub threads: u32,
 }
 
-/// What to put into a stream.
-pub(super) enum Command<'a> {
-    Copy {
-        from: Span,
-        to: Span,
-    },
-    Launch {
-        function: Function,
-        threads: u32,
-        launch: &'a Launch,
-    },
-}
-
 /// Its vectors keep their room, so a call allocates nothing once its like has run.
 pub(super) struct Queue {
     rank: usize,
@@ -56,6 +44,8 @@ pub(super) struct Queue {
     transfers: Vec<Job>,
     /// Sends to this rank itself, and receives from it.
     own: [Vec<Job>; 2],
+    /// What [`Self::lay_out`] has made of them.
+    pub commands: Vec<Command>,
 }
 
 impl Queue {
@@ -70,10 +60,12 @@ impl Queue {
             ordered: Vec::new(),
             transfers: Vec::new(),
             own: Default::default(),
+            commands: Vec::new(),
         }
     }
 
     pub fn clear(&mut self) {
+        self.commands.clear();
         self.ordered.clear();
         self.transfers.clear();
         self.own.iter_mut().for_each(Vec::clear);
@@ -119,12 +111,8 @@ impl Queue {
         Ok(())
     }
 
-    /// Numbers the jobs, shows each to `note`, and hands `issue` their commands in order.
-    pub fn flush(
-        &mut self,
-        note: impl Fn(&Record),
-        issue: &mut impl FnMut(Command<'_>) -> Result<(), Fault>,
-    ) -> Result<(), Fault> {
+    /// Numbers the jobs, shows each to `note`, and makes their commands.
+    pub fn lay_out(&mut self, note: impl Fn(&Record)) {
         for job in self.ordered.iter_mut().chain(&mut self.transfers) {
             let sequence = &mut self.sequences[job.record.lane.index(self.rank)];
             job.record.sequence = std::mem::replace(sequence, *sequence + 1);
@@ -135,20 +123,17 @@ impl Queue {
                     wire::digest(job.work.signature_hash, self.skipped.rotate_left(32));
             }
         }
-        let mut batch = Batch::new(self.blank);
         for job in &self.ordered {
             let Work { input, output, .. } = job.work;
             if job.kernel.is_some() {
-                batch.add(std::slice::from_ref(job), issue)?;
+                Command::append(&mut self.commands, &self.blank, std::slice::from_ref(job));
             } else if output.len > 0 && input.address != output.address {
-                batch.issue(issue)?;
-                issue(Command::Copy {
+                self.commands.push(Command::Copy {
                     from: input,
                     to: output,
-                })?;
+                });
             }
         }
-        batch.issue(issue)?;
 
         self.place_transfers();
         let ranks = self.ranks;
@@ -156,9 +141,8 @@ impl Queue {
             .transfers
             .chunk_by(|a, b| turn(a, ranks) == turn(b, ranks))
         {
-            batch.add(together, issue)?;
+            Command::append(&mut self.commands, &self.blank, together);
         }
-        batch.issue(issue)
     }
 
     /// Puts the transfers in turn, and gives each lane blocks: its own while they last, among the lower half for
@@ -197,67 +181,4 @@ impl Queue {
 fn turn(job: &Job, ranks: usize) -> (usize, u64) {
     let [sender, receiver] = job.record.lane.pair().unwrap_or_default();
     ((receiver + ranks - sender) % ranks, job.record.sequence)
-}
-
-/// A launch that is being filled.
-struct Batch {
-    blank: Launch,
-    launch: Launch,
-    kernel: Option<Kernel>,
-}
-
-impl Batch {
-    fn new(blank: Launch) -> Self {
-        Self {
-            blank,
-            launch: blank,
-            kernel: None,
-        }
-    }
-
-    /// Adds jobs that must share a launch, after issuing the present one if they cannot join it.
-    fn add(
-        &mut self,
-        jobs: &[Job],
-        issue: &mut impl FnMut(Command<'_>) -> Result<(), Fault>,
-    ) -> Result<(), Fault> {
-        let joins = |job: &Job| {
-            let kernels = self.kernel.zip(job.kernel);
-            kernels.is_none_or(|(present, new)| {
-                present.function.0 == new.function.0 || present.mixed.is_some()
-            })
-        };
-        if self.launch.room() < jobs.len() || !jobs.iter().all(joins) {
-            self.issue(issue)?;
-        }
-        for (job, new) in jobs.iter().filter_map(|job| Some((job, job.kernel?))) {
-            let present = self.kernel.get_or_insert(new);
-            present.threads = present.threads.max(new.threads);
-            if present.function.0 != new.function.0 {
-                present.function = present.mixed.unwrap_or(new.function);
-            }
-            let has_room = self.launch.push(job.work);
-            debug_assert!(has_room);
-        }
-        Ok(())
-    }
-
-    fn issue(
-        &mut self,
-        issue: &mut impl FnMut(Command<'_>) -> Result<(), Fault>,
-    ) -> Result<(), Fault> {
-        let Some(Kernel {
-            function, threads, ..
-        }) = self.kernel.take()
-        else {
-            return Ok(());
-        };
-        issue(Command::Launch {
-            function,
-            threads,
-            launch: &self.launch,
-        })?;
-        self.launch = self.blank;
-        Ok(())
-    }
 }

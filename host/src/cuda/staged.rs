@@ -85,10 +85,15 @@ impl<'a> Staged<'a> {
         Ok(())
     }
 
-    pub fn forget(&self) -> Result<()> {
+    pub fn mirror_count(&self) -> usize {
+        self.mirrors.borrow().len()
+    }
+
+    /// Frees all the copies but the first `kept`.
+    pub fn forget(&self, kept: usize) -> Result<()> {
         let context = self.comm.context();
         self.perform(|stream| {
-            for Mirror { allocation, .. } in self.mirrors.take() {
+            for Mirror { allocation, .. } in self.mirrors.borrow_mut().split_off(kept) {
                 // SAFETY: only this stream has used it, and it is now idle or frees it in order.
                 unsafe {
                     if context.has_async_alloc() {
@@ -154,7 +159,7 @@ impl<'a> Staged<'a> {
 
 impl Drop for Staged<'_> {
     fn drop(&mut self) {
-        if let Err(error) = self.forget() {
+        if let Err(error) = self.forget(0) {
             tracing::debug!(%error);
         }
     }

@@ -90,6 +90,14 @@ fn a_capture_that_is_not_allowed_is_refused_and_harms_nothing() {
                 "{error}"
             );
         });
+        let mut kept = None;
+        let made = &mut kept;
+        let (buffer, stream) = (&mut buffer, &rank.stream);
+        capture(&rank, move || {
+            *made = Some(Call::all_reduce_in_place(buffer, Op::Sum, stream))
+        });
+        let error = rank.comm.run(kept.unwrap()).unwrap_err();
+        assert!(error.to_string().contains("has since ended"), "{error}");
         rank.all_reduce(0, 10, |call| call);
     });
 }

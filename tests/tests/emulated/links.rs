@@ -104,7 +104,7 @@ fn ranks_that_share_a_gpu_fit_it_together() {
 #[test]
 #[cfg_attr(not(has_default_targets), ignore = "needs the default PTX")]
 fn ranks_of_one_context_need_their_own_streams() {
-    emulator().run(|| {
+    emulator().env("CUDA_DEVICE_MAX_CONNECTIONS", "").run(|| {
         let ranks = ranks(&config(), [0, 0]);
         assert_refused(
             ranks[0]
@@ -117,6 +117,10 @@ fn ranks_of_one_context_need_their_own_streams() {
             .iter()
             .for_each(|rank| group.push(&rank.comm, Call::barrier(&ranks[0].stream)));
         assert_refused(group.run(), "have one stream");
+        assert_refused(
+            config().init_all_cuda(&contexts([1; 8])),
+            "need 9 hardware queues",
+        );
     });
 }
 

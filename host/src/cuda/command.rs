@@ -1,0 +1,81 @@
+//! What a rank puts into a stream, and how jobs come to share it.
+
+use cudarc::driver::sys;
+use roundel_device::launch::{Launch, Span};
+use roundel_transports::Fault;
+
+use super::driver::Attempt;
+use super::queue::{Job, Kernel};
+
+#[expect(
+    clippy::large_enum_variant,
+    reason = "nearly all are launches, and a box would allocate"
+)]
+pub(super) enum Command {
+    Copy { from: Span, to: Span },
+    Launch(Kernel, Launch),
+}
+
+impl Command {
+    /// # Safety
+    ///
+    /// The stream's context is current, and the memory that the command names is its to use in stream order.
+    pub unsafe fn issue(&self, stream: sys::CUstream) -> Result<(), Fault> {
+        match self {
+            // SAFETY: the caller's promise, and the two are equally long.
+            Self::Copy { from, to } => unsafe {
+                sys::cuMemcpyDtoDAsync_v2(to.address, from.address, to.len as usize, stream)
+                    .trying_to("copy on the GPU")
+            },
+            Self::Launch(
+                Kernel {
+                    function, threads, ..
+                },
+                launch,
+            ) => {
+                let mut parameters = [std::ptr::from_ref(launch).cast_mut().cast()];
+                let (blocks, parameters, none) = (
+                    launch.blocks(),
+                    parameters.as_mut_ptr(),
+                    std::ptr::null_mut(),
+                );
+                // SAFETY: the caller's promise, and the kernel is a checked algorithm's.
+                unsafe {
+                    sys::cuLaunchKernel(
+                        function.0, blocks, 1, 1, *threads, 1, 1, 0, stream, parameters, none,
+                    )
+                }
+                .trying_to("launch a kernel")
+            }
+        }
+    }
+
+    /// Adds jobs that must share a launch: to the last command if it can take them, and otherwise to a new one.
+    pub fn append(commands: &mut Vec<Self>, blank: &Launch, jobs: &[Job]) {
+        let works = || jobs.iter().filter_map(|job| Some((job.kernel?, job.work)));
+        let Some((first, _)) = works().next() else {
+            return;
+        };
+        let takes_them = |present: &Kernel, launch: &Launch| {
+            let joins = |new: Kernel| {
+                present.function.0 == new.function.0 || present.mixed.and(new.mixed).is_some()
+            };
+            launch.room() >= jobs.len() && works().all(|(new, _)| joins(new))
+        };
+        if !matches!(commands.last(), Some(Self::Launch(present, launch)) if takes_them(present, launch))
+        {
+            commands.push(Self::Launch(first, *blank));
+        }
+        let Some(Self::Launch(present, launch)) = commands.last_mut() else {
+            return;
+        };
+        for (new, work) in works() {
+            present.threads = present.threads.max(new.threads);
+            if present.function.0 != new.function.0 {
+                present.function = present.mixed.unwrap_or(new.function);
+            }
+            let has_room = launch.push(work);
+            debug_assert!(has_room);
+        }
+    }
+}

@@ -2,6 +2,7 @@
 
 use std::env;
 use std::path::PathBuf;
+use std::process::Command;
 
 use roundel_codegen::internals;
 
@@ -13,7 +14,9 @@ fn main() {
     let this = env::current_exe().expect("the build script has a path");
     println!("cargo::rustc-env=ROUNDEL_BUILD_SCRIPT={}", this.display());
 
-    println!("cargo::rustc-check-cfg=cfg(has_ptx, has_sm_90, has_default_targets, has_ptxas)");
+    println!(
+        "cargo::rustc-check-cfg=cfg(has_ptx, has_sm_90, has_default_targets, has_ptxas, has_namespaces)"
+    );
     // `roundel`'s build has already warned if there is no PTX.
     let targets = internals::build_quietly();
     if !targets.is_empty() {
@@ -25,6 +28,11 @@ fn main() {
     }
     if has("sm_75") && has("sm_90") {
         println!("cargo::rustc-cfg=has_default_targets");
+    }
+
+    let probe = Command::new("../scripts/nodes").arg("1").output();
+    if probe.is_ok_and(|output| output.status.success()) {
+        println!("cargo::rustc-cfg=has_namespaces");
     }
 
     println!("cargo::rerun-if-env-changed=CUDA_HOME");

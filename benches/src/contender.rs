@@ -71,7 +71,7 @@ impl Contender {
     pub fn measure(&self, points: &[Point]) -> Result<Vec<f64>> {
         let commands = match &self.launch {
             Launch::Roundel { pinned } => {
-                let id = UniqueId::new()?;
+                let id = UniqueId::local()?;
                 (0..self.ranks)
                     .map(|rank| {
                         Worker {

@@ -146,7 +146,10 @@ pub struct Link {
     /// The bytes of lines in a slot.
     pub slot_len: u32,
     /// The other end as the schedule names it, which in a send is 0 or 1.
-    pub peer: u32,
+    pub peer: u16,
+    /// 1 if the other end is a relay, which waits for the tail and publishes it under every protocol. The tail is
+    /// then part of a whole connection's counters.
+    pub relayed: u16,
     /// The other end's rank in the communicator, for reports.
     pub rank: u32,
     /// Which end this is.

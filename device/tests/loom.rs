@@ -130,6 +130,7 @@ fn model_fifo(protocol: Protocol, queued: u64, weakened: Weakened) {
             memory: Watched::new(weakened),
             slot_len: SLOT_LEN,
             step: 0,
+            is_relayed: false,
         };
         let (mut sender, mut receiver) = (Sender::new(fifo.clone()), Receiver::new(fifo));
         assert!((0..queued).all(|step| try_send(&mut sender, protocol, step)));

@@ -1,10 +1,11 @@
 //! How a communicator is set up.
 
+use std::cell::RefCell;
 use std::time::Duration;
 
 use roundel_device::launch::MAX_CHANNELS;
 use roundel_device::wire::{Format, SLOTS};
-use roundel_transports::{Endpoint, Seat, Settings};
+use roundel_transports::{Endpoint, Options, Seat, Settings, Terms};
 
 use crate::{Communicator, Error, Protocol, Result, Transport, UniqueId};
 
@@ -40,7 +41,7 @@ impl Backend {
     }
 }
 
-/// Settings for a new communicator. All but the timeout must be the same on every rank.
+/// Settings for a new communicator. All but the timeout and the variables must be the same on every rank.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Config {
@@ -49,8 +50,10 @@ pub struct Config {
     /// By protocol, where not the default.
     buffer_sizes: [Option<usize>; 3],
     max_blocks: usize,
-    pub(crate) timeout: Duration,
+    timeout: Duration,
     first_step: u64,
+    /// Later ones win.
+    variables: Vec<(String, String)>,
 }
 
 impl Default for Config {
@@ -62,6 +65,7 @@ impl Default for Config {
             max_blocks: MAX_CHANNELS,
             timeout: Duration::from_secs(30 * 60),
             first_step: 0,
+            variables: Vec::new(),
         }
     }
 }
@@ -72,7 +76,8 @@ impl Config {
         Self::default()
     }
 
-    /// Forces the transport of every link. By default it is P2P wherever that works, and otherwise SHM.
+    /// Forces a network on every link, or P2P or SHM on those within a node. By default a node uses P2P wherever
+    /// that works and otherwise SHM, and nodes use IB if they can and otherwise sockets.
     pub fn transport(self, transport: Transport) -> Self {
         Self {
             transport: Some(transport),
@@ -102,6 +107,34 @@ impl Config {
         Self { timeout, ..self }
     }
 
+    /// Gives one of the `ROUNDEL_` network variables a value, in place of the environment's.
+    pub fn variable(mut self, name: &str, value: &str) -> Self {
+        self.variables.push((name.into(), value.into()));
+        self
+    }
+
+    pub(crate) fn options(&self) -> Result<Options> {
+        let asked = RefCell::new(Vec::new());
+        let options = Options::read(|name| {
+            asked.borrow_mut().push(name.to_owned());
+            let own = self.variables.iter().rfind(|(given, _)| given == name);
+            own.map(|(_, value)| value.clone())
+                .or_else(|| Some(std::env::var_os(name)?.to_string_lossy().into()))
+        });
+        let options = options.map_err(Error::from_fault)?;
+        match self
+            .variables
+            .iter()
+            .find(|(name, _)| !asked.borrow().contains(name))
+        {
+            Some((name, _)) => Err(Error::invalid(format!(
+                "there is no variable {name}; there are {}",
+                asked.borrow().join(", ")
+            ))),
+            None => Ok(options),
+        }
+    }
+
     /// Starts step counters at `step`, so that tests reach the wrap of LL's flags.
     pub(crate) fn first_step(self, first_step: u64) -> Self {
         Self { first_step, ..self }
@@ -109,37 +142,31 @@ impl Config {
 
     /// [`Communicator::init_all`] with these settings.
     pub fn init_all(&self, ranks: usize) -> Result<Vec<Communicator>> {
-        let settings = self.settings(Backend::Cpu, ranks)?;
-        let endpoints = Endpoint::all(&vec![Seat::host(); ranks], settings, self.timeout)
-            .map_err(Error::from_fault)?;
+        let terms = self.terms(Backend::Cpu, ranks)?;
+        let endpoints =
+            Endpoint::all(&vec![Seat::host(); ranks], &terms).map_err(Error::from_fault)?;
         endpoints.into_iter().map(Communicator::new).collect()
     }
 
     /// [`Communicator::init_rank`] with these settings.
     pub fn init_rank(&self, id: &UniqueId, rank: usize, ranks: usize) -> Result<Communicator> {
-        let settings = self.settings_of(Backend::Cpu, rank, ranks)?;
+        let terms = self.terms_of(Backend::Cpu, rank, ranks)?;
         Communicator::new(
-            Endpoint::join(id.0, rank, &Seat::host(), settings, self.timeout)
-                .map_err(Error::from_fault)?,
+            Endpoint::join(id.0, rank, &Seat::host(), &terms).map_err(Error::from_fault)?,
         )
     }
 
-    pub(crate) fn settings_of(
-        &self,
-        backend: Backend,
-        rank: usize,
-        ranks: usize,
-    ) -> Result<Settings> {
-        let settings = self.settings(backend, ranks)?;
+    pub(crate) fn terms_of(&self, backend: Backend, rank: usize, ranks: usize) -> Result<Terms> {
+        let terms = self.terms(backend, ranks)?;
         if rank >= ranks {
             return Err(Error::invalid(format!(
                 "rank {rank} is out of range for {ranks} ranks"
             )));
         }
-        Ok(settings)
+        Ok(terms)
     }
 
-    pub(crate) fn settings(&self, backend: Backend, ranks: usize) -> Result<Settings> {
+    pub(crate) fn terms(&self, backend: Backend, ranks: usize) -> Result<Terms> {
         let most = backend.most_ranks();
         if !(1..=most).contains(&ranks) {
             return Err(Error::invalid(format!(
@@ -166,13 +193,21 @@ impl Config {
             }
         }
         let slot_lens = sizes.map(|size| (size / SLOTS as usize) as u32);
-        Ok(Settings {
+        let options = self.options()?;
+        let settings = Settings {
             ranks,
             max_blocks: (backend == Backend::Cuda).then_some(self.max_blocks as u32),
             transport: self.transport,
             direct: self.direct,
             slot_lens,
             first_step: self.first_step,
+            streams: options.streams,
+            cross_nic: options.cross_nic,
+        };
+        Ok(Terms {
+            settings,
+            options,
+            timeout: self.timeout,
         })
     }
 }

@@ -1,6 +1,7 @@
 //! Lets the conformance suite and `perf` keep their data on the host, whichever backend runs their calls.
 
 use crate::cuda::{self, Fleet, Staged};
+use crate::topology::Topology;
 use crate::{AbortHandle, Algorithm, Call, Communicator, Element, Group, Op, Plan, Result};
 
 /// A [`Communicator`] or a [`cuda::Communicator`].
@@ -90,6 +91,13 @@ impl<'a> Rig<'a> {
         match &self.backend {
             Backend::Cpu(_) => None,
             Backend::Cuda(staged) => Some(staged.comm.fleet()),
+        }
+    }
+
+    pub fn topology(&self) -> Topology {
+        match &self.backend {
+            Backend::Cpu(comm) => Topology::of(comm.engine().endpoint().members()),
+            Backend::Cuda(staged) => staged.comm.topology(),
         }
     }
 

@@ -2,14 +2,26 @@
 
 use roundel_device::schedule::Place;
 use roundel_dsl::{Layout, TreeSide};
+use roundel_transports::Members;
 
 /// The arrangement of ranks on each channel.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Topology([Layout; 2]);
 
 impl Topology {
     pub fn single_node(ranks: usize) -> Self {
-        Self([TreeSide::A, TreeSide::B].map(|side| Layout::single_node(ranks, side)))
+        Self::across(&vec![0; ranks])
+    }
+
+    pub fn of(members: &Members) -> Self {
+        Self::across(members.nodes())
+    }
+
+    /// The ring enters and leaves each node once.
+    pub fn across(node_of: &[usize]) -> Self {
+        let mut ring = Vec::from_iter(0..node_of.len());
+        ring.sort_by_key(|&rank| node_of[rank]);
+        Self([TreeSide::A, TreeSide::B].map(|side| Layout::new(node_of, &ring, side)))
     }
 
     pub fn ranks(&self) -> usize {

@@ -3,9 +3,9 @@
 use std::fmt;
 use std::str::FromStr;
 
-use roundel_transports::JobId;
+use roundel_transports::{JobId, default_address};
 
-use crate::{Error, Result};
+use crate::{Config, Error, Result};
 
 /// Names one communicator. Make it on any rank, and hand it to the others as bytes or text.
 ///
@@ -14,9 +14,15 @@ use crate::{Error, Result};
 pub struct UniqueId(pub(crate) JobId);
 
 impl UniqueId {
-    /// A fresh id.
+    /// A fresh id for ranks on any machines. This process must live until they have joined, since they find each
+    /// other through a port of its own, which its first id opens.
     pub fn new() -> Result<Self> {
-        JobId::new().map(Self).map_err(Error::from_fault)
+        Config::new().unique_id()
+    }
+
+    /// A fresh id for ranks on this machine. Neither it nor they open any port.
+    pub fn local() -> Result<Self> {
+        JobId::local().map(Self).map_err(Error::from_fault)
     }
 
     /// Its bytes.
@@ -29,6 +35,14 @@ impl UniqueId {
         JobId::from_bytes(bytes)
             .map(Self)
             .map_err(Error::from_fault)
+    }
+}
+
+impl Config {
+    /// [`UniqueId::new`], on the interface that these settings choose.
+    pub fn unique_id(&self) -> Result<UniqueId> {
+        let id = default_address(&self.options()?).and_then(JobId::reachable_at);
+        id.map(UniqueId).map_err(Error::from_fault)
     }
 }
 

@@ -2,8 +2,12 @@
 
 mod allocations;
 pub mod custom;
+mod nodes;
+mod processes;
 
 pub use allocations::Counting;
+pub use nodes::Nodes;
+pub use processes::{Process, here, in_processes, try_in_processes};
 use roundel::{Communicator, Config};
 
 /// Runs `body` for each rank on a thread of its own, and returns the results in rank order.

@@ -208,7 +208,7 @@ fn a_killed_process_is_named() {
         println!("\nready");
         return comm.recv(&mut [0], 0).unwrap();
     }
-    let id = UniqueId::new().unwrap();
+    let id = UniqueId::local().unwrap();
     let mut child = Command::new(std::env::current_exe().unwrap())
         .args(["--exact", "a_killed_process_is_named", "--nocapture"])
         .env(ID_VARIABLE, id.to_string())

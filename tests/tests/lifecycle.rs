@@ -51,7 +51,7 @@ fn every_all_reduce_runs_over_each_transport() {
 
 #[test]
 fn an_id_survives_text_and_bytes() {
-    let id = UniqueId::new().unwrap();
+    let id = UniqueId::local().unwrap();
     assert_eq!(format!(" {id}\r\n").parse(), Ok(id));
     assert_eq!(UniqueId::from_bytes(&id.to_bytes()), Ok(id));
     assert_eq!(
@@ -67,7 +67,7 @@ fn an_id_survives_text_and_bytes() {
 #[test]
 fn ranks_join_by_id() {
     let comms = join_on_threads(
-        &UniqueId::new().unwrap(),
+        &UniqueId::local().unwrap(),
         &[2, 0, 1].map(|rank| (rank, 3, Config::new())),
     );
     std::thread::scope(|scope| {
@@ -86,7 +86,7 @@ fn ranks_join_by_id() {
 fn an_absent_rank_is_named() {
     let config = Config::new().timeout(Duration::from_secs(2));
     for joined in join_on_threads(
-        &UniqueId::new().unwrap(),
+        &UniqueId::local().unwrap(),
         &[0, 1, 3].map(|rank| (rank, 4, config.clone())),
     ) {
         assert_eq!(
@@ -108,7 +108,7 @@ fn ranks_that_disagree_at_start_up_say_on_what() {
             "ranks disagree on direct mode: rank 0 has true, and rank 1 has false",
         ),
     ] {
-        for joined in join_on_threads(&UniqueId::new().unwrap(), &[(0, 2, Config::new()), odd]) {
+        for joined in join_on_threads(&UniqueId::local().unwrap(), &[(0, 2, Config::new()), odd]) {
             assert_eq!(joined.unwrap_err().to_string(), message);
         }
     }
@@ -116,7 +116,7 @@ fn ranks_that_disagree_at_start_up_say_on_what() {
 
 #[test]
 fn a_rank_can_be_taken_once_at_a_time() {
-    let id = UniqueId::new().unwrap();
+    let id = UniqueId::local().unwrap();
     let first = Communicator::init_rank(&id, 0, 1).unwrap();
     let error = Communicator::init_rank(&id, 0, 1).unwrap_err();
     assert_eq!(
@@ -129,7 +129,7 @@ fn a_rank_can_be_taken_once_at_a_time() {
 
 #[test]
 fn impossible_ranks_are_refused() {
-    let id = UniqueId::new().unwrap();
+    let id = UniqueId::local().unwrap();
     for (rank, ranks) in [(0, 0), (2, 2), (0, usize::MAX)] {
         assert_eq!(
             Communicator::init_rank(&id, rank, ranks)

@@ -128,7 +128,12 @@ impl Settings {
                 ),
                 ("the first step", settings.first_step.to_string()),
                 ("ROUNDEL_SOCKET_STREAMS", settings.streams.to_string()),
-                ("ROUNDEL_CROSS_NIC", settings.cross_nic.map_or("auto".into(), |cross| cross.to_string())),
+                (
+                    "ROUNDEL_CROSS_NIC",
+                    settings
+                        .cross_nic
+                        .map_or("auto".into(), |cross| cross.to_string()),
+                ),
             ]
         };
         let mut pairs = shown(self).into_iter().zip(shown(other));
@@ -151,7 +156,11 @@ pub struct Connection {
 
 impl From<Allocation> for Connection {
     fn from(start: Allocation) -> Self {
-        Self { slots: start.after(FIRST_SLOT), start, relay: None }
+        Self {
+            slots: start.after(FIRST_SLOT),
+            start,
+            relay: None,
+        }
     }
 }
 

@@ -38,7 +38,10 @@ impl Directory {
     fn start(address: SocketAddr, jobs: Jobs) -> Result<Self, Fault> {
         let failed = |error| Fault::system(&format!("listen for ranks at {address}"), error);
         let listener = Listener::new(Address::Tcp(address)).map_err(failed)?;
-        let listing = Arc::new(Listing { jobs, roots: Mutex::default() });
+        let listing = Arc::new(Listing {
+            jobs,
+            roots: Mutex::default(),
+        });
         Ok(Self {
             address: listener.address().map_err(failed)?,
             _server: Server::start("roundel-dir".into(), listing, vec![listener])?,
@@ -53,16 +56,26 @@ impl JobId {
         // By process, since a forked child has none of its parent's threads.
         static OPEN: Mutex<Vec<(u32, u128, Directory)>> = Mutex::new(Vec::new());
         let (mut open, process) = (lock(&OPEN), std::process::id());
-        let known = open.iter().position(|(owner, _, directory)| (*owner, directory.address.ip()) == (process, host));
+        let known = open
+            .iter()
+            .position(|(owner, _, directory)| (*owner, directory.address.ip()) == (process, host));
         let (_, key, directory) = match known {
             Some(index) => &mut open[index],
             None => {
                 let key = random()?;
-                open.push_mut((process, key, Directory::start((host, 0).into(), Jobs::Keyed(key))?))
+                open.push_mut((
+                    process,
+                    key,
+                    Directory::start((host, 0).into(), Jobs::Keyed(key))?,
+                ))
             }
         };
         let name = random()?;
-        Ok(Self { name, secret: derived(*key, &name.to_le_bytes()), directory: Some(directory.address) })
+        Ok(Self {
+            name,
+            secret: derived(*key, &name.to_le_bytes()),
+            directory: Some(directory.address),
+        })
     }
 }
 
@@ -82,7 +95,12 @@ impl Service for Listing {
             Question::Locate => {}
             _ => return None,
         }
-        Some(roots.get(&name).map_or(Answer::Later, |&address| Answer::Located(address)).into())
+        Some(
+            roots
+                .get(&name)
+                .map_or(Answer::Later, |&address| Answer::Located(address))
+                .into(),
+        )
     }
 
     fn suffer(&self, fault: Fault) {

@@ -48,7 +48,12 @@ impl Handle {
             let asked = Instant::now();
             let is_patient = || asked.elapsed() < BRIEFLY && farewell.elapsed() < FAREWELL;
             let envelope = self.envelope(peer, Question::Fail(fault.clone()));
-            drop(ask(&self.0.id, self.0.address_of(peer), &envelope, is_patient));
+            drop(ask(
+                &self.0.id,
+                self.0.address_of(peer),
+                &envelope,
+                is_patient,
+            ));
             if farewell.elapsed() >= FAREWELL {
                 return;
             }
@@ -56,15 +61,30 @@ impl Handle {
     }
 
     fn envelope(&self, to: usize, question: Question) -> Envelope {
-        Envelope { from: self.rank(), to, question }
+        Envelope {
+            from: self.rank(),
+            to,
+            question,
+        }
     }
 
     /// Asks a peer, and takes on its fault if it has one. Gives up at once on an abort.
-    pub(crate) fn ask(&self, peer: usize, question: Question, patience: Duration) -> Result<Reply, Fault> {
+    pub(crate) fn ask(
+        &self,
+        peer: usize,
+        question: Question,
+        patience: Duration,
+    ) -> Result<Reply, Fault> {
         self.ask_at(self.0.address_of(peer), peer, question, patience)
     }
 
-    pub(crate) fn ask_at(&self, address: Address, peer: usize, question: Question, patience: Duration) -> Result<Reply, Fault> {
+    pub(crate) fn ask_at(
+        &self,
+        address: Address,
+        peer: usize,
+        question: Question,
+        patience: Duration,
+    ) -> Result<Reply, Fault> {
         let asked = Instant::now();
         match ask(&self.0.id, address, &self.envelope(peer, question), || {
             self.fault().is_none() && asked.elapsed() < patience
@@ -76,4 +96,3 @@ impl Handle {
         }
     }
 }
-

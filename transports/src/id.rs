@@ -61,13 +61,21 @@ impl JobId {
 
     /// A fresh id for ranks of one machine.
     pub fn local() -> Result<Self, Fault> {
-        Ok(Self { name: random()?, secret: random()?, directory: None })
+        Ok(Self {
+            name: random()?,
+            secret: random()?,
+            directory: None,
+        })
     }
 
     /// The id that ranks work out alike from what a launcher tells them. One of them must host the directory.
     pub fn derive(name: &[u8], secret: &[u8], directory: Option<SocketAddr>) -> Self {
         let name = derived(0, name);
-        Self { name, secret: derived(name, secret), directory }
+        Self {
+            name,
+            secret: derived(name, secret),
+            directory,
+        }
     }
 
     /// Whether ranks on other machines can use it.
@@ -126,7 +134,8 @@ impl JobId {
         Ok(Self {
             name: number(12, 16),
             secret: number(28, 16),
-            directory: postcard::from_bytes(&bytes[44..]).map_err(|_| invalid("its address is damaged".into()))?,
+            directory: postcard::from_bytes(&bytes[44..])
+                .map_err(|_| invalid("its address is damaged".into()))?,
         })
     }
 

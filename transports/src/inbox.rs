@@ -39,7 +39,10 @@ enum Handover {
 
 impl Inbox {
     pub fn new(memory: Arc<dyn Memory>) -> Self {
-        Self(Mutex::new(Some(Contents { memory, entries: HashMap::new() })))
+        Self(Mutex::new(Some(Contents {
+            memory,
+            entries: HashMap::new(),
+        })))
     }
 
     /// Lets go of all memory, and makes no more connections.
@@ -51,8 +54,13 @@ impl Inbox {
 impl Desk {
     fn entry(&self, sender: usize, route: Route) -> Result<(Arc<Entry>, Arc<dyn Memory>), Fault> {
         let mut contents = lock(&self.inbox.0);
-        let Contents { memory, entries } = contents.as_mut().ok_or_else(|| Fault::peer_lost(sender, self.rank))?;
-        Ok((Arc::clone(entries.entry((sender, route)).or_default()), Arc::clone(memory)))
+        let Contents { memory, entries } = contents
+            .as_mut()
+            .ok_or_else(|| Fault::peer_lost(sender, self.rank))?;
+        Ok((
+            Arc::clone(entries.entry((sender, route)).or_default()),
+            Arc::clone(memory),
+        ))
     }
 
     /// The receiving end of a connection.
@@ -66,15 +74,30 @@ impl Desk {
         entry.made.get_or_init(make).clone()
     }
 
-    fn make(&self, sender: usize, route: Route, memory: &dyn Memory) -> Result<(Connection, Option<Handover>), Fault> {
-        let members = self.members.get().ok_or_else(|| Fault::new(ErrorKind::Internal, "a rank has no roster"))?;
-        let (path, len) = (members.path(sender, self.rank), self.settings.connection_len(route.protocol));
+    fn make(
+        &self,
+        sender: usize,
+        route: Route,
+        memory: &dyn Memory,
+    ) -> Result<(Connection, Option<Handover>), Fault> {
+        let members = self
+            .members
+            .get()
+            .ok_or_else(|| Fault::new(ErrorKind::Internal, "a rank has no roster"))?;
+        let (path, len) = (
+            members.path(sender, self.rank),
+            self.settings.connection_len(route.protocol),
+        );
         let initial = || self.settings.initial_bytes(route.protocol);
         let export = match path.transport {
-            Transport::P2p if path.is_within_process => return Ok((memory.allocate(len, &initial())?.into(), None)),
+            Transport::P2p if path.is_within_process => {
+                return Ok((memory.allocate(len, &initial())?.into(), None));
+            }
             Transport::P2p => memory.export(len, &initial())?,
             Transport::Ib => {
-                let (connection, prepared) = self.network.prepare(members, [sender, self.rank], route, memory)?;
+                let (connection, prepared) =
+                    self.network
+                        .prepare(members, [sender, self.rank], route, memory)?;
                 return Ok((connection, Some(Handover::Verbs(Box::new(prepared)))));
             }
             _ => {
@@ -83,17 +106,26 @@ impl Desk {
                 export
             }
         };
-        Ok((export.allocation.into(), Some(Handover::Memory(export.ticket, export.file))))
+        Ok((
+            export.allocation.into(),
+            Some(Handover::Memory(export.ticket, export.file)),
+        ))
     }
 
     /// Answers a sender that asks for its connection.
-    pub fn hand_over(self: &Arc<Self>, sender: usize, route: Route, greeting: &[u8]) -> Result<Outcome, Fault> {
+    pub fn hand_over(
+        self: &Arc<Self>,
+        sender: usize,
+        route: Route,
+        greeting: &[u8],
+    ) -> Result<Outcome, Fault> {
         let (entry, _) = self.entry(sender, route)?;
         // A GPU's driver may wait for a kernel that waits for another of this thread's callers.
         if entry.made.get().is_none() && self.own.gpu.is_some() {
             if !entry.is_ordered.swap(true, Relaxed) {
                 let desk = Arc::clone(self);
-                let thread = std::thread::Builder::new().spawn(move || drop(desk.open(sender, route)));
+                let thread =
+                    std::thread::Builder::new().spawn(move || drop(desk.open(sender, route)));
                 thread.map_err(|error| Fault::system("start a thread to connect a peer", error))?;
             }
             return Ok(Answer::Later.into());
@@ -101,7 +133,10 @@ impl Desk {
         let connection = self.open(sender, route)?;
         let handover = lock(&entry.handover).take();
         Ok(match (handover, connection.relay) {
-            (Some(Handover::Memory(ticket, file)), _) => Outcome { file: Some(file), ..Answer::Memory(ticket).into() },
+            (Some(Handover::Memory(ticket, file)), _) => Outcome {
+                file: Some(file),
+                ..Answer::Memory(ticket).into()
+            },
             (Some(Handover::Verbs(prepared)), Some(relay)) => {
                 let own = prepared.greeting();
                 relay.connect(*prepared, greeting)?;

@@ -27,17 +27,29 @@ type Step<T> = Result<Result<T, Vec<usize>>, Fault>;
 
 impl<'a> Joining<'a> {
     pub fn new(handle: &'a Handle, timeout: Duration) -> Self {
-        Self { handle, timeout, started: Instant::now() }
+        Self {
+            handle,
+            timeout,
+            started: Instant::now(),
+        }
     }
 
     pub fn run(&self) -> Result<Arc<Members>, Fault> {
         let desk = &self.handle.0;
-        let all = if desk.rank == 0 { self.gather() } else { self.register() }?;
+        let all = if desk.rank == 0 {
+            self.gather()
+        } else {
+            self.register()
+        }?;
         let members = Arc::new(Members::new(all, &desk.settings)?);
         desk.members.get_or_init(|| Arc::clone(&members));
         self.until(|| {
             let absent = lock(&desk.roster).absent();
-            Ok(if absent.is_empty() { Ok(()) } else { Err(absent) })
+            Ok(if absent.is_empty() {
+                Ok(())
+            } else {
+                Err(absent)
+            })
         })?;
         Ok(members)
     }
@@ -48,7 +60,9 @@ impl<'a> Joining<'a> {
             desk.fault.get().cloned().map_or(Ok(()), Err)?;
             match step()? {
                 Ok(made) => return Ok(made),
-                Err(absent) if self.started.elapsed() >= self.timeout => return Err(self.timeout(&absent)),
+                Err(absent) if self.started.elapsed() >= self.timeout => {
+                    return Err(self.timeout(&absent));
+                }
                 Err(_) => {}
             }
             let longest = BRIEFLY.max(PAUSE_PER_RANK * desk.settings.ranks as u32);
@@ -57,25 +71,46 @@ impl<'a> Joining<'a> {
     }
 
     fn timeout(&self, absent: &[usize]) -> Fault {
-        let named = Vec::from_iter(absent.iter().take(MOST_NAMED).map(|rank| format!("rank {rank}")));
-        let others = if absent.len() > MOST_NAMED { " and others" } else { "" };
+        let named = Vec::from_iter(
+            absent
+                .iter()
+                .take(MOST_NAMED)
+                .map(|rank| format!("rank {rank}")),
+        );
+        let others = if absent.len() > MOST_NAMED {
+            " and others"
+        } else {
+            ""
+        };
         let hint = match self.handle.0.id.directory {
             Some(directory) if absent == [0] => format!(", or cannot be found through {directory}"),
             _ => String::new(),
         };
-        let message = format!("{}{others} did not join within {:?}{hint}", named.join(", "), self.timeout);
+        let message = format!(
+            "{}{others} did not join within {:?}{hint}",
+            named.join(", "),
+            self.timeout
+        );
         Fault::new(ErrorKind::Timeout, message)
     }
 
     fn ask(&self, address: Address, peer: usize, question: Question) -> Result<Reply, Fault> {
-        self.handle.ask_at(address, peer, question, ATTEMPT.min(self.timeout.saturating_sub(self.started.elapsed())))
+        self.handle.ask_at(
+            address,
+            peer,
+            question,
+            ATTEMPT.min(self.timeout.saturating_sub(self.started.elapsed())),
+        )
     }
 
     fn announce(&self, address: Option<SocketAddr>) -> Result<bool, Fault> {
         let Some(directory) = self.handle.0.id.directory else {
             return Ok(true);
         };
-        Ok(matches!(self.ask(Address::Tcp(directory), 0, Question::Announce(address))?, Reply::Answered(..)))
+        Ok(matches!(
+            self.ask(Address::Tcp(directory), 0, Question::Announce(address))?,
+            Reply::Answered(..)
+        ))
     }
 
     fn gather(&self) -> Result<Vec<Member>, Fault> {
@@ -109,18 +144,23 @@ impl<'a> Joining<'a> {
         })?;
         let above = roster::parent(desk.rank);
         desk.meet(above, &parent);
-        self.until(|| match self.ask(desk.address_of(above), above, Question::Roster)? {
-            Reply::Answered(Answer::Roster(all), _) if all.len() == desk.settings.ranks => Ok(Ok(all)),
-            Reply::Nobody => Err(Fault::peer_lost(desk.rank, above)),
-            _ => Ok(Err(vec![above])),
-        })
+        self.until(
+            || match self.ask(desk.address_of(above), above, Question::Roster)? {
+                Reply::Answered(Answer::Roster(all), _) if all.len() == desk.settings.ranks => {
+                    Ok(Ok(all))
+                }
+                Reply::Nobody => Err(Fault::peer_lost(desk.rank, above)),
+                _ => Ok(Err(vec![above])),
+            },
+        )
     }
 
     /// Asks the directory for rank 0, which may be on another machine.
     fn locate(&self) -> Result<(), Fault> {
         let desk = &self.handle.0;
         if let Some(directory) = desk.id.directory
-            && let Reply::Answered(Answer::Located(address), _) = self.ask(Address::Tcp(directory), 0, Question::Locate)?
+            && let Reply::Answered(Answer::Located(address), _) =
+                self.ask(Address::Tcp(directory), 0, Question::Locate)?
         {
             lock(&desk.contacts).insert(0, address);
         }

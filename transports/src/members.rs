@@ -97,40 +97,70 @@ impl Members {
         for member in &all {
             *processes.entry(member.process).or_default() += 1;
             let next = nodes.len();
-            node_of.push(*nodes.entry((member.machine, member.is_labelled.then_some(&member.name))).or_insert(next));
+            node_of.push(
+                *nodes
+                    .entry((member.machine, member.is_labelled.then_some(&member.name)))
+                    .or_insert(next),
+            );
         }
         let members = Self {
             forced: settings.transport,
             cross_nic: settings.cross_nic,
             process_count: processes.len(),
             nodes: node_of,
-            has_company: all.iter().map(|member| processes[&member.process] > 1).collect(),
+            has_company: all
+                .iter()
+                .map(|member| processes[&member.process] > 1)
+                .collect(),
             all,
         };
-        members.obstacle().map_or(Ok(members), |message| Err(Fault::new(ErrorKind::InvalidArgument, message)))
+        members.obstacle().map_or(Ok(members), |message| {
+            Err(Fault::new(ErrorKind::InvalidArgument, message))
+        })
     }
 
     /// Why the job cannot be linked as it was asked to be.
     fn obstacle(&self) -> Option<String> {
-        if self.network().is_some() && let Some(rank) = self.all.iter().position(|member| member.address.is_none()) {
-            return Some(format!("the job has several nodes, but rank {rank} lacks ROUNDEL_NODE and so opened no port"));
+        if self.network().is_some()
+            && let Some(rank) = self.all.iter().position(|member| member.address.is_none())
+        {
+            return Some(format!(
+                "the job has several nodes, but rank {rank} lacks ROUNDEL_NODE and so opened no port"
+            ));
         }
         let is_near = |&[a, b]: &[usize; 2]| self.nodes[a] == self.nodes[b];
         let why = match self.forced? {
-            Transport::P2p => match self.pairs().filter(is_near).find(|&[a, b]| !self.can_map(a, b))? {
-                _ if self.gpu(0).is_none() => "on the CPU it needs all of a node's ranks in one process".into(),
+            Transport::P2p => match self
+                .pairs()
+                .filter(is_near)
+                .find(|&[a, b]| !self.can_map(a, b))?
+            {
+                _ if self.gpu(0).is_none() => {
+                    "on the CPU it needs all of a node's ranks in one process".into()
+                }
                 [a, b] => format!("ranks {a} and {b} cannot map each other's GPU memory"),
             },
             Transport::Ib => self.pairs().find_map(|[a, b]| self.why_not_ib(a, b))?,
             _ => return None,
         };
-        Some(format!("the {} transport was forced, but {why}", self.forced?.name()))
+        Some(format!(
+            "the {} transport was forced, but {why}",
+            self.forced?.name()
+        ))
     }
 
     fn why_not_ib(&self, a: usize, b: usize) -> Option<String> {
-        let lack = |rank: usize| Some(format!("rank {rank} has no RDMA port: {}", self.all[rank].nics.as_ref().err()?));
+        let lack = |rank: usize| {
+            Some(format!(
+                "rank {rank} has no RDMA port: {}",
+                self.all[rank].nics.as_ref().err()?
+            ))
+        };
         let are_apart = || self.ports(a, b, 0).is_none();
-        (lack(a).or_else(|| lack(b))).or_else(|| are_apart().then(|| format!("ranks {a} and {b} have no RDMA ports that suit each other")))
+        (lack(a).or_else(|| lack(b))).or_else(|| {
+            are_apart()
+                .then(|| format!("ranks {a} and {b} have no RDMA ports that suit each other"))
+        })
     }
 
     /// The sender's and the receiver's RDMA ports for a channel.
@@ -165,7 +195,11 @@ impl Members {
 
     /// The most NICs over which every rank can spread its channels.
     pub fn rails(&self) -> usize {
-        self.all.iter().map(|member| nics::nearest(member.nics())).min().unwrap_or(0)
+        self.all
+            .iter()
+            .map(|member| nics::nearest(member.nics()))
+            .min()
+            .unwrap_or(0)
     }
 
     /// How many address spaces the ranks live in.
@@ -219,7 +253,12 @@ impl Members {
         match (path.transport, gpus) {
             (transport, _) if self.forced == Some(transport) => "it was forced",
             (Transport::Ib, _) => "different nodes, both with RDMA ports",
-            (Transport::Socket, _) => return format!("different nodes, and {}", self.why_not_ib(a, b).unwrap_or_default()),
+            (Transport::Socket, _) => {
+                return format!(
+                    "different nodes, and {}",
+                    self.why_not_ib(a, b).unwrap_or_default()
+                );
+            }
             (Transport::P2p, None) => "one process",
             (Transport::P2p, Some((a, b))) if a.device == b.device => "one GPU",
             (Transport::P2p, _) if path.is_coherent => "peer access over NVLink",
@@ -300,10 +339,19 @@ mod tests {
         let all = vec![member(10, 0), member(20, 1), member(11, 1)];
         let linked = members(all.clone(), Some(Transport::Shm)).unwrap();
         assert_eq!(linked.nodes(), [0, 1, 0]);
-        assert_eq!([1, 2].map(|peer| linked.path(0, peer).transport), [Transport::Socket, Transport::Shm]);
-        assert_eq!(linked.explain(0, 1), "different nodes, and rank 0 has no RDMA port: it is a test");
+        assert_eq!(
+            [1, 2].map(|peer| linked.path(0, peer).transport),
+            [Transport::Socket, Transport::Shm]
+        );
+        assert_eq!(
+            linked.explain(0, 1),
+            "different nodes, and rank 0 has no RDMA port: it is a test"
+        );
         let fault = members(all, Some(Transport::Ib)).unwrap_err();
-        assert_eq!(fault.message, "the IB transport was forced, but rank 0 has no RDMA port: it is a test");
+        assert_eq!(
+            fault.message,
+            "the IB transport was forced, but rank 0 has no RDMA port: it is a test"
+        );
     }
 
     #[test]

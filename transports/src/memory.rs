@@ -22,7 +22,10 @@ pub struct Allocation {
 impl Allocation {
     /// The part that follows so many bytes.
     pub(crate) fn after(&self, offset: usize) -> Self {
-        Self { address: self.address + offset as u64, owner: Arc::clone(&self.owner) }
+        Self {
+            address: self.address + offset as u64,
+            owner: Arc::clone(&self.owner),
+        }
     }
 }
 

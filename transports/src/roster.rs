@@ -38,14 +38,23 @@ impl Roster {
         }
     }
 
-    pub fn join(&mut self, rank: usize, member: Member, theirs: &Settings, own: &Settings) -> Result<(), Fault> {
+    pub fn join(
+        &mut self,
+        rank: usize,
+        member: Member,
+        theirs: &Settings,
+        own: &Settings,
+    ) -> Result<(), Fault> {
         let mismatch = |message| Fault::new(ErrorKind::Mismatch, message);
         if let Some((name, own, theirs)) = own.difference(theirs) {
             return Err(mismatch(format!(
                 "ranks disagree on {name}: rank 0 has {own}, and rank {rank} has {theirs}"
             )));
         }
-        let seat = self.members.get_mut(rank).ok_or_else(|| mismatch(format!("there is no rank {rank}")))?;
+        let seat = self
+            .members
+            .get_mut(rank)
+            .ok_or_else(|| mismatch(format!("there is no rank {rank}")))?;
         if *seat.get_or_insert_with(|| member.clone()) != member {
             return Err(mismatch(format!("two processes claim rank {rank}")));
         }
@@ -55,12 +64,17 @@ impl Roster {
 
     /// One member, once all have joined.
     pub fn whole(&self, rank: usize) -> Option<&Member> {
-        self.members.get(rank)?.as_ref().filter(|_| self.missing.is_empty())
+        self.members
+            .get(rank)?
+            .as_ref()
+            .filter(|_| self.missing.is_empty())
     }
 
     /// Every member, once all have joined.
     pub fn all(&self) -> Option<Vec<Member>> {
-        (0..self.members.len()).map(|rank| self.whole(rank).cloned()).collect()
+        (0..self.members.len())
+            .map(|rank| self.whole(rank).cloned())
+            .collect()
     }
 
     pub fn mark_directed(&mut self, rank: usize) {
@@ -73,8 +87,15 @@ impl Roster {
 
     /// The first ranks for which this one must stay, with one more than is named if there are more.
     pub fn absent(&self) -> Vec<usize> {
-        let awaited = [&self.missing, &self.undirected, &self.unserved].into_iter().find(|ranks| !ranks.is_empty());
-        awaited.into_iter().flatten().copied().take(MOST_NAMED + 1).collect()
+        let awaited = [&self.missing, &self.undirected, &self.unserved]
+            .into_iter()
+            .find(|ranks| !ranks.is_empty());
+        awaited
+            .into_iter()
+            .flatten()
+            .copied()
+            .take(MOST_NAMED + 1)
+            .collect()
     }
 }
 
@@ -85,10 +106,22 @@ mod tests {
     #[test]
     fn the_roster_reaches_every_rank_in_logarithmic_rounds() {
         for (ranks, rounds) in [(2, 1), (9, 1), (128, 3), (4096, 4)] {
-            let depth = |rank| std::iter::successors(Some(rank), |&rank| (rank > 0).then(|| parent(rank))).count() - 1;
+            let depth = |rank| {
+                std::iter::successors(Some(rank), |&rank| (rank > 0).then(|| parent(rank))).count()
+                    - 1
+            };
             assert_eq!((0..ranks).map(depth).max(), Some(rounds));
-            let serves = |rank| Roster::new(rank, ranks).unserved.into_iter().map(move |child| (child, rank));
-            assert!((0..ranks).flat_map(serves).eq((1..ranks).map(|rank| (rank, parent(rank)))));
+            let serves = |rank| {
+                Roster::new(rank, ranks)
+                    .unserved
+                    .into_iter()
+                    .map(move |child| (child, rank))
+            };
+            assert!(
+                (0..ranks)
+                    .flat_map(serves)
+                    .eq((1..ranks).map(|rank| (rank, parent(rank))))
+            );
         }
     }
 }

@@ -23,11 +23,24 @@ pub struct Seat {
 impl Seat {
     /// On the CPU.
     pub fn host() -> Self {
-        Self { gpu: None, memory: Arc::new(HostMemory) }
+        Self {
+            gpu: None,
+            memory: Arc::new(HostMemory),
+        }
     }
 
-    pub(crate) fn member(&self, options: &Options, network: &Network, address: Option<SocketAddr>) -> Result<Member, Fault> {
-        let host = || rustix::system::uname().nodename().to_string_lossy().into_owned();
+    pub(crate) fn member(
+        &self,
+        options: &Options,
+        network: &Network,
+        address: Option<SocketAddr>,
+    ) -> Result<Member, Fault> {
+        let host = || {
+            rustix::system::uname()
+                .nodename()
+                .to_string_lossy()
+                .into_owned()
+        };
         Ok(Member {
             process: process_token()?,
             machine: machine_token(&host()),
@@ -50,7 +63,12 @@ fn process_token() -> Result<ProcessToken, Fault> {
 /// Memory is shared over abstract sockets, which reach as far as a network namespace, and only within one user.
 /// A host's name says nothing of that, and stands in only where there is no `/proc`.
 fn machine_token(host: &str) -> u128 {
-    let boot = std::fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_else(|_| host.into());
-    let namespace = std::fs::metadata("/proc/thread-self/ns/net").map_or(0, |namespace| namespace.ino());
-    derived(0, format!("{boot} {namespace} {}", rustix::process::geteuid().as_raw()).as_bytes())
+    let boot =
+        std::fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_else(|_| host.into());
+    let namespace =
+        std::fs::metadata("/proc/thread-self/ns/net").map_or(0, |namespace| namespace.ino());
+    derived(
+        0,
+        format!("{boot} {namespace} {}", rustix::process::geteuid().as_raw()).as_bytes(),
+    )
 }

@@ -47,7 +47,7 @@ impl Place for Striped {
     }
 }
 
-fn link(peer: u32, side: Side) -> Link {
+fn link(peer: u16, side: Side) -> Link {
     Link {
         counters: 0,
         head: 0,
@@ -57,7 +57,8 @@ fn link(peer: u32, side: Side) -> Link {
         peer_grant: 0,
         slot_len: 0,
         peer,
-        rank: peer,
+        relayed: 0,
+        rank: u32::from(peer),
         side,
     }
 }
@@ -100,7 +101,7 @@ fn a_route_leads_to_its_facts_and_links() {
 fn a_route_that_the_kernel_cannot_hold_is_refused() {
     let fits = |ranks, links: &[Link]| Route::encode(&Striped(ranks), links, 0, 0).is_some();
     let links: Vec<_> = (0..=MAX_LINKS as u32)
-        .map(|peer| link(peer, Side::Sender))
+        .map(|peer| link(peer as u16, Side::Sender))
         .collect();
     assert!(fits(200, &links[..MAX_LINKS]) && !fits(200, &links));
     assert!(fits(1531, &[]) && !fits(1532, &[]));

@@ -26,7 +26,7 @@ impl Gpu {
         unsafe { context.disable_event_tracking() };
         let mut model = Model::upload(context.new_stream()?, shard)?;
 
-        let mut id = UniqueId::new()?.to_bytes();
+        let mut id = UniqueId::local()?.to_bytes();
         host.broadcast_in_place(&mut id, 0)?;
         let comm =
             cuda::Communicator::init_rank(&context, &UniqueId::from_bytes(&id)?, rank, ranks)?;

@@ -17,7 +17,7 @@ pub fn threads(
     ranks: usize,
     run: impl Fn(&UniqueId, usize) -> Result<()> + Copy + Send + 'static,
 ) -> Result<()> {
-    let (id, (sender, outcomes)) = (UniqueId::new()?, mpsc::channel());
+    let (id, (sender, outcomes)) = (UniqueId::local()?, mpsc::channel());
     for rank in 0..ranks {
         let sender = sender.clone();
         thread::Builder::new()
@@ -41,7 +41,7 @@ pub fn processes(ranks: usize) -> Result<()> {
     let mut command = Command::new(env::current_exe()?);
     command
         .args(env::args_os().skip(1))
-        .env(ID, UniqueId::new()?.to_string());
+        .env(ID, UniqueId::local()?.to_string());
     let mut running = Vec::new();
     for rank in 0..ranks {
         let child = command.env(RANK, rank.to_string()).spawn();

@@ -24,7 +24,7 @@ pub fn run_ranks(ranks: usize) -> Result<()> {
     let mut command = Command::new(env::current_exe()?);
     command
         .args(env::args_os().skip(1))
-        .env(ID, UniqueId::new()?.to_string());
+        .env(ID, UniqueId::local()?.to_string());
     let mut running = Vec::new();
     for rank in 0..ranks {
         let child = command.env(RANK, rank.to_string()).spawn();

@@ -16,7 +16,7 @@ pub struct Placement {
     /// What each rank runs on
     #[arg(long, value_enum, ignore_case = true, default_value = "threads")]
     pub launch: Launch,
-    /// Force a transport: p2p or shm
+    /// Force a transport: p2p, shm, socket or ib
     #[arg(long, value_name = "NAME", value_parser = crate::values::transport)]
     pub transport: Option<Transport>,
 }

@@ -32,7 +32,7 @@ pub struct Job {
 
 impl Job {
     pub fn new(ranks: usize, seed: u64) -> Result<Self> {
-        let id = UniqueId::new()?;
+        let id = UniqueId::local()?;
         Ok(Self { id, ranks, seed })
     }
 

@@ -54,7 +54,7 @@ pub fn protocol(text: &str) -> Parsed<Protocol> {
 }
 
 pub fn transport(text: &str) -> Parsed<Transport> {
-    find(text, &[Transport::P2p, Transport::Shm], Transport::name)
+    find(text, Transport::ALL, Transport::name)
 }
 
 pub fn operator(text: &str) -> Parsed<Choice<Operator>> {

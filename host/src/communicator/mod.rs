@@ -37,7 +37,7 @@ impl Communicator {
         Config::new().init_all(ranks)
     }
 
-    /// Joins the job that `id` names, from any thread or process of this user on this machine, and waits until
+    /// Joins the job that `id` names, from any thread or process, and waits until
     /// all `ranks` ranks have.
     pub fn init_rank(id: &UniqueId, rank: usize, ranks: usize) -> Result<Self> {
         Config::new().init_rank(id, rank, ranks)
@@ -102,7 +102,7 @@ impl Communicator {
 
     /// Frees this rank, as dropping it does, and returns the error that ended the communicator if one has.
     ///
-    /// It waits for nobody: what this rank has sent still reaches its peers.
+    /// What this rank has sent still reaches its peers. It waits only until their machines have that.
     pub fn destroy(self) -> Result<()> {
         self.handle
             .fault()

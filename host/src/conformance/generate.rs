@@ -11,7 +11,7 @@ use super::{Failure, Suite};
 use crate::element::Reduction;
 use crate::oracle::{Pattern, REDUCTIONS, Random, Values, Workload};
 use crate::topology::Topology;
-use crate::{Collective, Config, DataType, Protocol, Transport};
+use crate::{Collective, DataType, Protocol, Transport};
 
 const LINKS: [(Transport, bool); 3] = [
     (Transport::P2p, true),
@@ -59,7 +59,8 @@ pub(super) struct Generator<'a> {
 }
 
 impl<'a> Generator<'a> {
-    pub fn new(suite: &'a Suite, ranks: usize) -> Result<Self, Failure> {
+    pub fn new(suite: &'a Suite, everyone: &Topology) -> Result<Self, Failure> {
+        let (ranks, pair) = (everyone.ranks(), Topology::single_node(2));
         if suite.protocols.is_empty() || suite.data_types.is_empty() {
             return Err(Failure::of_suite(
                 suite,
@@ -67,15 +68,12 @@ impl<'a> Generator<'a> {
             ));
         }
         let failed = |error| Failure::of_suite(suite, error);
-        Config::new()
-            .settings(crate::config::Backend::Cpu, ranks)
-            .map_err(failed)?;
         let program = suite.algorithm.program().map_err(failed)?;
-        let topology = Topology::single_node(if program.collective == Collective::SendRecv {
-            2
+        let topology = if program.collective == Collective::SendRecv {
+            &pair
         } else {
-            ranks
-        });
+            everyone
+        };
         // One rank only copies, whatever the algorithm requires.
         let unmet = program
             .admits(topology.layout(0))
@@ -101,7 +99,7 @@ impl<'a> Generator<'a> {
             suite,
             ranks,
             unmet,
-            setups: setups(ranks, widest_range),
+            setups: setups(ranks, widest_range, suite.transport),
             random: Random::new(suite.seed, 0),
             data_types: Vec::new(),
         })
@@ -154,7 +152,10 @@ impl<'a> Generator<'a> {
                 }
             };
             // Every third set-up is over SHM, where GPUs refuse LL128, so the others share its cases.
-            if scope.is_on_gpus && strides.protocol == Protocol::Ll128 {
+            if scope.is_on_gpus
+                && self.suite.transport.is_none()
+                && strides.protocol == Protocol::Ll128
+            {
                 (index, of) = (index - index / LINKS.len(), of - of / LINKS.len());
             }
             let mut shared = Vec::new();
@@ -392,7 +393,7 @@ impl<'a> Generator<'a> {
 
 type Family = fn(&mut Generator<'_>, &Strides, &mut Vec<Case>);
 
-fn setups(ranks: usize, widest_range: usize) -> Vec<(Setup, Purpose)> {
+fn setups(ranks: usize, widest_range: usize, forced: Option<Transport>) -> Vec<(Setup, Purpose)> {
     // A slot holds two 128-byte lines of each chunk in a range, so a few kilobytes cross every boundary.
     let small = Some(SLOTS as usize * 256 * widest_range);
     let setup = |launch, link: usize, buffer_size, first_step| {
@@ -400,8 +401,8 @@ fn setups(ranks: usize, widest_range: usize) -> Vec<(Setup, Purpose)> {
         Setup {
             ranks,
             launch,
-            transport,
-            direct,
+            transport: forced.unwrap_or(transport),
+            direct: direct && forced.is_none_or(|forced| forced == Transport::P2p),
             buffer_size,
             first_step,
         }

@@ -12,6 +12,7 @@ use super::trial::Trial;
 use super::{Failure, Suite};
 use crate::oracle::{Oracle, Order, Values};
 use crate::rig::Rig;
+use crate::topology::Topology;
 use crate::{AnyCommunicator, Call, Collective, Error, ErrorKind, Op, Protocol};
 
 /// Long enough for the other ranks to reach their waits.
@@ -93,12 +94,12 @@ pub(super) struct Batch<'a> {
 }
 
 impl<'a> Batch<'a> {
-    pub fn new(suite: &'a Suite, ranks: usize, cases: Vec<Case>) -> Result<Self, Failure> {
-        let collective = suite.algorithm.collective();
+    pub fn new(suite: &'a Suite, topology: &Topology, cases: Vec<Case>) -> Result<Self, Failure> {
+        let (collective, ranks) = (suite.algorithm.collective(), topology.ranks());
         let roots = if collective.is_rooted() { ranks } else { 1 };
         let orders = (0..roots)
             .filter(|_| collective.reduces() && ranks > 1)
-            .map(|root| Order::new(suite.algorithm, ranks, root));
+            .map(|root| Order::new(suite.algorithm, topology, root));
         Ok(Self {
             suite,
             cases: cases

@@ -31,8 +31,10 @@ use self::generate::Generator;
 use self::launch::Batch;
 pub use self::outcome::{Failure, Report};
 use self::scope::Scope;
+use crate::config::Backend;
 use crate::cuda::Device;
 use crate::rig::Rig;
+use crate::topology::Topology;
 use crate::{Algorithm, AnyCommunicator, Config, DataType, Error, Protocol, Transport};
 
 /// Runs the whole suite on an algorithm, which need not be registered.
@@ -51,6 +53,7 @@ pub struct Suite {
     seed: u64,
     timeout: Duration,
     one_in: usize,
+    transport: Option<Transport>,
     /// Nothing for the CPU.
     contexts: Option<Vec<Arc<CudaContext>>>,
 }
@@ -66,6 +69,7 @@ impl Suite {
             seed: 0,
             timeout: Duration::from_secs(60),
             one_in: 1,
+            transport: None,
             contexts: None,
         }
     }
@@ -108,6 +112,14 @@ impl Suite {
     pub fn sample(self, one_in: NonZero<usize>) -> Self {
         Self {
             one_in: one_in.get(),
+            ..self
+        }
+    }
+
+    /// Forces one transport on every set-up, where the default is to try P2P and SHM.
+    pub fn transport(self, transport: Transport) -> Self {
+        Self {
+            transport: Some(transport),
             ..self
         }
     }
@@ -160,7 +172,10 @@ impl Suite {
     }
 
     fn run_among(&self, ranks: usize, report: &mut Report) -> Result<(), Failure> {
-        let mut generator = Generator::new(self, ranks)?;
+        Config::new()
+            .terms(Backend::Cpu, ranks)
+            .map_err(|error| Failure::of_suite(self, error))?;
+        let mut generator = Generator::new(self, &Topology::single_node(ranks))?;
         for (index, setup) in generator.setups().iter().enumerate() {
             let config = self.config(setup);
             match &self.contexts {
@@ -189,7 +204,7 @@ impl Suite {
             .first_step(setup.first_step)
             .timeout(self.timeout);
         // P2P is the default wherever it works.
-        if setup.transport != Transport::P2p {
+        if setup.transport != Transport::P2p || self.transport.is_some() {
             config = config.transport(setup.transport);
         }
         for (&protocol, size) in Protocol::ALL.iter().zip(setup.buffer_size.iter().cycle()) {
@@ -217,15 +232,17 @@ impl Suite {
         }
         let scope = Scope::new(self, &rig, Some(setup.transport), report);
         let strides = launch::strides(self, &rig, &scope)?;
+        let topology = rig.topology();
         drop(rig);
         let cases = generator.cases_of(index, scope, &strides);
         report.cases += cases.len();
-        Batch::new(self, setup.ranks, cases)?.run(comms, setup.launch)
+        Batch::new(self, &topology, cases)?.run(comms, setup.launch)
     }
 
     fn join(&self, rig: &Rig<'_>) -> Result<Report, Failure> {
         let (mut report, ranks) = (Report::new(self.algorithm), rig.ranks);
-        let mut generator = Generator::new(self, ranks)?;
+        let topology = rig.topology();
+        let mut generator = Generator::new(self, &topology)?;
         let failed = |error| Failure::of_suite(self, error);
         rig.register(self.algorithm).map_err(failed)?;
         if let Some(unmet) = generator.unmet() {
@@ -236,7 +253,7 @@ impl Suite {
             let strides = launch::strides(self, rig, &scope)?;
             let cases = generator.all_cases(scope, &strides);
             report.cases = cases.len();
-            Batch::new(self, ranks, cases)?.drive(std::slice::from_ref(rig))?;
+            Batch::new(self, &topology, cases)?.drive(std::slice::from_ref(rig))?;
         }
         // No rank reports success while another may still find a wrong element.
         rig.barrier().map_err(failed)?;

@@ -184,7 +184,7 @@ mod tests {
         let comms = Communicator::init_all(3).unwrap();
         let mut trials = [0, 1, 2].map(|rank| Trial::new(algorithm, &case, &oracle, rank));
         let plan = comms[0].plan(&trials[0].calls()[0]).unwrap().unwrap();
-        let order = Order::new(algorithm, 3, 0).unwrap();
+        let order = Order::new(algorithm, &crate::topology::Topology::single_node(3), 0).unwrap();
         assert!(
             trials[1].verify(Some((&order, &plan))).is_err(),
             "nothing has run"

@@ -4,7 +4,7 @@ use std::ops::DerefMut;
 use std::time::Duration;
 
 use roundel_device::arch::cpu::{Stop, Turn};
-use roundel_transports::{ErrorKind, Fault, Record};
+use roundel_transports::{ErrorKind, Fault, Record, Relayed};
 
 use super::Engine;
 use super::queue::Failure;
@@ -108,10 +108,18 @@ impl<E: DerefMut<Target = Engine>> Started<'_, E> {
                     Some(second) if second == first => return Err(first),
                     _ => {}
                 }
-            } else if let Some(idle) = wait.pause(turn.spins) {
+            } else if let Some(idle) = wait.pause(turn.spins, |longest| self.sleep(longest)) {
                 verdict = self.inquire(idle).map(|fault| (fault, idle));
             }
         }
+    }
+
+    fn sleep(&self, longest: Duration) {
+        let relays = self.0.iter().flat_map(|engine| {
+            let kernels = engine.queue.running().filter_map(|job| job.kernel);
+            kernels.flat_map(|kernel| &engine.kernels.all[kernel].relays)
+        });
+        Relayed::sleep(relays, longest);
     }
 
     fn inquire(&self, idle: Duration) -> Option<Fault> {

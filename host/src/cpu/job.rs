@@ -3,9 +3,9 @@
 use roundel_device::arch::cpu::reduce::Mode;
 use roundel_device::arch::cpu::{Stop, Task, Turn, Work};
 use roundel_device::wire;
-use roundel_transports::Record;
+use roundel_transports::{Record, Relayed};
 
-use super::kernels::Kernels;
+use super::kernels::{Kernel, Kernels};
 
 #[derive(Clone, Copy)]
 pub(super) struct Job {
@@ -68,8 +68,14 @@ impl Job {
             }
             return Ok(true);
         };
-        let (mut has_ended, parts) = (true, &mut kernels.all[kernel].parts);
-        if parts.len() > 1 {
+        let Kernel {
+            parts,
+            relays,
+            unflushed,
+            ..
+        } = &mut kernels.all[kernel];
+        let mut has_ended = true;
+        if parts.len() > 1 || !relays.is_empty() {
             turn.spins = 0;
         }
         for part in parts {
@@ -82,6 +88,13 @@ impl Job {
                 Err(stop) => return Err(stop),
             }
         }
+        if !relays.is_empty() {
+            let pumped = Relayed::pump(relays, !has_ended);
+            turn.progress += u64::from(pumped.has_moved);
+            // Once the call has returned, nothing would send the rest.
+            *unflushed = pumped.unflushed;
+            has_ended &= unflushed.is_none();
+        }
         if has_ended && arithmetic.divisor > 1 {
             // SAFETY: the output is borrowed, and every grant on it is closed.
             unsafe { reducer.divide(output.start(), output.size(), arithmetic.divisor) };
@@ -89,15 +102,15 @@ impl Job {
         Ok(has_ended)
     }
 
-    /// The peers that its unfinished roles wait for.
+    /// The peers that it waits for.
     pub fn awaited<'a>(&self, kernels: &'a Kernels) -> impl Iterator<Item = usize> + use<'a> {
-        let parts = self
-            .kernel
+        self.kernel
+            .map(|kernel| &kernels.all[kernel])
             .into_iter()
-            .flat_map(|kernel| &kernels.all[kernel].parts);
-        parts
-            .filter(|part| part.task.is_some())
-            .map(|part| part.awaited)
+            .flat_map(|kernel| {
+                let unfinished = kernel.parts.iter().filter(|part| part.task.is_some());
+                unfinished.map(|part| part.awaited).chain(kernel.unflushed)
+            })
     }
 
     /// Stops a job that has started. On return, no peer can touch its buffers.

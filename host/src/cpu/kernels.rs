@@ -5,7 +5,7 @@ use std::collections::hash_map::Entry;
 use roundel_device::arch::cpu::fifo::{Receiver, Sender};
 use roundel_device::arch::cpu::grant::Span;
 use roundel_device::arch::cpu::{Direction, Link, Links, Role, Task};
-use roundel_transports::{Allocation, Endpoint, Fault, Route};
+use roundel_transports::{Connection, Endpoint, Fault, Relayed, Route};
 use rustc_hash::FxHashMap;
 
 use crate::plan::{Binding, Plan};
@@ -26,6 +26,10 @@ pub(super) struct Part {
 /// A rank's part in a plan, whatever the length. It belongs to one lane, so one job at a time uses it.
 pub(super) struct Kernel {
     pub parts: Vec<Part>,
+    /// Those of its links, senders first. This rank's own thread pumps them, which saves a hand-off each way.
+    pub relays: Vec<Relayed>,
+    /// A peer that has yet to take what the parts have sent.
+    pub unflushed: Option<usize>,
     /// What the parts' `scratch` points into.
     _scratch: Vec<u8>,
 }
@@ -35,10 +39,11 @@ pub(super) struct Kernels {
     pub all: Vec<Kernel>,
     pub links: Links,
     kernel_indices: FxHashMap<Binding, usize>,
-    link_indices: FxHashMap<(Direction, usize, Route), usize>,
-    /// Keeps the links' memory mapped.
-    connections: Vec<Allocation>,
+    /// Each end's index among the links, and what keeps its memory mapped.
+    ends: FxHashMap<End, (usize, Connection)>,
 }
+
+type End = (Direction, usize, Route);
 
 impl Kernels {
     /// The index of the kernel for a plan, with all its connections made.
@@ -60,7 +65,7 @@ impl Kernels {
             0
         };
         let mut scratch = vec![0; scratch_len * plan.channels as usize];
-        let mut parts = Vec::new();
+        let (mut parts, mut ends) = (Vec::new(), Vec::new());
         for channel in 0..plan.channels {
             let (position, route) = key.place(topology, own_rank, channel);
             let scratch = Span::new(
@@ -71,7 +76,11 @@ impl Kernels {
             );
             for mut role in (plan.algorithm.0.record)(&position, plan.geometry.chunks) {
                 role.bind(|direction, peer| {
-                    self.link(direction, key.rank_of(peer), route, endpoint)
+                    let end = (direction, key.rank_of(peer), route);
+                    if !ends.contains(&end) {
+                        ends.push(end);
+                    }
+                    self.link(end, endpoint)
                 })?;
                 self.links.reserve(
                     role.widest_fan_in(),
@@ -87,8 +96,14 @@ impl Kernels {
             }
         }
         self.kernel_indices.insert(key, self.all.len());
+        ends.sort_by_key(|(direction, ..)| *direction == Direction::In);
         self.all.push(Kernel {
             parts,
+            relays: ends
+                .iter()
+                .filter_map(|end| self.ends[end].1.relay.clone())
+                .collect(),
+            unflushed: None,
             _scratch: scratch,
         });
         Ok(self.all.len() - 1)
@@ -96,23 +111,21 @@ impl Kernels {
 
     fn link(
         &mut self,
-        direction: Direction,
-        peer: usize,
-        route: Route,
+        end @ (direction, peer, route): End,
         endpoint: &Endpoint,
     ) -> Result<usize, Fault> {
-        let vacancy = match self.link_indices.entry((direction, peer, route)) {
-            Entry::Occupied(known) => return Ok(*known.get()),
+        let vacancy = match self.ends.entry(end) {
+            Entry::Occupied(known) => return Ok(known.get().0),
             Entry::Vacant(vacancy) => vacancy,
         };
         let connection = match direction {
             Direction::In => endpoint.connect_from(peer, route)?,
             Direction::Out => endpoint.connect_to(peer, route)?,
         };
-        let start = std::ptr::with_exposed_provenance_mut(connection.address as usize);
-        // SAFETY: `connections` keeps the memory for as long as `links` lives, and the map makes each end once.
-        let fifo = unsafe { endpoint.settings().fifo(start, route.protocol) };
-        self.connections.push(connection);
+        let start = std::ptr::with_exposed_provenance_mut(connection.start.address as usize);
+        // SAFETY: `ends` keeps the memory for as long as `links` lives, and the map makes each end once.
+        let mut fifo = unsafe { endpoint.settings().fifo(start, route.protocol) };
+        fifo.is_relayed = connection.relay.is_some();
         let direct = endpoint.path(peer).allows_direct();
         let Links {
             senders, receivers, ..
@@ -135,6 +148,6 @@ impl Kernels {
                 senders.len()
             }
         };
-        Ok(*vacancy.insert(count - 1))
+        Ok(vacancy.insert((count - 1, connection)).0)
     }
 }

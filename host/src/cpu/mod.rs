@@ -21,6 +21,7 @@ use self::prepare::Prepared;
 use self::queue::Queue;
 use crate::plan::{Memo, Registry};
 use crate::request::Caller;
+use crate::topology::Topology;
 use crate::{Algorithm, Result};
 
 /// One rank's state.
@@ -40,7 +41,7 @@ impl Engine {
         let (rank, ranks) = (endpoint.handle().rank(), endpoint.settings().ranks);
         let mut token = vec![0];
         Ok(Self {
-            registry: Registry::new(ranks)?,
+            registry: Registry::new(Topology::of(endpoint.members()))?,
             memo: Memo::default(),
             queue: Queue::new(rank, ranks),
             kernels: Kernels::default(),

@@ -63,18 +63,20 @@ impl Engine {
 
     fn choose(&mut self, key: &Key) -> Result<Option<Plan>> {
         let reach = self.reach(key.lane);
-        key.plan(
-            &mut self.registry,
-            self.endpoint.settings(),
-            Machine::Cpu,
-            reach,
-        )
+        key.plan(&mut self.registry, &self.endpoint, Machine::Cpu, reach)
     }
 
     fn reach(&self, lane: Lane) -> Reach {
         let members = self.endpoint.members();
         match (lane.pair(), members.process_count()) {
-            _ if self.endpoint.settings().transport == Some(Transport::Shm) => Reach::NoLink,
+            _ if self
+                .endpoint
+                .settings()
+                .transport
+                .is_some_and(|forced| forced != Transport::P2p) =>
+            {
+                Reach::NoLink
+            }
             (Some([sender, receiver]), _) if members.path(sender, receiver).allows_direct() => {
                 Reach::AllLinks
             }
@@ -109,7 +111,7 @@ impl Engine {
             looks_ahead: looks_ahead(key.block_len),
         };
         let express = kernel.and_then(|kernel| match &self.kernels.all[kernel].parts[..] {
-            [part] => Express::new(&part.role, &work),
+            [part] if self.kernels.all[kernel].relays.is_empty() => Express::new(&part.role, &work),
             _ => None,
         });
         let record = Record {

@@ -1,6 +1,6 @@
 //! How a thread passes the time while all its jobs wait: it spins briefly, then yields, then sleeps.
 //!
-//! Nobody wakes a sleeper, since that would cost every sender a fence. Sleeps are short beside the wait so far.
+//! Only a socket wakes a sleeper, since over memory that would cost every sender a fence. Sleeps are short beside the wait so far.
 
 use std::cell::Cell;
 use std::time::{Duration, Instant};
@@ -41,10 +41,10 @@ impl Wait {
     /// Lets a little time pass, after a turn that has `spun`. Now and then, returns how long the wait has
     /// lasted: time to ask why.
     #[inline]
-    pub fn pause(&mut self, spun: u32) -> Option<Duration> {
+    pub fn pause(&mut self, spun: u32, sleep: impl FnOnce(Duration)) -> Option<Duration> {
         self.spins += spun;
         if self.spins() == 0 {
-            return self.give_way();
+            return self.give_way(sleep);
         }
         self.spins += 1;
         std::hint::spin_loop();
@@ -52,7 +52,7 @@ impl Wait {
     }
 
     #[inline(never)]
-    fn give_way(&mut self) -> Option<Duration> {
+    fn give_way(&mut self, sleep: impl FnOnce(Duration)) -> Option<Duration> {
         let now = Instant::now();
         let (since, next_inquiry) = self.clock.get_or_insert((now, FIRST_INQUIRY));
         let idle = now - *since;
@@ -64,7 +64,7 @@ impl Wait {
             std::thread::yield_now();
             IS_CROWDED.set(now.elapsed() > SLOW_YIELD);
         } else {
-            std::thread::sleep((idle / 32).min(LONGEST_SLEEP));
+            sleep((idle / 32).min(LONGEST_SLEEP));
         }
         None
     }

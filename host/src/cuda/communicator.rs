@@ -12,6 +12,7 @@ use super::fleet::Fleet;
 use super::retire::Sweeper;
 use super::{Call, device_count, group};
 use crate::config::Backend;
+use crate::topology::Topology;
 use crate::{AbortHandle, Algorithm, Config, Error, Plan, Result, Transport, UniqueId};
 
 /// One rank of a job, in one CUDA context. It can move between threads, and one thread at a time uses it.
@@ -31,16 +32,16 @@ pub struct Communicator {
 impl Config {
     /// [`cuda::Communicator::init_all`](Communicator::init_all) with these settings.
     pub fn init_all_cuda(&self, contexts: &[Arc<CudaContext>]) -> Result<Vec<Communicator>> {
-        let (settings, _sweeper) = (self.settings(Backend::Cuda, contexts.len())?, Sweeper);
+        let (terms, _sweeper) = (self.terms(Backend::Cuda, contexts.len())?, Sweeper);
         device_count()?;
         let outfits = contexts
             .iter()
-            .map(|context| Outfit::new(context, &settings));
+            .map(|context| Outfit::new(context, &terms.settings));
         let outfits = outfits
             .collect::<Result<Vec<_>, _>>()
             .map_err(Error::from_fault)?;
         let seats = Vec::from_iter(outfits.iter().map(|outfit| outfit.seat.clone()));
-        let endpoints = Endpoint::all(&seats, settings, self.timeout).map_err(Error::from_fault)?;
+        let endpoints = Endpoint::all(&seats, &terms).map_err(Error::from_fault)?;
         (outfits.into_iter().zip(endpoints).zip(contexts))
             .map(|((outfit, endpoint), context)| Communicator::new(outfit, endpoint, context))
             .collect()
@@ -54,11 +55,15 @@ impl Config {
         rank: usize,
         ranks: usize,
     ) -> Result<Communicator> {
-        let (settings, _sweeper) = (self.settings_of(Backend::Cuda, rank, ranks)?, Sweeper);
+        let (terms, _sweeper) = (self.terms_of(Backend::Cuda, rank, ranks)?, Sweeper);
         device_count()?;
-        let outfit = Outfit::new(context, &settings).map_err(Error::from_fault)?;
-        let endpoint = Endpoint::join(id.0, rank, &outfit.seat, settings, self.timeout);
-        Communicator::new(outfit, endpoint.map_err(Error::from_fault)?, context)
+        let outfit = Outfit::new(context, &terms.settings).map_err(Error::from_fault)?;
+        let endpoint = Endpoint::join(id.0, rank, &outfit.seat, &terms);
+        let comm = Communicator::new(outfit, endpoint.map_err(Error::from_fault)?, context)?;
+        // Enabling peer access may wait for a kernel of this rank's, which would be waiting for that peer.
+        let ready = comm.engine().endpoint().await_neighbours();
+        ready.map_err(|fault| comm.engine().fail(fault))?;
+        Ok(comm)
     }
 }
 
@@ -170,6 +175,10 @@ impl Communicator {
     /// [`Self::synchronize`], and then frees this rank.
     pub fn destroy(self) -> Result<()> {
         self.synchronize()
+    }
+
+    pub(crate) fn topology(&self) -> Topology {
+        Topology::of(self.engine().endpoint().members())
     }
 
     pub(crate) fn fleet(&self) -> Fleet {

@@ -176,8 +176,16 @@ impl Device {
         let processors = (self.context)
             .attribute(CUdevice_attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)
             .trying_to(action)?;
+        let mut bus_id = [0_u8; 32];
+        // SAFETY: it writes a C string of at most that length.
+        unsafe { sys::cuDeviceGetPCIBusId(bus_id.as_mut_ptr().cast(), 32, own) }
+            .trying_to(action)?;
         Ok(Gpu {
             device: identity(own)?,
+            bus_id: CStr::from_bytes_until_nul(&bus_id)
+                .unwrap_or_default()
+                .to_string_lossy()
+                .to_lowercase(),
             context: self.context.cu_ctx().addr() as u64,
             capability: self.capability,
             target: self.target(crate::collectives::ring_all_reduce())?.0,

@@ -7,7 +7,7 @@ use roundel_device::arch::cpu::grant::Span;
 use roundel_device::entry::{Entry, Specialisation};
 use roundel_device::geometry::{Blocks, Geometry, PACK};
 use roundel_device::launch::{self, Launch, MAX_THREADS, Work};
-use roundel_transports::{Endpoint, Fault, Record, Seat, Settings};
+use roundel_transports::{Endpoint, Fault, Proxy, Record, Seat, Settings};
 
 use super::driver::{Attempt, Current, Handle, capture_id};
 use super::fleet::Fleet;
@@ -22,6 +22,7 @@ use crate::element::Reduction;
 use crate::plan::{self, Key, Machine, Memo, Plan, Registry};
 use crate::request::{self, Caller, End, Request};
 use crate::signature::Signature;
+use crate::topology::Topology;
 use crate::{Algorithm, DataType, Error, Protocol, Result};
 
 const WARP: u32 = 32;
@@ -63,6 +64,8 @@ pub(super) struct Engine {
     pub allows_capture: bool,
     pub fleet: Fleet,
     caller: Caller,
+    /// Before the watcher, whose endpoint then finds its relays at rest.
+    proxy: Option<Proxy>,
     watcher: Watcher,
     routes: Routes,
     order: Order,
@@ -72,7 +75,7 @@ pub(super) struct Engine {
 impl Engine {
     pub fn new(outfit: Outfit, endpoint: Endpoint) -> Result<Self> {
         let handle = endpoint.handle().clone();
-        let registry = Registry::new(endpoint.settings().ranks)?;
+        let registry = Registry::new(Topology::of(endpoint.members()))?;
         Self::assemble(outfit, endpoint, registry)
             .map_err(|fault| Error::from_fault(handle.fail(fault)))
     }
@@ -97,6 +100,7 @@ impl Engine {
                 ranks,
                 token: device_span(token, 1),
             },
+            proxy: endpoint.start_proxy()?,
             watcher: Watcher::start(endpoint, outfit.board)?,
             routes,
             order: outfit.order,
@@ -126,7 +130,13 @@ impl Engine {
     pub fn synchronize(&self) -> Result<()> {
         self.order.wait().map_err(|fault| self.fail(fault))?;
         retire::sweep();
-        self.watcher.post.check().map_err(Error::from_fault)
+        self.watcher.post.check().map_err(Error::from_fault)?;
+        // A graph can be launched at any moment, unseen.
+        let flush = |proxy: &Proxy| proxy.flush(self.endpoint(), !self.order.has_graphs());
+        self.proxy
+            .iter()
+            .try_for_each(flush)
+            .map_err(|fault| self.fail(fault))
     }
 
     /// Forgets the jobs of an earlier group, and refuses to go on after a fault.
@@ -152,12 +162,7 @@ impl Engine {
         }
         let endpoint = &self.watcher.post.endpoint;
         let (gpus, reach) = self.fleet.of_lane(key.lane, endpoint);
-        key.plan(
-            &mut self.registry,
-            endpoint.settings(),
-            Machine::Gpus(gpus),
-            reach,
-        )
+        key.plan(&mut self.registry, endpoint, Machine::Gpus(gpus), reach)
     }
 
     /// Queues a call's jobs.
@@ -351,6 +356,7 @@ impl Engine {
         let _current = Current::enter(&self.device.context)?;
         let endpoint = &self.watcher.post.endpoint;
         self.queue.lay_out(|record| endpoint.record(record));
+        self.proxy.iter().for_each(Proxy::wake);
         self.order.enter(&self.streams, self.capture)
     }
 

@@ -135,6 +135,10 @@ impl Order {
         others.iter().try_for_each(|other| end.hold(other.0, 0))
     }
 
+    pub fn has_graphs(&self) -> bool {
+        self.activity.has_graphs.load(Relaxed)
+    }
+
     /// Waits for all the rank's kernels.
     pub fn wait(&self) -> Result<(), Fault> {
         let _current = Current::for_upkeep(&self.activity.context)?;

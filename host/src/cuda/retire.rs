@@ -4,10 +4,11 @@
 //! So nothing is freed while any communicator of this process has work on a GPU, and none launches meanwhile.
 
 use std::os::fd::OwnedFd;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, RwLock, RwLockReadGuard, Weak};
+use std::sync::{Arc, Mutex, PoisonError, RwLock, RwLockReadGuard, Weak};
 
 use cudarc::driver::CudaContext;
 use cudarc::driver::sys::CUresult;
+pub(super) use roundel_transports::lock;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use super::driver::{Attempt, Current};
@@ -16,11 +17,6 @@ use super::order::Activity;
 static LAUNCHES: RwLock<()> = RwLock::new(());
 static RANKS: Mutex<Vec<Weak<Activity>>> = Mutex::new(Vec::new());
 static RETIRED: Mutex<Vec<Resource>> = Mutex::new(Vec::new());
-
-/// No update under these locks can be left half done, so poison means nothing.
-pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
 
 struct Resource {
     context: Arc<CudaContext>,

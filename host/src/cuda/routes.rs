@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use roundel_device::arch::cpu::Direction;
 use roundel_device::launch::{self, Link, MAX_CHANNELS, MAX_LINKS, Side};
-use roundel_device::wire::{FIRST_SLOT, HEAD, RECEIVER_GRANT, SENDER_GRANT, TAIL};
-use roundel_transports::{Allocation, Endpoint, Fault, Lane, Memory, Route};
+use roundel_device::wire::{HEAD, RECEIVER_GRANT, SENDER_GRANT, TAIL};
+use roundel_transports::{Connection, Endpoint, Fault, Lane, Memory, Route};
 use rustc_hash::FxHashMap;
 
 use super::memory::DeviceMemory;
@@ -31,7 +31,7 @@ pub(super) struct Routes {
     scratches: FxHashMap<(Lane, u32, u32), u64>,
     lone: Option<Bound>,
     /// Keeps peers' memory mapped.
-    connections: Vec<Allocation>,
+    connections: Vec<Connection>,
     memory: Arc<DeviceMemory>,
 }
 
@@ -175,9 +175,11 @@ impl Routes {
                 [SENDER_GRANT, RECEIVER_GRANT],
             ),
         };
-        let (start, settings) = (
-            self.connections.push_mut(connection).address,
-            endpoint.settings(),
+        let (connection, settings) = (&*self.connections.push_mut(connection), endpoint.settings());
+        let (start, slots, relayed) = (
+            connection.start.address,
+            connection.slots.address,
+            connection.relay.is_some(),
         );
         let at = |offset: usize| start + offset as u64;
         let [own_grant, peer_grant] = if endpoint.path(rank).allows_direct() {
@@ -195,11 +197,12 @@ impl Routes {
             counters: self.allocate(size_of_val(&counters), initial)?,
             head: at(HEAD),
             tail: at(TAIL),
-            slots: at(FIRST_SLOT),
+            slots,
             own_grant,
             peer_grant,
             slot_len: settings.slot_len(route.protocol),
-            peer: peer as u32,
+            peer: peer as u16,
+            relayed: relayed.into(),
             rank: rank as u32,
             side,
         };

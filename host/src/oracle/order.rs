@@ -19,9 +19,9 @@ pub(crate) struct Order {
 
 impl Order {
     /// There are at least two ranks, and they meet the algorithm's preconditions.
-    pub fn new(algorithm: Algorithm, ranks: usize, root: usize) -> Result<Self> {
+    pub fn new(algorithm: Algorithm, topology: &Topology, root: usize) -> Result<Self> {
         let (program, mut expressions, mut chunks) = (algorithm.program()?, Vec::new(), Vec::new());
-        for layout in Topology::single_node(ranks).layouts() {
+        for layout in topology.layouts() {
             let found = combinations(&program, layout, root)
                 .map_err(|error| Error::invalid(format!("{algorithm} is wrong: {error}")))?;
             let indices = found.into_iter().map(|expression| {

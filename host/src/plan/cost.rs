@@ -15,6 +15,8 @@ pub(crate) struct Traits {
     pub side_by_side: u32,
     /// About how many ranks one rank receives from.
     pub peers: u64,
+    /// About how many of a node's ranks send across its boundary. Rings and trees keep that to one.
+    pub crossings: f64,
     pub widest_range: u32,
     pub uses_scratch: bool,
     pub deep_chunks: bool,
@@ -61,6 +63,10 @@ impl Traits {
                 Shape::Mesh => topology.ranks() as u64 - 1,
                 Shape::Tree => 3,
                 _ => 1,
+            },
+            crossings: match (program.shape, topology.layout(0).nodes()) {
+                (Shape::Mesh, nodes @ 2..) => topology.ranks().div_ceil(nodes) as f64,
+                _ => 1.0,
             },
             widest_range: even.widest_range.max(odd.widest_range).max(1) as u32,
             uses_scratch: even.uses_scratch || odd.uses_scratch,

@@ -11,7 +11,7 @@ use crate::{Collective, Error, Protocol, Result};
 pub(crate) struct Gpus {
     /// The most blocks in a launch.
     pub blocks: u32,
-    /// Whether every link is NVLink, or within one GPU.
+    /// Whether every link within a node is NVLink, or within one GPU.
     pub are_near: bool,
     /// Whether all have one compute capability, or all at least 9.0.
     pub are_alike: bool,
@@ -68,6 +68,14 @@ impl Gpus {
             FEW_CHANNELS
         } else {
             MOST_CHOSEN_CHANNELS
+        };
+        // Each channel has its own stream, or takes the next NIC.
+        let useful = match problem
+            .network
+            .map(|network| network.stripes(problem).unwrap_or(1))
+        {
+            Some(stripes) => stripes.next_power_of_two().max(2),
+            None => useful,
         };
         let most = useful.min((MOST_CHOSEN_CONNECTIONS / traits.peers).max(2));
         let wanted = (problem.block_len / u64::from(traits.side_by_side) / sweep).clamp(1, most);

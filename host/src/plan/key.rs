@@ -1,8 +1,8 @@
 //! What decides a request's plan, and a memo of what was made for recent ones.
 
-use roundel_transports::{Lane, Settings};
+use roundel_transports::{Endpoint, Lane};
 
-use super::{Machine, Plan, Problem, Reach, Registry};
+use super::{Machine, Network, Plan, Problem, Reach, Registry};
 use crate::call::Force;
 use crate::element::Reduction;
 use crate::request::{self, Caller, Request};
@@ -89,7 +89,7 @@ impl Key {
     pub fn plan(
         &self,
         registry: &mut Registry,
-        settings: &Settings,
+        endpoint: &Endpoint,
         machine: Machine,
         reach: Reach,
     ) -> Result<Option<Plan>> {
@@ -99,7 +99,7 @@ impl Key {
             channels,
         } = self.force.unwrap_or_default();
         super::check_channels(channels)?;
-        let pair = self.lane.pair();
+        let (pair, settings) = (self.lane.pair(), endpoint.settings());
         if pair.map_or(settings.ranks == 1, |[sender, receiver]| sender == receiver) {
             return Ok(None);
         }
@@ -110,6 +110,7 @@ impl Key {
             root: self.root,
             block_len: self.block_len as u64,
             machine,
+            network: Network::of_lane(self.lane, endpoint),
             reach: if settings.direct && !arithmetic.scaled {
                 reach
             } else {

@@ -6,6 +6,7 @@ mod binding;
 mod cost;
 mod gpu;
 mod key;
+mod network;
 mod registry;
 
 use roundel_device::geometry::{Blocks, Geometry, PACK};
@@ -18,6 +19,7 @@ pub(crate) use self::binding::Binding;
 use self::cost::Traits;
 pub(crate) use self::gpu::Gpus;
 pub(crate) use self::key::{Key, Memo, longest};
+use self::network::Network;
 pub(crate) use self::registry::Registry;
 use crate::{Algorithm, Collective, Error, Protocol, Result};
 
@@ -76,6 +78,8 @@ pub(crate) struct Problem {
     pub root: usize,
     pub block_len: u64,
     pub machine: Machine,
+    /// Nothing if no link crosses one.
+    network: Option<Network>,
     pub reach: Reach,
     /// A forced algorithm, by its place in the registry.
     pub algorithm: Option<usize>,
@@ -133,6 +137,9 @@ fn choose(registry: &mut Registry, settings: &Settings, problem: &Problem) -> Re
                 None => cost::nanoseconds(traits, &plan, problem.reach),
                 Some(gpus) => gpus.nanoseconds(traits, &plan),
             };
+            let time = problem
+                .network
+                .map_or(time, |network| network.nanoseconds(traits, &plan, time));
             if best.is_none_or(|(least, _)| time < least) {
                 best = Some((time, plan));
             }
@@ -177,6 +184,11 @@ fn lay_out(
     let wanted = match (problem.channels, problem.machine) {
         (Some(forced), _) => forced as u64,
         (None, Machine::Gpus(gpus)) => gpus.channels(traits, protocol, problem),
+        (None, Machine::Cpu)
+            if let Some(stripes) = problem.network.and_then(|network| network.stripes(problem)) =>
+        {
+            stripes
+        }
         // One thread runs every channel, so a second pays only where it balances the two trees.
         (None, Machine::Cpu) => {
             1 + u64::from(traits.differs_by_channel && problem.block_len > slice_len.into())
@@ -217,9 +229,10 @@ mod tests {
     #[test]
     fn shares_and_passes_stay_exact_up_to_2_to_the_40_elements() {
         let settings = Config::new()
-            .settings(crate::config::Backend::Cpu, 7)
-            .unwrap();
-        let mut registry = Registry::new(7).unwrap();
+            .terms(crate::config::Backend::Cpu, 7)
+            .unwrap()
+            .settings;
+        let mut registry = Registry::new(crate::topology::Topology::single_node(7)).unwrap();
         for collective in Collective::ALL {
             for block_len in [(1 << 31) + 1, (1 << 32) - 1, (8 << 40) - 8, 8 << 40] {
                 for channels in [None, Some(3), Some(64)] {
@@ -228,6 +241,7 @@ mod tests {
                         root: 0,
                         block_len,
                         machine: Machine::Cpu,
+                        network: None,
                         reach: Reach::NoLink,
                         algorithm: None,
                         protocol: None,

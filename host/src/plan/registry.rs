@@ -34,9 +34,9 @@ fn wrong_here(algorithm: Algorithm, error: &CheckError) -> Error {
 impl Registry {
     /// Holds the built-ins. The project's tests check those on more shapes than the compiler does, which spares
     /// every large job that work at start-up.
-    pub fn new(ranks: usize) -> Result<Self> {
+    pub fn new(everyone: Topology) -> Result<Self> {
         let mut registry = Self {
-            everyone: Topology::single_node(ranks),
+            everyone,
             pair: Topology::single_node(2),
             algorithms: Vec::new(),
         };
@@ -161,9 +161,11 @@ mod tests {
         {
             let program = algorithm.program().unwrap();
             for ranks in [17, 24, 31, 32, 33, 64] {
-                for layout in Topology::single_node(ranks)
-                    .layouts()
+                let uneven =
+                    Topology::across(&Vec::from_iter((0..ranks).map(|rank| rank * rank % 7)));
+                for layout in [Topology::single_node(ranks), uneven]
                     .iter()
+                    .flat_map(Topology::layouts)
                     .filter(|layout| program.admits(layout).is_ok())
                 {
                     let report = check_layout(&program, layout)

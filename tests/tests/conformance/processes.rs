@@ -42,7 +42,7 @@ fn across_processes(test: &str, config: &Config, process_of: &[usize]) {
             }
         });
     }
-    let id = UniqueId::new().unwrap().to_string();
+    let id = UniqueId::local().unwrap().to_string();
     let start = |process: usize| {
         Command::new(env::current_exe().unwrap())
             .args(["--exact", &format!("processes::{test}")])

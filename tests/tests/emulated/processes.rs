@@ -21,7 +21,7 @@ fn in_processes(
     body: impl Fn(Rank) + Sync,
 ) -> Vec<ExitStatus> {
     let Ok(place) = env::var(PLACE) else {
-        let id = UniqueId::new().unwrap();
+        let id = UniqueId::local().unwrap();
         let start = |process: usize| {
             let mut command = Command::new(env::current_exe().unwrap());
             command
@@ -141,8 +141,8 @@ fn a_process_per_rank_over_shm() {
 #[test]
 #[cfg_attr(not(has_default_targets), ignore = "needs the default PTX")]
 fn threads_and_processes_together() {
-    let places = [(0, 0), (0, 1), (1, 2), (2, 3)];
-    emulator().run(|| conform(&with_buffers(config(), 8192), &places, Transport::P2p, 1));
+    let places = [(0, 0), (0, 1), (1, 2), (1, 3)];
+    emulator().run(|| conform(&with_buffers(config(), 8192), &places, Transport::Shm, 1));
 }
 
 #[test]
@@ -159,6 +159,29 @@ fn processes_share_a_gpu_with_the_default_buffers() {
             rank.all_reduce(1, 50_000, |call| {
                 call.protocol(roundel::Protocol::Simple).channels(32)
             });
+        });
+        assert!(statuses.iter().all(ExitStatus::success), "{statuses:?}");
+    });
+}
+
+#[test]
+#[cfg_attr(not(has_default_targets), ignore = "needs the default PTX")]
+fn an_arena_grows_behind_a_kernel_whose_peer_is_late() {
+    emulator().run(|| {
+        let statuses = in_processes(&config(), &[(0, 0), (1, 1), (2, 2)], |rank| {
+            let mut buffers = [0, 1].map(|call| rank.upload(&rank.data(call, 9000)));
+            if rank.comm.rank() == 2 {
+                thread::sleep(std::time::Duration::from_millis(500));
+            }
+            // The second needs more connections than the first slab holds.
+            for (buffer, channels) in buffers.iter_mut().zip([1, 32]) {
+                let call =
+                    Call::all_reduce_in_place(buffer, Op::Sum, &rank.stream).algorithm("ring");
+                rank.comm
+                    .run(call.protocol(roundel::Protocol::Simple).channels(channels))
+                    .unwrap();
+            }
+            assert!(rank.download(&buffers[1]) == rank.sum(1, 9000));
         });
         assert!(statuses.iter().all(ExitStatus::success), "{statuses:?}");
     });

@@ -27,28 +27,57 @@ pub(crate) enum Reply {
 }
 
 /// Asks for as long as `is_patient` says.
-pub(crate) fn ask(id: &JobId, address: Address, envelope: &Envelope, is_patient: impl Fn() -> bool) -> Result<Reply, Fault> {
+pub(crate) fn ask(
+    id: &JobId,
+    address: Address,
+    envelope: &Envelope,
+    is_patient: impl Fn() -> bool,
+) -> Result<Reply, Fault> {
     let Envelope { from, to, .. } = envelope;
-    let mismatch = |what: String| Err(Fault::new(ErrorKind::Mismatch, format!("rank {from} and rank {to} at {address} {what}")));
+    let mismatch = |what: String| {
+        Err(Fault::new(
+            ErrorKind::Mismatch,
+            format!("rank {from} and rank {to} at {address} {what}"),
+        ))
+    };
     loop {
         match exchange(id, address, envelope, random()?.to_le_bytes(), &is_patient) {
             Ok(Ending::Answered(answer, file)) => return Ok(Reply::Answered(answer, file)),
-            Ok(Ending::Rebuffed(Rebuff::Stranger)) | Err(Errno::CONNREFUSED) => return Ok(Reply::Nobody),
+            Ok(Ending::Rebuffed(Rebuff::Stranger)) | Err(Errno::CONNREFUSED) => {
+                return Ok(Reply::Nobody);
+            }
             Ok(Ending::Rebuffed(Rebuff::WrongSecret)) => {
-                return mismatch("have different secrets; give every rank the same ROUNDEL_SECRET".into());
+                return mismatch(
+                    "have different secrets; give every rank the same ROUNDEL_SECRET".into(),
+                );
             }
             Ok(Ending::OtherVersion(version)) => {
-                return mismatch(format!("speak wire versions {} and {version}", wire::VERSION));
+                return mismatch(format!(
+                    "speak wire versions {} and {version}",
+                    wire::VERSION
+                ));
             }
             // A full backlog, a listener that hung up, or a network that may mend. A rank that is going away
             // refuses the next try.
-            Err(Errno::AGAIN | Errno::INTR | Errno::CONNRESET | Errno::PIPE | Errno::TIMEDOUT | Errno::HOSTUNREACH) => {
+            Err(
+                Errno::AGAIN
+                | Errno::INTR
+                | Errno::CONNRESET
+                | Errno::PIPE
+                | Errno::TIMEDOUT
+                | Errno::HOSTUNREACH,
+            ) => {
                 if !is_patient() {
                     return Ok(Reply::Silence);
                 }
                 std::thread::sleep(PATIENCE_STEP);
             }
-            Err(error) => return Err(Fault::system(&format!("reach rank {to} at {address} from rank {from}"), error)),
+            Err(error) => {
+                return Err(Fault::system(
+                    &format!("reach rank {to} at {address} from rank {from}"),
+                    error,
+                ));
+            }
         }
     }
 }
@@ -68,7 +97,9 @@ fn exchange(
 ) -> io::Result<Ending> {
     let (socket, mut bytes) = (address.dial()?, Vec::new());
     while bytes.len() < GREETING_LEN {
-        retry(&socket, PollFlags::IN, is_patient, || socket::receive(&socket, &mut bytes, GREETING_LEN))?;
+        retry(&socket, PollFlags::IN, is_patient, || {
+            socket::receive(&socket, &mut bytes, GREETING_LEN)
+        })?;
     }
     let (session, question) = match frame::read_greeting(&bytes) {
         Some((wire::VERSION, theirs)) => Session::ask(id, [theirs, nonce], envelope),
@@ -77,11 +108,17 @@ fn exchange(
     };
     let mut unsent = &question[..];
     while !unsent.is_empty() {
-        unsent = &unsent[retry(&socket, PollFlags::OUT, is_patient, || socket::send(&socket, unsent, None))?..];
+        unsent = &unsent[retry(&socket, PollFlags::OUT, is_patient, || {
+            socket::send(&socket, unsent, None)
+        })?..];
     }
     let (mut bytes, mut file) = (Vec::new(), None);
-    while let Some(len) = frame::frame_len(&bytes, LONGEST_ANSWER).filter(|&len| bytes.len() < len) {
-        file = retry(&socket, PollFlags::IN, is_patient, || socket::receive(&socket, &mut bytes, len))?.or(file);
+    while let Some(len) = frame::frame_len(&bytes, LONGEST_ANSWER).filter(|&len| bytes.len() < len)
+    {
+        file = retry(&socket, PollFlags::IN, is_patient, || {
+            socket::receive(&socket, &mut bytes, len)
+        })?
+        .or(file);
     }
     Ok(match session.read_answer(&bytes) {
         Ok(Answer::Yes) => Ending::Answered(Answer::Yes, Some(socket)),
@@ -103,7 +140,11 @@ fn retry<T>(
             Err(Errno::AGAIN | Errno::INTR) => {}
             outcome => return outcome,
         }
-        if matches!(poll(&mut [PollFd::new(socket, event)], Some(&step)), Ok(0) | Err(_)) && !is_patient() {
+        if matches!(
+            poll(&mut [PollFd::new(socket, event)], Some(&step)),
+            Ok(0) | Err(_)
+        ) && !is_patient()
+        {
             return Err(Errno::TIMEDOUT);
         }
     }

@@ -46,7 +46,11 @@ impl Desk {
     }
 
     pub fn meet(&self, rank: usize, member: &Member) {
-        lock(&self.contacts).extend(member.address_from(&self.own).map(|address| (rank, address)));
+        lock(&self.contacts).extend(
+            member
+                .address_from(&self.own)
+                .map(|address| (rank, address)),
+        );
     }
 
     fn consider(self: &Arc<Self>, asker: usize, question: Question) -> Result<Outcome, Fault> {
@@ -62,19 +66,29 @@ impl Desk {
                 let mut roster = lock(&self.roster);
                 roster.join(asker, *member, &settings, &self.settings)?;
                 match roster.whole(roster::parent(asker)) {
-                    Some(parent) => noting(Answer::Parent(Box::new(parent.clone())), Roster::mark_directed),
+                    Some(parent) => noting(
+                        Answer::Parent(Box::new(parent.clone())),
+                        Roster::mark_directed,
+                    ),
                     None => Answer::Absent(roster.absent()).into(),
                 }
             }
             (Question::Fail(fault), _) => return Err(fault),
             (Question::Compare(lane), _) => Answer::Calls(self.history.of_lane(lane)).into(),
             (_, None) => Answer::Later.into(),
-            (Question::Roster, Some(members)) => noting(Answer::Roster(members.all().to_vec()), Roster::mark_served),
+            (Question::Roster, Some(members)) => {
+                noting(Answer::Roster(members.all().to_vec()), Roster::mark_served)
+            }
             (_, _) if asker >= self.settings.ranks => {
-                return Err(Fault::new(ErrorKind::Mismatch, format!("there is no rank {asker}")));
+                return Err(Fault::new(
+                    ErrorKind::Mismatch,
+                    format!("there is no rank {asker}"),
+                ));
             }
             (Question::Connect(route, greeting), _) => self.hand_over(asker, route, &greeting)?,
-            (Question::Stream(route), _) => self.network.line(asker, route).consider(asker < self.rank),
+            (Question::Stream(route), _) => {
+                self.network.line(asker, route).consider(asker < self.rank)
+            }
             (Question::Announce(_) | Question::Locate, _) => Answer::No.into(),
         })
     }
@@ -85,12 +99,22 @@ impl Service for Desk {
         (name == self.id.name).then_some(self.id.secret)
     }
 
-    fn answer(self: Arc<Self>, _: u128, Envelope { from, to, question }: Envelope) -> Option<Outcome> {
+    fn answer(
+        self: Arc<Self>,
+        _: u128,
+        Envelope { from, to, question }: Envelope,
+    ) -> Option<Outcome> {
         if to != self.rank {
             return None;
         }
-        let outcome = self.fault.get().cloned().map_or_else(|| self.consider(from, question), Err);
-        Some(outcome.unwrap_or_else(|fault| Answer::Failed(self.fault.get_or_init(|| fault).clone()).into()))
+        let outcome = self
+            .fault
+            .get()
+            .cloned()
+            .map_or_else(|| self.consider(from, question), Err);
+        Some(outcome.unwrap_or_else(|fault| {
+            Answer::Failed(self.fault.get_or_init(|| fault).clone()).into()
+        }))
     }
 
     fn suffer(&self, mut fault: Fault) {

@@ -35,7 +35,9 @@ fn framed(parts: &[&[u8]]) -> Vec<u8> {
 
 /// The length of the frame that starts with these bytes, as far as they tell. Nothing if it is too long.
 pub(super) fn frame_len(bytes: &[u8], longest: usize) -> Option<usize> {
-    let len = bytes.first_chunk().map_or(0, |prefix| u32::from_le_bytes(*prefix) as usize);
+    let len = bytes
+        .first_chunk()
+        .map_or(0, |prefix| u32::from_le_bytes(*prefix) as usize);
     (len <= longest).then_some(4 + len)
 }
 
@@ -65,13 +67,28 @@ impl Session {
     }
 
     fn is_genuine(&self, kind: &[u8], body: &[u8], claimed: &Tag) -> bool {
-        is_genuine(self.secret, &[kind, self.nonces.as_flattened(), body], claimed)
+        is_genuine(
+            self.secret,
+            &[kind, self.nonces.as_flattened(), body],
+            claimed,
+        )
     }
 
     /// `nonces` are the server's and the client's.
     pub fn ask(id: &JobId, nonces: [Nonce; 2], envelope: &Envelope) -> (Self, Vec<u8>) {
-        let (session, body) = (Self { secret: id.secret, nonces }, postcard::to_stdvec(envelope).unwrap_or_default());
-        let frame = framed(&[&id.name.to_le_bytes(), &nonces[1], &session.tag(b"?", &body), &body]);
+        let (session, body) = (
+            Self {
+                secret: id.secret,
+                nonces,
+            },
+            postcard::to_stdvec(envelope).unwrap_or_default(),
+        );
+        let frame = framed(&[
+            &id.name.to_le_bytes(),
+            &nonces[1],
+            &session.tag(b"?", &body),
+            &body,
+        ]);
         (session, frame)
     }
 
@@ -84,14 +101,25 @@ impl Session {
         let parts = || {
             let (name, rest) = frame.get(4..)?.split_first_chunk()?;
             let (nonce, rest) = rest.split_first_chunk()?;
-            Some((u128::from_le_bytes(*name), *nonce, rest.split_first_chunk()?))
+            Some((
+                u128::from_le_bytes(*name),
+                *nonce,
+                rest.split_first_chunk()?,
+            ))
         };
         let (name, nonce, (claimed, body)) = parts().ok_or(Rebuff::Stranger)?;
-        let session = Self { secret: secret_of(name).ok_or(Rebuff::Stranger)?, nonces: [own, nonce] };
+        let session = Self {
+            secret: secret_of(name).ok_or(Rebuff::Stranger)?,
+            nonces: [own, nonce],
+        };
         if !session.is_genuine(b"?", body, claimed) {
             return Err(Rebuff::WrongSecret);
         }
-        Ok((session, name, postcard::from_bytes(body).map_err(|_| Rebuff::Stranger)?))
+        Ok((
+            session,
+            name,
+            postcard::from_bytes(body).map_err(|_| Rebuff::Stranger)?,
+        ))
     }
 
     pub fn answer(&self, answer: &Answer) -> Vec<u8> {
@@ -116,26 +144,50 @@ mod tests {
     use crate::control::Question;
 
     const NONCES: [Nonce; 2] = [[1; 16], [2; 16]];
-    const ENVELOPE: Envelope = Envelope { from: 3, to: 0, question: Question::Locate };
+    const ENVELOPE: Envelope = Envelope {
+        from: 3,
+        to: 0,
+        question: Question::Locate,
+    };
 
     #[test]
     fn only_a_holder_of_the_secret_is_heard_and_only_once() {
         let id = JobId::local().unwrap();
         let (_, frame) = Session::ask(&id, NONCES, &ENVELOPE);
-        let hear = |frame: &[u8], nonce, secret| Session::hear(frame, nonce, |_| secret).map(|heard| heard.2.from);
+        let hear = |frame: &[u8], nonce, secret| {
+            Session::hear(frame, nonce, |_| secret).map(|heard| heard.2.from)
+        };
         assert_eq!(hear(&frame, NONCES[0], Some(id.secret)), Ok(3));
-        assert_eq!(hear(&frame, NONCES[0], Some(!id.secret)), Err(Rebuff::WrongSecret));
-        assert_eq!(hear(&frame, [9; 16], Some(id.secret)), Err(Rebuff::WrongSecret));
+        assert_eq!(
+            hear(&frame, NONCES[0], Some(!id.secret)),
+            Err(Rebuff::WrongSecret)
+        );
+        assert_eq!(
+            hear(&frame, [9; 16], Some(id.secret)),
+            Err(Rebuff::WrongSecret)
+        );
         assert_eq!(hear(&frame, NONCES[0], None), Err(Rebuff::Stranger));
-        assert!((0..frame.len()).all(|len| hear(&frame[..len], NONCES[0], Some(id.secret)).is_err()));
-        assert!(!frame.windows(16).any(|bytes| bytes == id.secret.to_le_bytes()));
+        assert!(
+            (0..frame.len()).all(|len| hear(&frame[..len], NONCES[0], Some(id.secret)).is_err())
+        );
+        assert!(
+            !frame
+                .windows(16)
+                .any(|bytes| bytes == id.secret.to_le_bytes())
+        );
     }
 
     #[test]
     fn an_answer_must_prove_the_secret_too() {
         let (session, _) = Session::ask(&JobId::local().unwrap(), NONCES, &ENVELOPE);
         let (impostor, _) = Session::ask(&JobId::local().unwrap(), NONCES, &ENVELOPE);
-        assert!(matches!(session.read_answer(&session.answer(&Answer::Yes)), Ok(Answer::Yes)));
-        assert_eq!(session.read_answer(&impostor.answer(&Answer::Yes)).err(), Some(Rebuff::Stranger));
+        assert!(matches!(
+            session.read_answer(&session.answer(&Answer::Yes)),
+            Ok(Answer::Yes)
+        ));
+        assert_eq!(
+            session.read_answer(&impostor.answer(&Answer::Yes)).err(),
+            Some(Rebuff::Stranger)
+        );
     }
 }

@@ -39,7 +39,11 @@ pub(crate) struct Outcome {
 
 impl From<Answer> for Outcome {
     fn from(answer: Answer) -> Self {
-        Self { answer, file: None, then: None }
+        Self {
+            answer,
+            file: None,
+            then: None,
+        }
     }
 }
 
@@ -51,20 +55,34 @@ pub(crate) struct Server {
 }
 
 impl Server {
-    pub fn start(name: String, service: Arc<impl Service>, listeners: Vec<Listener>) -> Result<Self, Fault> {
+    pub fn start(
+        name: String,
+        service: Arc<impl Service>,
+        listeners: Vec<Listener>,
+    ) -> Result<Self, Fault> {
         let listeners = Arc::<[_]>::from(listeners);
         let shared = Arc::clone(&listeners);
-        let thread = std::thread::Builder::new().name(name).spawn(move || serve(&service, &shared));
+        let thread = std::thread::Builder::new()
+            .name(name)
+            .spawn(move || serve(&service, &shared));
         let thread = thread.map_err(|error| Fault::system("start the control thread", error))?;
-        Ok(Self { listeners, thread: Some(thread) })
+        Ok(Self {
+            listeners,
+            thread: Some(thread),
+        })
     }
 }
 
 impl Drop for Server {
     fn drop(&mut self) {
         // This wakes the thread, and refuses later callers even if a forked child holds the sockets too.
-        let woken = self.listeners.iter().filter(|listener| net::shutdown(&listener.0, Shutdown::Both).is_ok());
-        if woken.count() > 0 && let Some(thread) = self.thread.take() {
+        let woken = self
+            .listeners
+            .iter()
+            .filter(|listener| net::shutdown(&listener.0, Shutdown::Both).is_ok());
+        if woken.count() > 0
+            && let Some(thread) = self.thread.take()
+        {
             drop(thread.join());
         }
     }
@@ -73,18 +91,35 @@ impl Drop for Server {
 fn serve(service: &Arc<impl Service>, listeners: &[Listener]) {
     let mut callers = VecDeque::<Caller>::new();
     loop {
-        let accepting = listeners.iter().map(|listener| PollFd::new(&listener.0, PollFlags::IN));
-        let mut watched: Vec<_> = accepting.chain(callers.iter().map(Caller::interest)).collect();
+        let accepting = listeners
+            .iter()
+            .map(|listener| PollFd::new(&listener.0, PollFlags::IN));
+        let mut watched: Vec<_> = accepting
+            .chain(callers.iter().map(Caller::interest))
+            .collect();
         if poll(&mut watched, None).is_err() {
             continue;
         }
         let events = Vec::from_iter(watched.iter().map(PollFd::revents));
         let (of_listeners, of_callers) = events.split_at(listeners.len());
-        if of_listeners.iter().any(|events| events.contains(PollFlags::HUP)) {
+        if of_listeners
+            .iter()
+            .any(|events| events.contains(PollFlags::HUP))
+        {
             return;
         }
-        let serve = |(caller, events): (Caller, &PollFlags)| if events.is_empty() { Some(caller) } else { caller.serve(service) };
-        callers = callers.into_iter().zip(of_callers).filter_map(serve).collect();
+        let serve = |(caller, events): (Caller, &PollFlags)| {
+            if events.is_empty() {
+                Some(caller)
+            } else {
+                caller.serve(service)
+            }
+        };
+        callers = callers
+            .into_iter()
+            .zip(of_callers)
+            .filter_map(serve)
+            .collect();
         for listener in listeners {
             match Caller::accept(listener) {
                 Ok(caller) => callers.extend(caller),
@@ -117,12 +152,25 @@ impl Caller {
             Err(_) => return Ok(None),
         };
         let nonce = random()?.to_le_bytes();
-        let is_greeted = socket::send(&socket, &frame::greeting(nonce), None) == Ok(frame::GREETING_LEN);
-        Ok(is_greeted.then(|| Self { socket, nonce, heard: Vec::new(), reply: None }))
+        let is_greeted =
+            socket::send(&socket, &frame::greeting(nonce), None) == Ok(frame::GREETING_LEN);
+        Ok(is_greeted.then(|| Self {
+            socket,
+            nonce,
+            heard: Vec::new(),
+            reply: None,
+        }))
     }
 
     fn interest(&self) -> PollFd<'_> {
-        PollFd::new(&self.socket, if self.reply.is_some() { PollFlags::OUT } else { PollFlags::IN })
+        PollFd::new(
+            &self.socket,
+            if self.reply.is_some() {
+                PollFlags::OUT
+            } else {
+                PollFlags::IN
+            },
+        )
     }
 
     /// Gives the caller back if it must be served again.
@@ -139,13 +187,18 @@ impl Caller {
 
     fn converse(&mut self, service: &Arc<impl Service>) -> io::Result<()> {
         loop {
-            match (&mut self.reply, frame::frame_len(&self.heard, LONGEST_QUESTION)) {
+            match (
+                &mut self.reply,
+                frame::frame_len(&self.heard, LONGEST_QUESTION),
+            ) {
                 (Some((unsent, _)), _) if unsent.is_empty() => return Ok(()),
                 (Some((unsent, outcome)), _) => {
                     unsent.drain(..socket::send(&self.socket, unsent, outcome.file.as_deref())?);
                     outcome.file = None;
                 }
-                (None, Some(len)) if self.heard.len() < len => drop(socket::receive(&self.socket, &mut self.heard, len)?),
+                (None, Some(len)) if self.heard.len() < len => {
+                    drop(socket::receive(&self.socket, &mut self.heard, len)?)
+                }
                 (None, Some(_)) => self.reply = Some(self.consider(service)),
                 (None, None) => return Err(Errno::MSGSIZE),
             }
@@ -155,7 +208,9 @@ impl Caller {
     fn consider(&self, service: &Arc<impl Service>) -> (Vec<u8>, Outcome) {
         let heard = Session::hear(&self.heard, self.nonce, |name| service.secret(name));
         let answered = heard.and_then(|(session, name, envelope)| {
-            let outcome = Arc::clone(service).answer(name, envelope).ok_or(Rebuff::Stranger)?;
+            let outcome = Arc::clone(service)
+                .answer(name, envelope)
+                .ok_or(Rebuff::Stranger)?;
             Ok((session.answer(&outcome.answer), outcome))
         });
         answered.unwrap_or_else(|rebuff| (rebuff.frame(), Answer::No.into()))

@@ -10,7 +10,8 @@ use std::os::fd::{AsFd, OwnedFd};
 use rustix::io::{Errno, Result};
 use rustix::net::{
     self, AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
-    SendAncillaryMessage, SendFlags, SocketAddrAny, SocketAddrUnix, SocketFlags, SocketType, sockopt,
+    SendAncillaryMessage, SendFlags, SocketAddrAny, SocketAddrUnix, SocketFlags, SocketType,
+    sockopt,
 };
 
 const FLAGS: SocketFlags = SocketFlags::CLOEXEC.union(SocketFlags::NONBLOCK);
@@ -35,7 +36,9 @@ impl Address {
     /// A new socket of its family, and its form for the system.
     fn socket(self) -> Result<(OwnedFd, SocketAddrAny)> {
         let address: SocketAddrAny = match self {
-            Self::Local(..) => SocketAddrUnix::new_abstract_name(self.to_string().as_bytes())?.into(),
+            Self::Local(..) => {
+                SocketAddrUnix::new_abstract_name(self.to_string().as_bytes())?.into()
+            }
             Self::Tcp(address) => address.into(),
         };
         let socket = net::socket_with(address.address_family(), SocketType::STREAM, FLAGS, None)?;
@@ -51,7 +54,9 @@ impl Address {
         let (socket, address) = self.socket()?;
         match (net::connect(&socket, &address), self) {
             // Anyone can take a free name, and descriptors should pass only between this user's processes.
-            (Ok(()), Self::Local(..)) if sockopt::socket_peercred(&socket)?.uid != rustix::process::geteuid() => {
+            (Ok(()), Self::Local(..))
+                if sockopt::socket_peercred(&socket)?.uid != rustix::process::geteuid() =>
+            {
                 Err(Errno::ACCESS)
             }
             (Ok(()) | Err(Errno::INPROGRESS), _) => Ok(socket),
@@ -93,15 +98,31 @@ pub(super) fn send(socket: &OwnedFd, bytes: &[u8], file: Option<&OwnedFd>) -> Re
     if !files.is_empty() {
         control.push(SendAncillaryMessage::ScmRights(&files));
     }
-    net::sendmsg(socket, &[IoSlice::new(bytes)], &mut control, SendFlags::NOSIGNAL)
+    net::sendmsg(
+        socket,
+        &[IoSlice::new(bytes)],
+        &mut control,
+        SendFlags::NOSIGNAL,
+    )
 }
 
 /// Extends `bytes` towards `len`, and no further, since what follows may be a connection's data.
-pub(super) fn receive(socket: &OwnedFd, bytes: &mut Vec<u8>, len: usize) -> Result<Option<OwnedFd>> {
+pub(super) fn receive(
+    socket: &OwnedFd,
+    bytes: &mut Vec<u8>,
+    len: usize,
+) -> Result<Option<OwnedFd>> {
     let mut more = vec![0; (len - bytes.len()).min(64 << 10)];
     let mut room = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
     let mut control = RecvAncillaryBuffer::new(&mut room);
-    match net::recvmsg(socket, &mut [IoSliceMut::new(&mut more)], &mut control, RecvFlags::CMSG_CLOEXEC)?.bytes {
+    match net::recvmsg(
+        socket,
+        &mut [IoSliceMut::new(&mut more)],
+        &mut control,
+        RecvFlags::CMSG_CLOEXEC,
+    )?
+    .bytes
+    {
         0 => return Err(Errno::CONNRESET),
         count => bytes.extend(&more[..count]),
     }

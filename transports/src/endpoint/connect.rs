@@ -25,29 +25,45 @@ impl Endpoint {
         let (desk, path) = (&self.handle().0, self.path(peer));
         let (rank, memory) = (desk.rank, &*self.memory);
         tracing::debug!(rank, peer, ?route, ?path, "connecting");
-        let ask = |greeting| self.request(desk.address_of(peer), peer, Question::Connect(route, greeting));
+        let ask = |greeting| {
+            self.request(
+                desk.address_of(peer),
+                peer,
+                Question::Connect(route, greeting),
+            )
+        };
         let refusal = || {
-            let message = format!("rank {rank} got no connection from rank {peer}; is it out of file descriptors?");
+            let message = format!(
+                "rank {rank} got no connection from rank {peer}; is it out of file descriptors?"
+            );
             Fault::new(ErrorKind::System, message)
         };
         match path.transport {
-            Transport::P2p if path.is_within_process => {
-                self.neighbour(peer).ok_or_else(|| Fault::peer_lost(rank, peer))?.open(rank, route)
-            }
+            Transport::P2p if path.is_within_process => self
+                .neighbour(peer)
+                .ok_or_else(|| Fault::peer_lost(rank, peer))?
+                .open(rank, route),
             Transport::Socket => {
                 let line = desk.network.line(peer, route);
                 if line.begins_to_dial() {
-                    let address = Address::Tcp(self.members.all()[peer].address.ok_or_else(refusal)?);
-                    if let (Answer::Yes, Some(socket)) = self.request(address, peer, Question::Stream(route))? {
+                    let address =
+                        Address::Tcp(self.members.all()[peer].address.ok_or_else(refusal)?);
+                    if let (Answer::Yes, Some(socket)) =
+                        self.request(address, peer, Question::Stream(route))?
+                    {
                         line.open(socket);
                     }
                 }
                 desk.network.stream_to(peer, route, memory)
             }
             Transport::Ib => {
-                let (connection, prepared) = desk.network.prepare(&self.members, [rank, peer], route, memory)?;
+                let (connection, prepared) =
+                    desk.network
+                        .prepare(&self.members, [rank, peer], route, memory)?;
                 match (ask(prepared.greeting())?, &connection.relay) {
-                    ((Answer::Greeting(greeting), _), Some(relay)) => relay.connect(prepared, &greeting)?,
+                    ((Answer::Greeting(greeting), _), Some(relay)) => {
+                        relay.connect(prepared, &greeting)?
+                    }
                     _ => return Err(refusal()),
                 }
                 Ok(connection)
@@ -67,17 +83,31 @@ impl Endpoint {
     }
 
     /// Asks until the peer has an answer.
-    fn request(&self, address: Address, peer: usize, question: Question) -> Result<(Answer, Option<OwnedFd>), Fault> {
+    fn request(
+        &self,
+        address: Address,
+        peer: usize,
+        question: Question,
+    ) -> Result<(Answer, Option<OwnedFd>), Fault> {
         let (rank, started) = (self.handle().rank(), Instant::now());
         loop {
             let left = self.timeout.saturating_sub(started.elapsed());
-            match self.handle().ask_at(address, peer, question.clone(), left)? {
+            match self
+                .handle()
+                .ask_at(address, peer, question.clone(), left)?
+            {
                 Reply::Nobody => return Err(Fault::peer_lost(rank, peer)),
                 Reply::Answered(Answer::Later, _) if !left.is_zero() => {
-                    std::thread::sleep((started.elapsed() / 8).clamp(Duration::from_micros(50), Duration::from_millis(10)));
+                    std::thread::sleep(
+                        (started.elapsed() / 8)
+                            .clamp(Duration::from_micros(50), Duration::from_millis(10)),
+                    );
                 }
                 Reply::Answered(Answer::Later, _) | Reply::Silence => {
-                    let message = format!("rank {peer} at {address} did not answer rank {rank} within {:?}", self.timeout);
+                    let message = format!(
+                        "rank {peer} at {address} did not answer rank {rank} within {:?}",
+                        self.timeout
+                    );
                     return Err(Fault::new(ErrorKind::Timeout, message));
                 }
                 Reply::Answered(answer, file) => return Ok((answer, file)),
@@ -88,6 +118,9 @@ impl Endpoint {
     /// Starts a thread that pumps all the rank's relays, if its job has a network.
     pub fn start_proxy(&self) -> Result<Option<Proxy>, Fault> {
         let desk = &self.handle().0;
-        self.members.network().map(|_| desk.network.start_proxy()).transpose()
+        self.members
+            .network()
+            .map(|_| desk.network.start_proxy())
+            .transpose()
     }
 }

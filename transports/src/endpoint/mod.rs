@@ -52,19 +52,39 @@ struct Presence {
 }
 
 impl Presence {
-    fn new(id: JobId, rank: usize, seat: &Seat, Terms { settings, options, .. }: &Terms) -> Result<Self, Fault> {
+    fn new(
+        id: JobId,
+        rank: usize,
+        seat: &Seat,
+        Terms {
+            settings, options, ..
+        }: &Terms,
+    ) -> Result<Self, Fault> {
         let local = Listener::new(Address::Local(id.name, rank)).map_err(|error| match error {
-            Errno::ADDRINUSE => Fault::new(ErrorKind::InvalidArgument, format!("rank {rank} of this unique id is already taken")),
+            Errno::ADDRINUSE => Fault::new(
+                ErrorKind::InvalidArgument,
+                format!("rank {rank} of this unique id is already taken"),
+            ),
             error => Fault::system("open the control socket", error),
         })?;
         let (mut listeners, mut address) = (vec![local], None);
-        if id.spans_machines() || options.node.is_some() || settings.transport.is_some_and(Transport::is_network) {
+        if id.spans_machines()
+            || options.node.is_some()
+            || settings.transport.is_some_and(Transport::is_network)
+        {
             let host = interface::own_address(options, id.directory)?;
             let failed = |error| Fault::system(&format!("listen at {host}"), error);
-            let listener = listeners.push_mut(Listener::new(Address::Tcp((host, 0).into())).map_err(failed)?);
+            let listener =
+                listeners.push_mut(Listener::new(Address::Tcp((host, 0).into())).map_err(failed)?);
             address = Some(listener.address().map_err(failed)?);
         }
-        let network = Network::new(rank, settings, options, seat.gpu.as_ref(), address.is_some())?;
+        let network = Network::new(
+            rank,
+            settings,
+            options,
+            seat.gpu.as_ref(),
+            address.is_some(),
+        )?;
         let desk = Arc::new(Desk {
             id,
             rank,
@@ -81,7 +101,10 @@ impl Presence {
         });
         let server = Server::start(format!("roundel-ctl-{rank}"), Arc::clone(&desk), listeners)?;
         neighbours().insert((id, rank), Arc::downgrade(&desk));
-        Ok(Self { handle: Handle(desk), server: Some(server) })
+        Ok(Self {
+            handle: Handle(desk),
+            server: Some(server),
+        })
     }
 }
 
@@ -111,20 +134,37 @@ impl Endpoint {
         let desk = &presence.handle.0;
         desk.members.get_or_init(|| Arc::clone(&members));
         let is_by_socket = |&peer: &usize| members.path(0, peer).transport == Transport::Socket;
-        if desk.rank == 0 && let Some(peer) = (1..desk.settings.ranks).find(is_by_socket) {
-            tracing::warn!("rank 0 reaches rank {peer} over sockets: {}", members.explain(0, peer));
+        if desk.rank == 0
+            && let Some(peer) = (1..desk.settings.ranks).find(is_by_socket)
+        {
+            tracing::warn!(
+                "rank 0 reaches rank {peer} over sockets: {}",
+                members.explain(0, peer)
+            );
         }
-        Self { presence, timeout, members, memory: Arc::clone(&seat.memory) }
+        Self {
+            presence,
+            timeout,
+            members,
+            memory: Arc::clone(&seat.memory),
+        }
     }
 
     /// Every rank of a new job, in this process. There is a seat for each.
     pub fn all(seats: &[Seat], terms: &Terms) -> Result<Vec<Self>, Fault> {
         let id = JobId::local()?;
-        let present = seats.iter().enumerate().map(|(rank, seat)| Presence::new(id, rank, seat, terms));
+        let present = seats
+            .iter()
+            .enumerate()
+            .map(|(rank, seat)| Presence::new(id, rank, seat, terms));
         let present = present.collect::<Result<Vec<_>, _>>()?;
-        let all = present.iter().map(|presence| presence.handle.0.own.clone()).collect();
+        let all = present
+            .iter()
+            .map(|presence| presence.handle.0.own.clone())
+            .collect();
         let members = Arc::new(Members::new(all, &terms.settings)?);
-        let finish = |(presence, seat)| Self::new(presence, seat, terms.timeout, Arc::clone(&members));
+        let finish =
+            |(presence, seat)| Self::new(presence, seat, terms.timeout, Arc::clone(&members));
         Ok(present.into_iter().zip(seats).map(finish).collect())
     }
 
@@ -142,15 +182,22 @@ impl Endpoint {
     }
 
     fn neighbour(&self, peer: usize) -> Option<Arc<Desk>> {
-        neighbours().get(&(self.handle().0.id, peer)).and_then(Weak::upgrade)
+        neighbours()
+            .get(&(self.handle().0.id, peer))
+            .and_then(Weak::upgrade)
     }
 
     /// Waits until every other rank of this process has come this far, or has left.
     pub fn await_neighbours(&self) -> Result<(), Fault> {
         self.handle().0.is_ready.store(true, Release);
-        let is_late = |&peer: &usize| self.neighbour(peer).is_some_and(|desk| !desk.is_ready.load(Acquire));
+        let is_late = |&peer: &usize| {
+            self.neighbour(peer)
+                .is_some_and(|desk| !desk.is_ready.load(Acquire))
+        };
         Joining::new(self.handle(), self.timeout).until(|| {
-            Ok((0..self.settings().ranks).find(is_late).map_or(Ok(()), |peer| Err(vec![peer])))
+            Ok((0..self.settings().ranks)
+                .find(is_late)
+                .map_or(Ok(()), |peer| Err(vec![peer])))
         })
     }
 
@@ -191,11 +238,19 @@ impl Endpoint {
     /// Nothing if they agree as far as both remember, or if the peer does not answer soon.
     ///
     /// An error does not yet fail the communicator: a peer that has left may have sent all that was needed.
-    pub fn compare(&self, peer: usize, lane: Lane, current: Option<Record>) -> Result<Option<[Record; 2]>, Fault> {
+    pub fn compare(
+        &self,
+        peer: usize,
+        lane: Lane,
+        current: Option<Record>,
+    ) -> Result<Option<[Record; 2]>, Fault> {
         let desk = &self.handle().0;
         // Before asking, since a peer that is leaving stops answering first.
         let breakage = desk.network.breakage(peer);
-        match (self.handle().ask(peer, Question::Compare(lane), BRIEFLY)?, breakage) {
+        match (
+            self.handle().ask(peer, Question::Compare(lane), BRIEFLY)?,
+            breakage,
+        ) {
             (Reply::Nobody, _) => Err(Fault::peer_lost(desk.rank, peer)),
             (_, Some(fault)) => Err(fault),
             (Reply::Answered(Answer::Calls(theirs), _), _) => {
@@ -218,7 +273,8 @@ impl Endpoint {
             verdict = Ok(());
             if waited >= self.timeout {
                 let (rank, timeout) = (self.handle().rank(), self.timeout);
-                let message = format!("rank {rank} waited {timeout:?} for rank {peer} to take its data");
+                let message =
+                    format!("rank {rank} waited {timeout:?} for rank {peer} to take its data");
                 return Err(Fault::new(ErrorKind::Timeout, message));
             } else if waited >= next_inquiry {
                 next_inquiry = waited + 2 * BRIEFLY;
@@ -233,7 +289,9 @@ impl Endpoint {
 impl Drop for Endpoint {
     fn drop(&mut self) {
         // A peer that found this rank gone would give up on data that is still on its way.
-        if !std::thread::panicking() && let Err(fault) = self.await_delivery(|| self.handle().0.network.undelivered()) {
+        if !std::thread::panicking()
+            && let Err(fault) = self.await_delivery(|| self.handle().0.network.undelivered())
+        {
             tracing::debug!(%fault, "leaving with data undelivered");
         }
     }

@@ -27,7 +27,11 @@ pub(super) struct Packer {
 
 impl Packer {
     pub fn new(staging: Staging) -> Self {
-        Self { step: staging.first_step, sent: 0, staging }
+        Self {
+            step: staging.first_step,
+            sent: 0,
+            staging,
+        }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -35,8 +39,14 @@ impl Packer {
     }
 
     /// Offers `write` all that has been published, and tells whether it took any.
-    pub fn drain(&mut self, write: impl FnOnce(&[IoSlice<'_>]) -> io::Result<usize>) -> io::Result<bool> {
-        let (staging, steps) = (&self.staging, self.step..self.staging.tail().min(self.step + SLOTS));
+    pub fn drain(
+        &mut self,
+        write: impl FnOnce(&[IoSlice<'_>]) -> io::Result<usize>,
+    ) -> io::Result<bool> {
+        let (staging, steps) = (
+            &self.staging,
+            self.step..self.staging.tail().min(self.step + SLOTS),
+        );
         if steps.is_empty() {
             return Ok(false);
         }
@@ -46,7 +56,10 @@ impl Packer {
             let len = staging.len(step);
             *prefix = (len as u32).to_le_bytes();
             // SAFETY: the length is within the slot, which the kernel has published and not yet had back.
-            *parts = [IoSlice::new(prefix), IoSlice::new(unsafe { std::slice::from_raw_parts(staging.start_of(step), len) })];
+            *parts = [
+                IoSlice::new(prefix),
+                IoSlice::new(unsafe { std::slice::from_raw_parts(staging.start_of(step), len) }),
+            ];
         }
         let mut parts = parts[..steps.count()].as_flattened_mut();
         IoSlice::advance_slices(&mut parts, self.sent);
@@ -74,7 +87,13 @@ pub(super) struct Unpacker {
 
 impl Unpacker {
     pub fn new(staging: Staging) -> Self {
-        Self { step: staging.first_step, prefix: [0; PREFIX], filled: 0, surplus: io::Cursor::default(), staging }
+        Self {
+            step: staging.first_step,
+            prefix: [0; PREFIX],
+            filled: 0,
+            surplus: io::Cursor::default(),
+            staging,
+        }
     }
 
     pub fn has_room(&self) -> bool {
@@ -90,24 +109,35 @@ impl Unpacker {
     }
 
     /// Fills free slots from `read` until it gives less than it could, and tells whether anything came.
-    pub fn fill(&mut self, mut read: impl FnMut(&mut [IoSliceMut<'_>]) -> io::Result<usize>) -> io::Result<bool> {
+    pub fn fill(
+        &mut self,
+        mut read: impl FnMut(&mut [IoSliceMut<'_>]) -> io::Result<usize>,
+    ) -> io::Result<bool> {
         let (stride, mut has_moved, mut is_dry) = (self.staging.stride(), false, false);
         while self.has_room() && (self.has_surplus() || !is_dry) {
             let has_surplus = self.has_surplus();
             let room = self.len().unwrap_or(if has_surplus { 0 } else { stride });
             // SAFETY: the kernel has handed back this slot, and is not shown it until the tail moves.
-            let slot = unsafe { std::slice::from_raw_parts_mut(self.staging.start_of(self.step), stride) };
+            let slot =
+                unsafe { std::slice::from_raw_parts_mut(self.staging.start_of(self.step), stride) };
             let mut parts = [
                 IoSliceMut::new(&mut self.prefix[self.filled.min(PREFIX)..]),
                 IoSliceMut::new(&mut slot[self.filled.saturating_sub(PREFIX)..room]),
             ];
-            let got = if has_surplus { self.surplus.read_vectored(&mut parts) } else { read(&mut parts) }?;
+            let got = if has_surplus {
+                self.surplus.read_vectored(&mut parts)
+            } else {
+                read(&mut parts)
+            }?;
             self.filled += got;
             is_dry |= !has_surplus && self.filled < PREFIX + room;
             has_moved |= got > 0;
             match self.len() {
                 Some(len) if len > stride => {
-                    return Err(io::Error::new(io::ErrorKind::InvalidData, format!("a slot of {stride} bytes was sent {len}")));
+                    return Err(io::Error::new(
+                        io::ErrorKind::InvalidData,
+                        format!("a slot of {stride} bytes was sent {len}"),
+                    ));
                 }
                 Some(len) if self.filled >= PREFIX + len => {
                     if self.filled > PREFIX + len {
@@ -136,8 +166,16 @@ mod tests {
     const FIRST: u64 = (1 << 32) - 20;
 
     fn staging() -> Staging {
-        let counters = HostMemory.allocate(Format::connection_len(256), &[]).unwrap();
-        let staging = Staging { slots: counters.after(FIRST_SLOT), counters, is_on_gpu: false, slot_len: 256, first_step: FIRST };
+        let counters = HostMemory
+            .allocate(Format::connection_len(256), &[])
+            .unwrap();
+        let staging = Staging {
+            slots: counters.after(FIRST_SLOT),
+            counters,
+            is_on_gpu: false,
+            slot_len: 256,
+            first_step: FIRST,
+        };
         staging.set_head(FIRST);
         staging.set_tail(FIRST);
         staging
@@ -150,9 +188,16 @@ mod tests {
 
     #[test]
     fn slots_survive_any_fragments_and_a_slow_receiver() {
-        for (most_written, most_read, laziness) in [(1, 1, 1), (3, 1000, 5), (5000, 7, 2), (5000, 5000, 13), (389, 387, 1)] {
+        for (most_written, most_read, laziness) in [
+            (1, 1, 1),
+            (3, 1000, 5),
+            (5000, 7, 2),
+            (5000, 5000, 13),
+            (389, 387, 1),
+        ] {
             let (near, far, mut wire) = (staging(), staging(), VecDeque::<u8>::new());
-            let (mut packer, mut unpacker) = (Packer::new(near.clone()), Unpacker::new(far.clone()));
+            let (mut packer, mut unpacker) =
+                (Packer::new(near.clone()), Unpacker::new(far.clone()));
             for round in (0..100_000).take_while(|_| far.head() < FIRST + 100) {
                 for step in near.tail()..near.head() + SLOTS {
                     let bytes = message(step);
@@ -160,12 +205,18 @@ mod tests {
                     unsafe {
                         near.start_of(step).copy_from(bytes.as_ptr(), bytes.len());
                         let word = near.counters.address as usize + wire::length_of(step);
-                        std::ptr::with_exposed_provenance_mut::<u64>(word).write(bytes.len() as u64);
+                        std::ptr::with_exposed_provenance_mut::<u64>(word)
+                            .write(bytes.len() as u64);
                     }
                     near.set_tail(step + 1);
                 }
                 let write = |parts: &[IoSlice<'_>]| {
-                    let bytes = Vec::from_iter(parts.iter().flat_map(|part| part.iter().copied()).take(most_written));
+                    let bytes = Vec::from_iter(
+                        parts
+                            .iter()
+                            .flat_map(|part| part.iter().copied())
+                            .take(most_written),
+                    );
                     wire.extend(&bytes);
                     Ok(bytes.len())
                 };
@@ -179,7 +230,9 @@ mod tests {
                 assert!(far.tail() <= far.head() + SLOTS);
                 for step in (far.head()..far.tail()).filter(|_| round % laziness == 0) {
                     // SAFETY: the slot has been published.
-                    let found = unsafe { std::slice::from_raw_parts(far.start_of(step), message(step).len()) };
+                    let found = unsafe {
+                        std::slice::from_raw_parts(far.start_of(step), message(step).len())
+                    };
                     assert_eq!(found, message(step), "step {step}");
                     far.set_head(step + 1);
                 }
@@ -190,7 +243,9 @@ mod tests {
 
     #[test]
     fn a_frame_longer_than_a_slot_is_refused() {
-        let error = Unpacker::new(staging()).fill(|parts| (&385_u32.to_le_bytes()[..]).read_vectored(parts)).unwrap_err();
+        let error = Unpacker::new(staging())
+            .fill(|parts| (&385_u32.to_le_bytes()[..]).read_vectored(parts))
+            .unwrap_err();
         assert_eq!(error.to_string(), "a slot of 384 bytes was sent 385");
     }
 }

@@ -53,8 +53,18 @@ pub(crate) struct Network {
 
 impl Network {
     /// Unless it `is_used`, nothing is looked at.
-    pub fn new(rank: usize, settings: &Settings, options: &Options, gpu: Option<&Gpu>, is_used: bool) -> Result<Self, Fault> {
-        let hardware = if is_used { Hardware::find(options)? } else { Hardware::default() };
+    pub fn new(
+        rank: usize,
+        settings: &Settings,
+        options: &Options,
+        gpu: Option<&Gpu>,
+        is_used: bool,
+    ) -> Result<Self, Fault> {
+        let hardware = if is_used {
+            Hardware::find(options)?
+        } else {
+            Hardware::default()
+        };
         let bus_id = gpu.map(|gpu| gpu.bus_id.as_str());
         let verbs = match (is_used, options.ib_is_disabled) {
             (false, _) => Err("the job has no network".into()),
@@ -62,7 +72,10 @@ impl Network {
             _ => Verbs::open(options),
         };
         let with_nics = |verbs: Verbs| {
-            let nic = |port: ib::Port| Nic { distance: hardware.distance(&port.device, bus_id), port };
+            let nic = |port: ib::Port| Nic {
+                distance: hardware.distance(&port.device, bus_id),
+                port,
+            };
             let nics = verbs.ports().into_iter().map(nic).collect();
             (verbs, nics)
         };
@@ -73,18 +86,29 @@ impl Network {
             gdr_level: gpu.and(options.gdr_level),
             gpu_needs_flush: gpu.is_some_and(|gpu| gpu.capability < FIRST_WITHOUT_FLUSH),
             forced_flush: options.flush,
-            cores: bus_id.and_then(|gpu| hardware.numa_node(gpu)).map(|(_, cores)| cores).unwrap_or_default(),
+            cores: bus_id
+                .and_then(|gpu| hardware.numa_node(gpu))
+                .map(|(_, cores)| cores)
+                .unwrap_or_default(),
             lines: Mutex::default(),
             relays: Arc::default(),
         })
     }
 
     pub fn nics(&self) -> Result<Vec<Nic>, String> {
-        self.verbs.as_ref().map(|(_, nics)| nics.clone()).map_err(String::clone)
+        self.verbs
+            .as_ref()
+            .map(|(_, nics)| nics.clone())
+            .map_err(String::clone)
     }
 
     /// A FIFO as its kernel sees it, and as its relay does.
-    fn stage(&self, protocol: Protocol, memory: &dyn Memory, is_on_gpu: bool) -> Result<(Connection, Staging), Fault> {
+    fn stage(
+        &self,
+        protocol: Protocol,
+        memory: &dyn Memory,
+        is_on_gpu: bool,
+    ) -> Result<(Connection, Staging), Fault> {
         let whole = self.settings.connection_len(protocol);
         let len = if is_on_gpu { FIRST_SLOT } else { whole };
         let mut initial = self.settings.initial_bytes(protocol);
@@ -100,12 +124,31 @@ impl Network {
             connection.slots = slots.clone();
         }
         let (slot_len, first_step) = (self.settings.slot_len(protocol), self.settings.first_step);
-        Ok((connection, Staging { counters, slots, is_on_gpu, slot_len, first_step }))
+        Ok((
+            connection,
+            Staging {
+                counters,
+                slots,
+                is_on_gpu,
+                slot_len,
+                first_step,
+            },
+        ))
     }
 
-    fn enlist(&self, connection: Connection, peer: usize, relay: Option<Box<dyn Relay>>) -> Connection {
-        let relay = lock(&self.relays).push_mut(Relayed::new(self.rank, peer, relay)).clone();
-        Connection { relay: Some(relay), ..connection }
+    fn enlist(
+        &self,
+        connection: Connection,
+        peer: usize,
+        relay: Option<Box<dyn Relay>>,
+    ) -> Connection {
+        let relay = lock(&self.relays)
+            .push_mut(Relayed::new(self.rank, peer, relay))
+            .clone();
+        Connection {
+            relay: Some(relay),
+            ..connection
+        }
     }
 
     /// The stream that carries a route's connections with a peer, both ways.
@@ -113,14 +156,38 @@ impl Network {
         Arc::clone(lock(&self.lines).entry((peer, route)).or_default())
     }
 
-    pub fn stream_to(&self, peer: usize, route: Route, memory: &dyn Memory) -> Result<Connection, Fault> {
+    pub fn stream_to(
+        &self,
+        peer: usize,
+        route: Route,
+        memory: &dyn Memory,
+    ) -> Result<Connection, Fault> {
         let (connection, staging) = self.stage(route.protocol, memory, false)?;
-        Ok(self.enlist(connection, peer, Some(Box::new(tcp::Outgoing::new(self.line(peer, route), staging)))))
+        Ok(self.enlist(
+            connection,
+            peer,
+            Some(Box::new(tcp::Outgoing::new(
+                self.line(peer, route),
+                staging,
+            ))),
+        ))
     }
 
-    pub fn stream_from(&self, peer: usize, route: Route, memory: &dyn Memory) -> Result<Connection, Fault> {
+    pub fn stream_from(
+        &self,
+        peer: usize,
+        route: Route,
+        memory: &dyn Memory,
+    ) -> Result<Connection, Fault> {
         let (connection, staging) = self.stage(route.protocol, memory, false)?;
-        Ok(self.enlist(connection, peer, Some(Box::new(tcp::Incoming::new(self.line(peer, route), staging)))))
+        Ok(self.enlist(
+            connection,
+            peer,
+            Some(Box::new(tcp::Incoming::new(
+                self.line(peer, route),
+                staging,
+            ))),
+        ))
     }
 
     /// This rank's end of a connection over verbs, whose relay is idle until it is [connected](Relayed::connect).
@@ -131,27 +198,50 @@ impl Network {
         route: Route,
         memory: &dyn Memory,
     ) -> Result<(Connection, Prepared), Fault> {
-        let (Ok((verbs, nics)), Some(ports)) = (&self.verbs, members.ports(sender, receiver, route.channel)) else {
-            return Err(Fault::new(ErrorKind::Internal, "a link over verbs has no ports"));
+        let (Ok((verbs, nics)), Some(ports)) =
+            (&self.verbs, members.ports(sender, receiver, route.channel))
+        else {
+            return Err(Fault::new(
+                ErrorKind::Internal,
+                "a link over verbs has no ports",
+            ));
         };
         let is_sender = sender == self.rank;
-        let (port, peer) = if is_sender { (ports[0], receiver) } else { (ports[1], sender) };
+        let (port, peer) = if is_sender {
+            (ports[0], receiver)
+        } else {
+            (ports[1], sender)
+        };
         let attempt = |is_on_gpu: bool| {
             let (connection, staging) = self.stage(route.protocol, memory, is_on_gpu)?;
             let terms = Terms {
                 port,
                 is_sender,
-                lanes: if route.point_to_point { LANES_OF_A_SEND } else { 1 },
-                flushes: !is_sender && self.forced_flush.unwrap_or(is_on_gpu && self.gpu_needs_flush),
+                lanes: if route.point_to_point {
+                    LANES_OF_A_SEND
+                } else {
+                    1
+                },
+                flushes: !is_sender
+                    && self
+                        .forced_flush
+                        .unwrap_or(is_on_gpu && self.gpu_needs_flush),
             };
             let action = format!("prepare {} on rank {}", nics[port].port.device, self.rank);
-            let prepared = verbs.prepare(staging, terms).map_err(|error| Fault::system(&action, error))?;
+            let prepared = verbs
+                .prepare(staging, terms)
+                .map_err(|error| Fault::system(&action, error))?;
             tracing::debug!(rank = self.rank, peer, nic = ?nics[port], is_on_gpu, ?terms, "prepared");
             Ok::<_, Fault>((self.enlist(connection, peer, None), prepared))
         };
-        if self.gdr_level.is_some_and(|level| nics[port].distance <= level) {
+        if self
+            .gdr_level
+            .is_some_and(|level| nics[port].distance <= level)
+        {
             match attempt(true) {
-                Err(fault) => tracing::warn!(%fault, "GPUDirect RDMA failed, so data goes through the host"),
+                Err(fault) => {
+                    tracing::warn!(%fault, "GPUDirect RDMA failed, so data goes through the host")
+                }
                 prepared => return prepared,
             }
         }
@@ -164,12 +254,18 @@ impl Network {
 
     /// Why a connection with this peer has stopped, if one has.
     pub fn breakage(&self, peer: usize) -> Option<Fault> {
-        lock(&self.relays).iter().filter(|relay| relay.peer() == peer).find_map(Relayed::breakage)
+        lock(&self.relays)
+            .iter()
+            .filter(|relay| relay.peer() == peer)
+            .find_map(Relayed::breakage)
     }
 
     /// A peer whose machine lacks some of what was sent to it, and may yet get it.
     pub fn undelivered(&self) -> Option<usize> {
-        lock(&self.relays).iter().find(|relay| !relay.is_delivered()).map(Relayed::peer)
+        lock(&self.relays)
+            .iter()
+            .find(|relay| !relay.is_delivered())
+            .map(Relayed::peer)
     }
 
     pub fn close(&self) {

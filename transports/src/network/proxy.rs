@@ -42,15 +42,24 @@ struct Shared {
 }
 
 impl Proxy {
-    pub(super) fn start(rank: usize, relays: Arc<Mutex<Vec<Relayed>>>, cores: Vec<usize>) -> Result<Self, Fault> {
+    pub(super) fn start(
+        rank: usize,
+        relays: Arc<Mutex<Vec<Relayed>>>,
+        cores: Vec<usize>,
+    ) -> Result<Self, Fault> {
         let shared = Arc::<Shared>::default();
         let own = Arc::clone(&shared);
-        let thread = thread::Builder::new().name(format!("roundel-net-{rank}")).spawn(move || {
-            move_to(&cores);
-            own.run(&relays);
-        });
+        let thread = thread::Builder::new()
+            .name(format!("roundel-net-{rank}"))
+            .spawn(move || {
+                move_to(&cores);
+                own.run(&relays);
+            });
         let thread = thread.map_err(|error| Fault::system("start the proxy thread", error))?;
-        Ok(Self { shared, thread: Some(thread) })
+        Ok(Self {
+            shared,
+            thread: Some(thread),
+        })
     }
 
     /// Says that a kernel may run from now on.
@@ -58,14 +67,24 @@ impl Proxy {
     pub fn wake(&self) {
         self.shared.is_needed.store(true, Release);
         self.shared.rung.fetch_add(1, Release);
-        self.thread.iter().for_each(|thread| thread.thread().unpark());
+        self.thread
+            .iter()
+            .for_each(|thread| thread.thread().unpark());
     }
 
     /// Waits until all that the rank's finished kernels have sent has left. The proxy then sleeps, if it `may_rest`.
     pub fn flush(&self, endpoint: &Endpoint, may_rest: bool) -> Result<(), Fault> {
         self.wake();
-        let Shared { rung, flushed, unflushed, is_needed, .. } = &*self.shared;
-        let outcome = endpoint.await_delivery(|| (flushed.load(Acquire) < rung.load(Acquire)).then(|| unflushed.load(Acquire)));
+        let Shared {
+            rung,
+            flushed,
+            unflushed,
+            is_needed,
+            ..
+        } = &*self.shared;
+        let outcome = endpoint.await_delivery(|| {
+            (flushed.load(Acquire) < rung.load(Acquire)).then(|| unflushed.load(Acquire))
+        });
         is_needed.store(!may_rest, Release);
         outcome
     }
@@ -95,7 +114,14 @@ impl Shared {
             }
             match last_busy.elapsed() {
                 idle if idle < SPINNING => thread::yield_now(),
-                idle => Relayed::sleep(relays.iter(), if idle < EXPECTANT { SHORT_NAP } else { LONG_NAP }),
+                idle => Relayed::sleep(
+                    relays.iter(),
+                    if idle < EXPECTANT {
+                        SHORT_NAP
+                    } else {
+                        LONG_NAP
+                    },
+                ),
             }
         }
     }
@@ -114,8 +140,13 @@ fn move_to(cores: &[usize]) {
     let (Ok(allowed), mut wanted) = (sched_getaffinity(None), CpuSet::new()) else {
         return;
     };
-    cores.iter().filter(|&&core| core < CpuSet::MAX_CPU && allowed.is_set(core)).for_each(|&core| wanted.set(core));
-    if wanted.count() > 0 && let Err(error) = sched_setaffinity(None, &wanted) {
+    cores
+        .iter()
+        .filter(|&&core| core < CpuSet::MAX_CPU && allowed.is_set(core))
+        .for_each(|&core| wanted.set(core));
+    if wanted.count() > 0
+        && let Err(error) = sched_setaffinity(None, &wanted)
+    {
         tracing::debug!(%error, "cannot move to the GPU's NUMA node");
     }
 }
@@ -126,8 +157,19 @@ pub(super) fn near<T: Send>(cores: &[usize], work: impl Fn() -> T + Sync) -> T {
         move_to(cores);
         work()
     };
-    let elsewhere = || thread::scope(|scope| thread::Builder::new().spawn_scoped(scope, there).ok()?.join().ok());
-    (!cores.is_empty()).then(elsewhere).flatten().unwrap_or_else(&work)
+    let elsewhere = || {
+        thread::scope(|scope| {
+            thread::Builder::new()
+                .spawn_scoped(scope, there)
+                .ok()?
+                .join()
+                .ok()
+        })
+    };
+    (!cores.is_empty())
+        .then(elsewhere)
+        .flatten()
+        .unwrap_or_else(&work)
 }
 
 #[cfg(test)]

@@ -35,12 +35,24 @@ pub struct Pumped {
 
 impl Relayed {
     pub(super) fn new(rank: usize, peer: usize, relay: Option<Box<dyn Relay>>) -> Self {
-        Self(Arc::new(Shared { rank, peer, relay: Mutex::new(relay), breakage: OnceLock::new() }))
+        Self(Arc::new(Shared {
+            rank,
+            peer,
+            relay: Mutex::new(relay),
+            breakage: OnceLock::new(),
+        }))
     }
 
     pub(crate) fn connect(&self, prepared: Prepared, greeting: &[u8]) -> Result<(), Fault> {
-        let Shared { rank, peer, relay, .. } = &*self.0;
-        let failed = |error| Fault::system(&format!("connect rank {rank} to rank {peer} over verbs"), error);
+        let Shared {
+            rank, peer, relay, ..
+        } = &*self.0;
+        let failed = |error| {
+            Fault::system(
+                &format!("connect rank {rank} to rank {peer} over verbs"),
+                error,
+            )
+        };
         *lock(relay) = Some(prepared.connect(greeting).map_err(failed)?);
         Ok(())
     }
@@ -54,7 +66,10 @@ impl Relayed {
     }
 
     pub(super) fn is_delivered(&self) -> bool {
-        self.0.breakage.get().is_some() || lock(&self.0.relay).as_ref().is_none_or(|relay| relay.is_delivered())
+        self.0.breakage.get().is_some()
+            || lock(&self.0.relay)
+                .as_ref()
+                .is_none_or(|relay| relay.is_delivered())
     }
 
     pub(super) fn close(&self) {
@@ -65,14 +80,27 @@ impl Relayed {
     #[inline]
     pub fn pump(all: &[Self], is_awaited: bool) -> Pumped {
         let mut pumped = Pumped::default();
-        for Shared { rank, peer, relay, breakage } in all.iter().map(|relayed| &*relayed.0) {
+        for Shared {
+            rank,
+            peer,
+            relay,
+            breakage,
+        } in all.iter().map(|relayed| &*relayed.0)
+        {
             let Some(relay) = &mut *lock(relay) else {
                 continue;
             };
-            match breakage.get().is_none().then(|| if is_awaited { relay.pump() } else { relay.settle() }) {
+            match breakage.get().is_none().then(|| {
+                if is_awaited {
+                    relay.pump()
+                } else {
+                    relay.settle()
+                }
+            }) {
                 Some(Ok(has_moved)) => pumped.has_moved |= has_moved,
                 Some(Err(error)) => {
-                    let message = format!("the link between rank {rank} and rank {peer} has broken: {error}");
+                    let message =
+                        format!("the link between rank {rank} and rank {peer} has broken: {error}");
                     breakage.get_or_init(|| Fault::new(ErrorKind::PeerLost, message));
                     // It may have delivered something first.
                     pumped.has_moved = true;
@@ -91,12 +119,16 @@ impl Relayed {
         let whole = all.filter(|relayed| relayed.0.breakage.get().is_none());
         // One that is named twice, or that another thread has, is left out.
         let held = Vec::from_iter(whole.filter_map(|relayed| relayed.0.relay.try_lock().ok()));
-        let mut watched = Vec::from_iter(held.iter().filter_map(|relay| relay.as_ref()?.interest()));
+        let mut watched =
+            Vec::from_iter(held.iter().filter_map(|relay| relay.as_ref()?.interest()));
         if watched.is_empty() {
             drop(held);
             return std::thread::sleep(longest);
         }
         // An interruption only makes the sleep shorter.
-        let _ = poll(&mut watched, Some(&Timespec::try_from(longest).unwrap_or_default()));
+        let _ = poll(
+            &mut watched,
+            Some(&Timespec::try_from(longest).unwrap_or_default()),
+        );
     }
 }

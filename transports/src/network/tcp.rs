@@ -37,7 +37,10 @@ impl Line {
         if *self.has_dialled.get_or_init(|| false) && !is_from_lower_rank {
             return Answer::No.into();
         }
-        Outcome { then: Some(Box::new(move |socket| self.open(socket))), ..Answer::Yes.into() }
+        Outcome {
+            then: Some(Box::new(move |socket| self.open(socket))),
+            ..Answer::Yes.into()
+        }
     }
 
     fn interest(&self, event: PollFlags) -> Option<PollFd<'_>> {
@@ -49,7 +52,10 @@ impl Line {
 fn moved(outcome: rustix::io::Result<usize>) -> io::Result<usize> {
     match outcome {
         Err(Errno::AGAIN | Errno::INTR) => Ok(0),
-        Ok(0) => Err(io::Error::new(io::ErrorKind::UnexpectedEof, "the peer closed it")),
+        Ok(0) => Err(io::Error::new(
+            io::ErrorKind::UnexpectedEof,
+            "the peer closed it",
+        )),
         outcome => Ok(outcome?),
     }
 }
@@ -68,7 +74,14 @@ impl Relay for Outgoing {
         let Some(socket) = self.0.socket.get() else {
             return Ok(false);
         };
-        self.1.drain(|parts| moved(net::sendmsg(socket, parts, &mut SendAncillaryBuffer::default(), SendFlags::NOSIGNAL)))
+        self.1.drain(|parts| {
+            moved(net::sendmsg(
+                socket,
+                parts,
+                &mut SendAncillaryBuffer::default(),
+                SendFlags::NOSIGNAL,
+            ))
+        })
     }
 
     fn is_flushed(&self) -> bool {
@@ -80,12 +93,16 @@ impl Relay for Outgoing {
         // SAFETY: it writes one integer: the bytes that the peer has not acknowledged.
         let unacknowledged = |socket| unsafe { ioctl(socket, Getter::<SIOCOUTQ, i32>::new()) };
         // A stream that was reset has no peer, and keeps its count.
-        let is_waiting = |socket| unacknowledged(socket).is_ok_and(|len| len > 0) && net::getpeername(socket).is_ok();
+        let is_waiting = |socket| {
+            unacknowledged(socket).is_ok_and(|len| len > 0) && net::getpeername(socket).is_ok()
+        };
         !self.0.socket.get().is_some_and(is_waiting)
     }
 
     fn interest(&self) -> Option<PollFd<'_>> {
-        self.0.interest(PollFlags::OUT).filter(|_| !self.1.is_empty())
+        self.0
+            .interest(PollFlags::OUT)
+            .filter(|_| !self.1.is_empty())
     }
 }
 

@@ -27,7 +27,7 @@ struct Move {
 pub struct Express(Box<[Move]>);
 
 impl Express {
-    /// Nothing, unless the work is plain, and the role is narrow and needs one slice of each primitive.
+    /// No link may be relayed. Nothing, unless the work is plain, and the role is narrow and needs one slice of each primitive.
     pub fn new(role: &Role, work: &Work) -> Option<Self> {
         let (geometry, arithmetic) = (&work.geometry, &work.arithmetic);
         let pass = geometry.pass(0, geometry.block_len);

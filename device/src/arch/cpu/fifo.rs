@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use super::cache;
 use super::memory::{Mapped, Memory};
-use crate::wire::{FIRST_SLOT, Format, HEAD, Protocol, SLOTS, TAIL, ll, ll128, simple};
+use crate::wire::{self, FIRST_SLOT, Format, HEAD, Protocol, SLOTS, TAIL, ll, ll128, simple};
 
 const LL_LINE: usize = Format::of(Protocol::Ll).line as usize;
 const LL128_LINE: usize = Format::of(Protocol::Ll128).line as usize;
@@ -23,6 +23,8 @@ pub struct Fifo<M> {
     pub slot_len: u32,
     /// The step that this end will fill or read next.
     pub step: u64,
+    /// Whether the other end is a relay, which waits for the tail and publishes it under every protocol.
+    pub is_relayed: bool,
 }
 
 impl<M: Memory> Fifo<M> {
@@ -44,6 +46,11 @@ impl<M: Memory> Fifo<M> {
                 }
             }
         }
+    }
+
+    #[inline(always)]
+    fn has_tail(&self, protocol: Protocol) -> bool {
+        protocol == Protocol::Simple || self.is_relayed
     }
 
     #[inline(always)]
@@ -195,17 +202,24 @@ impl<M: Memory> Sender<M> {
             .store(self.fifo.header() + simple::OFFERED, buffer, Relaxed);
     }
 
+    /// Tells a relay how many bytes of lines the slot holds.
+    #[inline(always)]
+    pub fn measure(&self, protocol: Protocol, len: usize) {
+        if self.fifo.is_relayed {
+            let len = u64::from(Format::of(protocol).header) + len as u64;
+            self.fifo
+                .memory
+                .store(wire::length_of(self.fifo.step), len, Relaxed);
+        }
+    }
+
     /// Writes the header and hands the slot over.
     #[inline(always)]
     pub fn publish(&mut self, protocol: Protocol, digest: u64) {
         let fifo = &mut self.fifo;
         let header = fifo.header();
         match protocol {
-            Protocol::Simple => {
-                fifo.memory.store(header + simple::DIGEST, digest, Relaxed);
-                // Releases the slot, and any direct write; pairs with `Receiver::digest`.
-                fifo.memory.store(TAIL, fifo.step + 1, Release);
-            }
+            Protocol::Simple => fifo.memory.store(header + simple::DIGEST, digest, Relaxed),
             Protocol::Ll => fifo.store_ll(header, digest, ll::flag(fifo.step)),
             Protocol::Ll128 => {
                 fifo.memory.store(header + ll128::DIGEST, digest, Relaxed);
@@ -214,6 +228,10 @@ impl<M: Memory> Sender<M> {
             }
         }
         fifo.step += 1;
+        if fifo.has_tail(protocol) {
+            // Releases the slot, and any direct write; pairs with `Receiver::digest`.
+            fifo.memory.store(TAIL, fifo.step, Release);
+        }
     }
 }
 
@@ -263,13 +281,14 @@ impl<M: Memory> Receiver<M> {
     pub fn digest(&mut self, protocol: Protocol) -> Option<u64> {
         let fifo = &self.fifo;
         let header = fifo.header();
-        match protocol {
-            Protocol::Simple => {
-                if self.tail <= fifo.step {
-                    self.tail = fifo.memory.load(TAIL, Acquire);
-                }
-                (self.tail > fifo.step).then(|| fifo.memory.load(header + simple::DIGEST, Relaxed))
+        if fifo.has_tail(protocol) && self.tail <= fifo.step {
+            self.tail = fifo.memory.load(TAIL, Acquire);
+            if self.tail <= fifo.step {
+                return None;
             }
+        }
+        match protocol {
+            Protocol::Simple => Some(fifo.memory.load(header + simple::DIGEST, Relaxed)),
             Protocol::Ll => {
                 let line = fifo.load_ll(header);
                 ll::has_arrived(line, ll::flag(fifo.step)).then(|| ll::decode(line))
@@ -383,6 +402,7 @@ mod tests {
             memory,
             slot_len: SLOT_LEN,
             step,
+            is_relayed: false,
         };
         (Sender::new(fifo), Receiver::new(fifo))
     }

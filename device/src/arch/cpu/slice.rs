@@ -60,6 +60,8 @@ impl<const OPERANDS: usize> Slice<'_, OPERANDS> {
             {
                 link.end.offer(source as u64);
             }
+            link.end
+                .measure(self.protocol, self.pitch() * self.chunks().len());
             link.end.publish(self.protocol, self.work.digest);
         }
         for &link in self.from() {

@@ -8,7 +8,7 @@ use super::wait::{self, Outcome};
 use super::{grant, ptx};
 use crate::launch::Cause;
 use crate::schedule::Buffer;
-use crate::wire::{Format, Protocol, SLOTS, ll, ll128, simple};
+use crate::wire::{self, Format, Protocol, SLOTS, ll, ll128, simple};
 
 #[derive(Clone, Copy)]
 pub struct End {
@@ -37,6 +37,25 @@ impl End {
     #[inline(always)]
     fn step(self) -> u64 {
         self.id.progress().step.get()
+    }
+
+    /// Whether a release of the tail is what hands over a slot. A relay cannot go by the lines' flags.
+    #[inline(always)]
+    pub fn has_tail(self, protocol: Protocol) -> bool {
+        protocol == Protocol::Simple || self.is_relayed()
+    }
+
+    #[inline(always)]
+    pub fn is_relayed(self) -> bool {
+        read(&self.id.link().relayed) != 0
+    }
+
+    /// Tells the relay how many bytes of the slot to carry.
+    #[inline(always)]
+    pub unsafe fn write_length(self, len: u32) {
+        let after_tail = wire::length_of(self.step()) - wire::TAIL;
+        // SAFETY: a relayed link's tail is followed by the lengths, and this slot has its credit.
+        unsafe { ptx::store(read(&self.id.link().tail) + after_tail as u64, len.into()) }
     }
 
     #[inline(always)]
@@ -107,17 +126,17 @@ impl End {
         let mut line = [0; 2];
         // SAFETY: the link names the tail and the slots.
         let found = unsafe {
+            if self.has_tail(protocol) {
+                self.await_counter(
+                    Protocol::Simple,
+                    role,
+                    Cause::AwaitsData,
+                    read(&self.id.link().tail),
+                    0,
+                )?;
+            }
             match protocol {
-                Protocol::Simple => {
-                    self.await_counter(
-                        protocol,
-                        role,
-                        Cause::AwaitsData,
-                        read(&self.id.link().tail),
-                        0,
-                    )?;
-                    ptx::load(slot + simple::DIGEST as u64)
-                }
+                Protocol::Simple => ptx::load(slot + simple::DIGEST as u64),
                 Protocol::Ll => {
                     wait::until(
                         role,

@@ -248,6 +248,11 @@ impl Keeper {
         unsafe {
             if index == 0 {
                 self.to.write_header(self.protocol);
+                if self.to.is_relayed() {
+                    self.to.write_length(
+                        Format::of(self.protocol).header + count * self.spacing(skip),
+                    );
+                }
                 if self.to.direct && self.form.has(Form::OFFER) {
                     let is_input = self.form.has(Form::source(Buffer::Input));
                     self.to
@@ -267,7 +272,8 @@ impl Keeper {
     #[inline(always)]
     pub unsafe fn publish(&mut self, failed: bool) {
         let is_simple = self.protocol == Protocol::Simple;
-        if is_simple && (self.from.exists() || self.to.exists()) {
+        let has_tail = self.to.exists() && self.to.has_tail(self.protocol);
+        if has_tail || is_simple && self.from.exists() {
             ptx::fence_system();
         }
         // SAFETY: each end is used only if it exists, and the fence follows the workers' accesses.
@@ -276,7 +282,7 @@ impl Keeper {
             self.to.give_back();
             if !failed && self.to.exists() {
                 let tail = self.to.advance();
-                if is_simple {
+                if has_tail {
                     ptx::store_relaxed(read(&self.to.id.link().tail), tail);
                 }
             }

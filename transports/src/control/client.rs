@@ -65,7 +65,8 @@ pub(crate) fn ask(
                 | Errno::CONNRESET
                 | Errno::PIPE
                 | Errno::TIMEDOUT
-                | Errno::HOSTUNREACH,
+                | Errno::HOSTUNREACH
+                | Errno::NETUNREACH,
             ) => {
                 if !is_patient() {
                     return Ok(Reply::Silence);

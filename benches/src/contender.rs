@@ -10,6 +10,7 @@ use crate::Point;
 use crate::worker::Worker;
 
 const OPEN_MPI: &str = "--mca pml ob1 --mca btl sm,self";
+const OPEN_MPI_TCP: &str = "--mca pml ob1 --mca btl tcp,self --mca btl_tcp_if_include lo";
 const UCC: &str = "--mca pml ucx --mca pml_ucx_tls any --mca pml_ucx_devices any -x UCX_TLS=sm,self \
     --mca coll_ucc_enable 1 --mca coll_ucc_priority 100";
 const MPICH: &str = "-hosts 127.0.0.1 -bind-to core -genv UCX_TLS sm,self";
@@ -23,6 +24,7 @@ pub struct Contender {
 enum Launch {
     Roundel {
         pinned: bool,
+        over_tcp: bool,
     },
     Mpi {
         launcher: PathBuf,
@@ -33,7 +35,7 @@ enum Launch {
 
 impl Contender {
     /// Roundel first, then its peers. Each rank is pinned to a core, unless there are too few.
-    pub fn all(peers: &Path, ranks: usize, is_crowded: bool) -> Result<Vec<Self>> {
+    pub fn all(peers: &Path, ranks: usize, is_crowded: bool, over_tcp: bool) -> Result<Vec<Self>> {
         let mpi = |name, prefix: &str, flags: String| {
             let prefix = peers.join(prefix);
             let launch = Launch::Mpi {
@@ -52,11 +54,17 @@ impl Contender {
             ranks,
             launch: Launch::Roundel {
                 pinned: !is_crowded,
+                over_tcp,
             },
         };
-        if is_crowded {
-            let flags =
-                format!("{OPEN_MPI} --oversubscribe --bind-to none --mca mpi_yield_when_idle 1");
+        if is_crowded || over_tcp {
+            let links = if over_tcp { OPEN_MPI_TCP } else { OPEN_MPI };
+            let flags = match is_crowded {
+                true => {
+                    format!("{links} --oversubscribe --bind-to none --mca mpi_yield_when_idle 1")
+                }
+                false => format!("{links} --bind-to core"),
+            };
             return Ok(vec![roundel, mpi("Open MPI", "openmpi", flags)?]);
         }
         Ok(vec![
@@ -70,7 +78,7 @@ impl Contender {
     /// The microseconds per call at each point.
     pub fn measure(&self, points: &[Point]) -> Result<Vec<f64>> {
         let commands = match &self.launch {
-            Launch::Roundel { pinned } => {
+            Launch::Roundel { pinned, over_tcp } => {
                 let id = UniqueId::local()?;
                 (0..self.ranks)
                     .map(|rank| {
@@ -79,6 +87,7 @@ impl Contender {
                             rank,
                             ranks: self.ranks,
                             pinned: *pinned,
+                            over_tcp: *over_tcp,
                         }
                         .command()
                     })

@@ -28,6 +28,9 @@ struct Options {
     /// The number of processes. With more than there are cores, only Open MPI competes, set to yield.
     #[arg(long, default_value_t = 2, value_parser = clap::value_parser!(u32).range(2..=64))]
     ranks: u32,
+    /// Link the processes by TCP over loopback. Only Open MPI competes.
+    #[arg(long)]
+    tcp: bool,
     /// The smallest size; each next one is twice as large.
     #[arg(long, default_value_t = 8, value_parser = clap::value_parser!(u64).range(4..))]
     min_bytes: u64,
@@ -54,7 +57,11 @@ fn main() -> Result<()> {
     );
     let ranks = options.ranks as usize;
     let is_crowded = ranks > std::thread::available_parallelism()?.get();
-    let most_calls = if is_crowded { 500 } else { 20_000 };
+    let most_calls = match (is_crowded, options.tcp) {
+        (true, _) => 500,
+        (_, true) => 2000,
+        _ => 20_000,
+    };
     let points: Vec<_> = std::iter::successors(Some(options.min_bytes as usize / 4 * 4), |bytes| {
         Some(bytes * 2)
     })
@@ -65,7 +72,7 @@ fn main() -> Result<()> {
     })
     .collect();
 
-    let contenders = Contender::all(&options.peers, ranks, is_crowded)?;
+    let contenders = Contender::all(&options.peers, ranks, is_crowded, options.tcp)?;
     let mut rounds = vec![Vec::new(); contenders.len()];
     for round in 0..options.rounds as usize {
         eprintln!("round {} of {}", round + 1, options.rounds);
@@ -76,7 +83,8 @@ fn main() -> Result<()> {
     }
     let names: Vec<_> = contenders.iter().map(|contender| contender.name).collect();
     println!(
-        "f32 sum all-reduce, {ranks} processes, out of place, {} interleaved rounds",
+        "f32 sum all-reduce, {ranks} processes{}, out of place, {} interleaved rounds",
+        if options.tcp { " over TCP" } else { "" },
         options.rounds
     );
     report::print(&names, &points, &rounds);

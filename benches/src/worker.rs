@@ -4,7 +4,7 @@ use std::process::Command;
 use std::time::Instant;
 
 use anyhow::{Context, Result, bail, ensure};
-use roundel::{Communicator, Op, UniqueId};
+use roundel::{Communicator, Config, Op, Transport, UniqueId};
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
 const VARIABLE: &str = "SIDE_BY_SIDE_WORKER";
@@ -14,6 +14,7 @@ pub struct Worker {
     pub rank: usize,
     pub ranks: usize,
     pub pinned: bool,
+    pub over_tcp: bool,
 }
 
 impl Worker {
@@ -22,7 +23,10 @@ impl Worker {
         let mut command = Command::new(std::env::current_exe()?);
         command.env(
             VARIABLE,
-            format!("{} {} {} {}", self.id, self.rank, self.ranks, self.pinned),
+            format!(
+                "{} {} {} {} {}",
+                self.id, self.rank, self.ranks, self.pinned, self.over_tcp
+            ),
         );
         Ok(command)
     }
@@ -31,7 +35,7 @@ impl Worker {
         let Ok(text) = std::env::var(VARIABLE) else {
             return Ok(None);
         };
-        let [id, rank, ranks, pinned] = text.split(' ').collect::<Vec<_>>()[..] else {
+        let [id, rank, ranks, pinned, over_tcp] = text.split(' ').collect::<Vec<_>>()[..] else {
             bail!("{VARIABLE} is malformed")
         };
         Ok(Some(Self {
@@ -39,6 +43,7 @@ impl Worker {
             rank: rank.parse()?,
             ranks: ranks.parse()?,
             pinned: pinned.parse()?,
+            over_tcp: over_tcp.parse()?,
         }))
     }
 
@@ -46,7 +51,19 @@ impl Worker {
         if self.pinned {
             self.pin()?;
         }
-        let comm = Communicator::init_rank(&self.id, self.rank, self.ranks)?;
+        let config = match self.over_tcp {
+            true => Config::new()
+                .transport(Transport::Socket)
+                .variable("ROUNDEL_SOCKET_IFNAME", "lo"),
+            false => Config::new(),
+        };
+        let config = match std::env::var("XBUF") {
+            Ok(v) => {
+                config.buffer_size(roundel::Protocol::Simple, v.parse::<usize>().unwrap() << 10)
+            }
+            _ => config,
+        };
+        let comm = config.init_rank(&self.id, self.rank, self.ranks)?;
         for point in std::env::args().skip(1) {
             let (bytes, calls) = point.split_once(':').context("expected BYTES:CALLS")?;
             let microseconds = measure(&comm, bytes.parse::<usize>()? / 4, calls.parse()?)?;

@@ -57,12 +57,6 @@ impl Worker {
                 .variable("ROUNDEL_SOCKET_IFNAME", "lo"),
             false => Config::new(),
         };
-        let config = match std::env::var("XBUF") {
-            Ok(v) => {
-                config.buffer_size(roundel::Protocol::Simple, v.parse::<usize>().unwrap() << 10)
-            }
-            _ => config,
-        };
         let comm = config.init_rank(&self.id, self.rank, self.ranks)?;
         for point in std::env::args().skip(1) {
             let (bytes, calls) = point.split_once(':').context("expected BYTES:CALLS")?;

@@ -72,7 +72,8 @@ impl Relayed {
                 .is_none_or(|relay| relay.is_delivered())
     }
 
-    pub(super) fn close(&self) {
+    /// Stops it for good, so that it touches no more of what its kernel has lent.
+    pub fn close(&self) {
         *lock(&self.0.relay) = None;
     }
 

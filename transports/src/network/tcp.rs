@@ -9,8 +9,9 @@ use rustix::io::Errno;
 use rustix::ioctl::{Getter, Opcode, ioctl};
 use rustix::net::{self, SendAncillaryBuffer, SendFlags};
 
-use super::framing::{Packer, Unpacker};
+use super::framing::{Output, Packer, Unpacker};
 use super::relay::{Relay, Staging};
+use super::splice::Splicer;
 use crate::control::{Answer, Outcome};
 
 /// The stream between two ranks on one route. Both directions share it, so that data carries acknowledgements.
@@ -61,11 +62,11 @@ fn moved(outcome: rustix::io::Result<usize>) -> io::Result<usize> {
 }
 
 #[derive(Debug)]
-pub(super) struct Outgoing(Arc<Line>, Packer);
+pub(super) struct Outgoing(Arc<Line>, Packer, Splicer);
 
 impl Outgoing {
     pub fn new(line: Arc<Line>, staging: Staging) -> Self {
-        Self(line, Packer::new(staging))
+        Self(line, Packer::new(staging), Splicer::default())
     }
 }
 
@@ -74,14 +75,32 @@ impl Relay for Outgoing {
         let Some(socket) = self.0.socket.get() else {
             return Ok(false);
         };
-        self.1.drain(|parts| {
-            moved(net::sendmsg(
-                socket,
-                parts,
-                &mut SendAncillaryBuffer::default(),
-                SendFlags::NOSIGNAL,
-            ))
-        })
+        let mut write = |output: Output<'_>| {
+            moved(match output {
+                Output::Copied {
+                    parts,
+                    is_before_loan,
+                } => {
+                    let more = if is_before_loan {
+                        SendFlags::MORE
+                    } else {
+                        SendFlags::empty()
+                    };
+                    net::sendmsg(
+                        socket,
+                        parts,
+                        &mut SendAncillaryBuffer::default(),
+                        SendFlags::NOSIGNAL | more,
+                    )
+                }
+                Output::Lent(bytes) => self.2.send(socket, bytes),
+            })
+        };
+        let mut has_moved = false;
+        while self.1.drain(&mut write)? {
+            has_moved = true;
+        }
+        Ok(has_moved)
     }
 
     fn is_flushed(&self) -> bool {

@@ -1,11 +1,20 @@
-//! InfiniBand and RoCE.
+//! InfiniBand and RoCE. `docs/infiniband.md` describes the protocol.
 
-use std::io;
+#[cfg(not(feature = "ib"))]
+mod absent;
+#[cfg(any(feature = "ib", test))]
+mod address;
+#[cfg(any(feature = "ib", test))]
+mod flow;
+#[cfg(feature = "ib")]
+mod verbs;
 
 use serde::{Deserialize, Serialize};
 
-use super::relay::{Relay, Staging};
-use crate::options::Options;
+#[cfg(not(feature = "ib"))]
+pub(crate) use absent::{Prepared, Verbs};
+#[cfg(feature = "ib")]
+pub(crate) use verbs::{Prepared, Verbs};
 
 /// An active port, as other ranks hear of it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -20,6 +29,7 @@ pub struct Port {
 
 /// How one end of a connection works.
 #[derive(Clone, Copy, Debug)]
+#[cfg_attr(not(feature = "ib"), allow(dead_code))]
 pub(crate) struct Terms {
     /// An index into [`Verbs::ports`].
     pub port: usize,
@@ -28,40 +38,4 @@ pub(crate) struct Terms {
     pub lanes: usize,
     /// Whether a loop-back read must end before the kernel is shown what has arrived.
     pub flushes: bool,
-}
-
-/// A rank's RDMA devices.
-#[derive(Debug)]
-pub(crate) struct Verbs {}
-
-/// An end with its memory registered and its queue pairs made, which has not met its peer.
-#[derive(Debug)]
-pub(crate) struct Prepared {}
-
-impl Verbs {
-    /// Those with an active port that the options admit, or why there is none.
-    pub fn open(_options: &Options) -> Result<Self, String> {
-        Err("this build lacks the `ib` feature".into())
-    }
-
-    pub fn ports(&self) -> Vec<Port> {
-        Vec::new()
-    }
-
-    /// Fails if the NIC cannot register the slots, as when they are a GPU's and GPUDirect is missing.
-    pub fn prepare(&self, _staging: Staging, _terms: Terms) -> io::Result<Prepared> {
-        Err(io::ErrorKind::Unsupported.into())
-    }
-}
-
-impl Prepared {
-    /// What the other end must be told.
-    pub fn greeting(&self) -> Vec<u8> {
-        Vec::new()
-    }
-
-    /// The receiver connects first, and its greeting then travels back to the sender.
-    pub fn connect(self, _greeting: &[u8]) -> io::Result<Box<dyn Relay>> {
-        Err(io::ErrorKind::Unsupported.into())
-    }
 }

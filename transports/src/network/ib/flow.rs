@@ -111,7 +111,7 @@ impl Inflow {
     /// Takes the next step to clear, given the kernel's head.
     pub fn next_clearance(&mut self, head: u64) -> Option<u64> {
         let step = self.cleared;
-        // Under LL a kernel can read a slot before its completion has been seen.
+        // Whatever the kernel says, no queue is given more than a lap.
         let end = head.min(self.arrived.next).min(self.acknowledged.next) + SLOTS;
         (step < end).then(|| {
             self.cleared += 1;

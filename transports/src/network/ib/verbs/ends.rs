@@ -111,7 +111,7 @@ impl Relay for Sender {
                 Err(error) => self.failure.insert(error),
             },
         };
-        Err(self.end.nic.blame(failure))
+        Err(self.end.blame(failure))
     }
 
     fn is_flushed(&self) -> bool {
@@ -130,7 +130,7 @@ impl Relay for Sender {
 impl Drop for Sender {
     fn drop(&mut self) {
         let steps = self.flow.posted() - self.end.staging.first_step;
-        tracing::debug!(nic = %self.end.nic, steps, splits = self.splits, "closing an RDMA sender");
+        tracing::debug!(path = %self.end.path(), steps, splits = self.splits, "closing an RDMA sender");
     }
 }
 
@@ -231,7 +231,7 @@ impl Relay for Receiver {
                 Err(error) => self.failure.insert(error),
             },
         };
-        Err(self.end.nic.blame(failure))
+        Err(self.end.blame(failure))
     }
 
     fn is_flushed(&self) -> bool {
@@ -246,6 +246,6 @@ impl Relay for Receiver {
 impl Drop for Receiver {
     fn drop(&mut self) {
         let steps = self.flow.tail() - self.end.staging.first_step;
-        tracing::debug!(nic = %self.end.nic, steps, flushes = self.flushes, "closing an RDMA receiver");
+        tracing::debug!(path = %self.end.path(), steps, flushes = self.flushes, "closing an RDMA receiver");
     }
 }

@@ -53,7 +53,9 @@ impl Registered {
         // Pinned for reading only, an untouched page would stay the shared page of zeros to the NIC.
         let access = access | AccessFlags::LocalWrite;
         // SAFETY: the allocation outlives the region, and no Rust reference points into it.
-        let region = unsafe { nic.domain.reg_mr(memory.address as usize, len, access) };
+        let register = |access| unsafe { nic.domain.reg_mr(memory.address as usize, len, access) };
+        // Nothing is read before its completion, so PCI may reorder the writes. Older libraries refuse the flag.
+        let region = register(access | AccessFlags::RelaxedOrdering).or_else(|_| register(access));
         Ok(Self {
             region: region.map_err(cannot(&format!("register {len} bytes")))?,
             _memory: memory.clone(),

@@ -44,6 +44,8 @@ pub(crate) struct Prepared {
     pub(super) staging: Staging,
     pub(super) nic: Nic,
     is_sender: bool,
+    /// Once they have met.
+    peer: Option<Address>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -134,6 +136,7 @@ impl Prepared {
             staging,
             nic: nic.clone(),
             is_sender: terms.is_sender,
+            peer: None,
         };
         if !end.is_sender {
             // With these posted, the greeting is the first lap's clear-to-send.
@@ -198,7 +201,21 @@ impl Prepared {
             lane.forward.connect(&self.nic, forward, heading, mtu)?;
             lane.reverse.connect(&self.nic, reverse, heading, mtu)?;
         }
+        self.peer = Some(peer.address);
         Ok(peer.slots)
+    }
+
+    /// This end's port, and its peer's GID.
+    pub(super) fn path(&self) -> String {
+        match self.peer {
+            Some(peer) => format!("{} to {}", self.nic, peer.gid),
+            None => self.nic.to_string(),
+        }
+    }
+
+    /// Names the path in an error.
+    pub(super) fn blame(&self, error: &io::Error) -> io::Error {
+        io::Error::new(error.kind(), format!("{}: {error}", self.path()))
     }
 
     /// The lane that carries a step and its clear-to-send.

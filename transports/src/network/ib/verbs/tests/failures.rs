@@ -26,7 +26,8 @@ fn a_sender_gives_up_on_a_receiver_that_has_gone() {
     assert!(produce(&rig.source, 100));
     let error = failure(&mut rig.sender);
     assert_eq!(error.kind(), ErrorKind::TimedOut);
-    let expected = "rxe0:1: the write of step 3 failed, as the peer does not answer";
+    let expected =
+        "rxe0:1 to ::ffff:10.77.0.1: the write of step 3 failed, as the peer does not answer";
     assert!(error.to_string().starts_with(expected), "{error}");
     assert_eq!(
         rig.sender.pump().unwrap_err().to_string(),

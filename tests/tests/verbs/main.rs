@@ -1,0 +1,245 @@
+//! Collectives over real verbs. `scripts/check-verbs` runs these in its guest, which is slow, so all is small.
+
+mod job;
+mod tally;
+
+use std::num::NonZero;
+use std::os::unix::process::ExitStatusExt;
+use std::time::{Duration, Instant};
+
+use gpu_emulator::testing::Emulator;
+use job::{Job, PASSED};
+use roundel::conformance::Suite;
+use roundel::{
+    AnyCommunicator, Call, Config, ErrorKind, Op, Protocol, Transport, collectives, cuda,
+};
+use rustix::process::{Signal, getpid, kill_process};
+use tally::Tally;
+
+const FORCED: &[(&str, &str)] = &[
+    ("ROUNDEL_IB_FLUSH", "1"),
+    ("ROUNDEL_IB_ADAPTIVE_ROUTING", "1"),
+];
+
+/// With slots of `slot_len` bytes. A hang becomes an error.
+fn config(slot_len: usize) -> Config {
+    let config = Config::new()
+        .transport(Transport::Ib)
+        .timeout(Duration::from_secs(60));
+    (Protocol::ALL.iter()).fold(config, |config, &protocol| {
+        config.buffer_size(protocol, 8 * slot_len)
+    })
+}
+
+/// Every built-in under every protocol, apart from any that the link rules out.
+fn conform(comm: &impl AnyCommunicator, seed: u64, one_in: usize) {
+    for algorithm in collectives::all() {
+        let suite = Suite::new(algorithm)
+            .seed(seed)
+            .sample(NonZero::new(one_in).unwrap());
+        let report = suite.run_rank(comm).unwrap();
+        assert!(report.cases() >= 4, "{report}");
+    }
+}
+
+fn conform_on_cpus(job: Job, slot_len: usize, one_in: usize, check: impl FnOnce(Tally)) {
+    let ranks = job.process_of.len();
+    job.run(
+        |id, rank| {
+            let comm = config(slot_len).init_rank(id, rank, ranks).unwrap();
+            assert_eq!(comm.transport((rank + 1) % ranks), Some(Transport::Ib));
+            conform(&comm, ranks as u64, one_in);
+            comm.destroy().unwrap();
+        },
+        check,
+    );
+}
+
+fn took_the_plain_paths(tally: Tally) {
+    assert!(
+        tally.steps > 100 && tally.splits == 0 && tally.flushes == 0,
+        "{tally:?}"
+    );
+}
+
+fn took_the_forced_paths(tally: Tally) {
+    assert!(tally.splits > 0 && tally.flushes > 0, "{tally:?}");
+}
+
+#[test]
+#[ignore = "needs Soft-RoCE: run scripts/check-verbs"]
+fn threads_conform() {
+    conform_on_cpus(
+        Job {
+            process_of: &[0, 0, 0],
+            variables: &[],
+        },
+        512,
+        200,
+        took_the_plain_paths,
+    );
+}
+
+#[test]
+#[ignore = "needs Soft-RoCE: run scripts/check-verbs"]
+fn threads_conform_with_splits_and_flushes() {
+    conform_on_cpus(
+        Job {
+            process_of: &[0, 0],
+            variables: FORCED,
+        },
+        8704,
+        400,
+        took_the_forced_paths,
+    );
+}
+
+#[test]
+#[ignore = "needs Soft-RoCE: run scripts/check-verbs"]
+fn processes_conform() {
+    conform_on_cpus(
+        Job {
+            process_of: &[0, 1],
+            variables: &[],
+        },
+        8704,
+        400,
+        took_the_plain_paths,
+    );
+}
+
+#[test]
+#[ignore = "needs Soft-RoCE: run scripts/check-verbs"]
+fn processes_conform_with_splits_and_flushes() {
+    conform_on_cpus(
+        Job {
+            process_of: &[0, 1],
+            variables: FORCED,
+        },
+        8704,
+        400,
+        took_the_forced_paths,
+    );
+}
+
+/// An all-reduce on four channels must join exactly these ports.
+fn joins(variables: &'static [(&str, &str)], paths: &[(u8, u8)]) {
+    let path = |(from, to): &(u8, u8)| format!("rxe{from}:1 to ::ffff:10.77.0.{}", to + 1);
+    Job {
+        process_of: &[0, 1],
+        variables,
+    }
+    .run(
+        |id, rank| {
+            let comm = config(4096).init_rank(id, rank, 2).unwrap();
+            let mut buffer = Vec::from_iter((0..50_000).map(|index| index + rank as u32));
+            comm.run(
+                Call::all_reduce_in_place(&mut buffer, Op::Sum)
+                    .algorithm("ring")
+                    .channels(4),
+            )
+            .unwrap();
+            assert!(
+                buffer
+                    .into_iter()
+                    .eq((0..50_000).map(|index| 2 * index + 1))
+            );
+            comm.destroy().unwrap();
+        },
+        |tally| assert_eq!(tally.paths, paths.iter().map(path).collect()),
+    );
+}
+
+#[test]
+#[ignore = "needs Soft-RoCE: run scripts/check-verbs"]
+fn channels_keep_to_their_rails() {
+    joins(&[("ROUNDEL_CROSS_NIC", "0")], &[(0, 0), (1, 1)]);
+}
+
+#[test]
+#[ignore = "needs Soft-RoCE: run scripts/check-verbs"]
+fn channels_cross_rails_if_told_to() {
+    joins(
+        &[("ROUNDEL_CROSS_NIC", "1")],
+        &[(0, 0), (0, 1), (1, 0), (1, 1)],
+    );
+}
+
+#[test]
+#[ignore = "needs Soft-RoCE: run scripts/check-verbs"]
+fn channels_use_only_the_device_that_is_named() {
+    joins(&[("ROUNDEL_IB_HCA", "=rxe1")], &[(1, 1)]);
+}
+
+/// For the guest's time, a thin sample. The slots are the host's, as Soft-RoCE cannot reach an emulated GPU's memory.
+fn conform_on_gpus(job: Job, slot_len: usize, check: impl FnOnce(Tally)) {
+    Emulator::new().devices(2).run(|| {
+        job.run(
+            |id, rank| {
+                let context = cuda::context(rank).unwrap();
+                let comm = config(slot_len)
+                    .init_rank_cuda(&context, id, rank, 2)
+                    .unwrap();
+                assert_eq!(comm.transport(1 - rank), Some(Transport::Ib));
+                conform(&comm, 1, 10_000);
+                comm.destroy().unwrap();
+            },
+            check,
+        )
+    });
+}
+
+#[test]
+#[ignore = "needs Soft-RoCE: run scripts/check-verbs"]
+fn emulated_gpus_conform_with_flushes() {
+    conform_on_gpus(
+        Job {
+            process_of: &[0, 1],
+            variables: FORCED,
+        },
+        512,
+        |tally| assert!(tally.flushes > 0),
+    );
+}
+
+#[test]
+#[ignore = "needs Soft-RoCE: run scripts/check-verbs"]
+fn a_killed_peer_is_named() {
+    let job = Job {
+        process_of: &[0, 1, 2],
+        variables: &[],
+    };
+    let statuses = job.statuses(
+        |id, rank| {
+            let comm = config(512).init_rank(id, rank, 3).unwrap();
+            let mut buffer = [1_u32; 5000];
+            comm.all_reduce_in_place(&mut buffer, Op::Sum).unwrap();
+            assert_eq!(buffer, [3; 5000]);
+            // The others may still be in this barrier when the news comes.
+            let barrier = comm.barrier();
+            if rank == 2 {
+                kill_process(getpid(), Signal::KILL).unwrap();
+            }
+            let start = Instant::now();
+            let error = barrier
+                .and_then(|()| comm.all_reduce_in_place(&mut buffer, Op::Sum))
+                .unwrap_err();
+            assert!(
+                error.kind() == ErrorKind::PeerLost && error.to_string().contains("rank 2"),
+                "{error}"
+            );
+            // The NIC's own retries take half a minute.
+            assert!(start.elapsed() < Duration::from_secs(20));
+        },
+        |tally| assert!(tally.steps > 0),
+    );
+    let ends = Vec::from_iter(
+        statuses
+            .iter()
+            .map(|status| (status.code(), status.signal())),
+    );
+    assert_eq!(
+        ends,
+        [(Some(PASSED), None), (Some(PASSED), None), (None, Some(9))]
+    );
+}

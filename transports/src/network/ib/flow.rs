@@ -2,6 +2,10 @@
 
 use roundel_device::wire::SLOTS;
 
+/// The requests that a send queue holds. Two laps, since a step may take two, and so that a late acknowledgement
+/// does not hold back a clear-to-send until the receiver's next call.
+pub(super) const QUEUE_DEPTH: u64 = 2 * SLOTS;
+
 /// A step that could not have been reported.
 #[derive(Debug, PartialEq, Eq)]
 pub(super) struct OutOfTurn(pub u64);
@@ -22,7 +26,7 @@ impl Frontier {
 
     /// Notes a step, which must be new and before `end`.
     fn note(&mut self, step: u64, end: u64) -> Result<(), OutOfTurn> {
-        let window = self.next..end.min(self.next + SLOTS);
+        let window = self.next..end.min(self.next + QUEUE_DEPTH);
         if !window.contains(&step) || self.reported >> (step - self.next) & 1 != 0 {
             return Err(OutOfTurn(step));
         }
@@ -111,8 +115,8 @@ impl Inflow {
     /// Takes the next step to clear, given the kernel's head.
     pub fn next_clearance(&mut self, head: u64) -> Option<u64> {
         let step = self.cleared;
-        // Whatever the kernel says, no queue is given more than a lap.
-        let end = head.min(self.arrived.next).min(self.acknowledged.next) + SLOTS;
+        // Whatever the kernel says, no queue overflows.
+        let end = (head.min(self.arrived.next) + SLOTS).min(self.acknowledged.next + QUEUE_DEPTH);
         (step < end).then(|| {
             self.cleared += 1;
             step

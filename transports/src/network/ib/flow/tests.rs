@@ -49,6 +49,19 @@ fn a_kernel_that_runs_ahead_of_completions_clears_nothing_early() {
 }
 
 #[test]
+fn clearances_stop_only_when_their_queue_is_full() {
+    let mut receiver = Inflow::new(0, false);
+    for step in 0..QUEUE_DEPTH {
+        receiver.on_arrived(step).unwrap();
+        assert_eq!(receiver.next_clearance(step + 1), Some(step + SLOTS));
+    }
+    receiver.on_arrived(16).unwrap();
+    assert_eq!(receiver.next_clearance(17), None);
+    receiver.on_acknowledged(8).unwrap();
+    assert_eq!(receiver.next_clearance(17), Some(24));
+}
+
+#[test]
 fn steps_out_of_turn_are_refused() {
     let mut receiver = Inflow::new(8, true);
     receiver.on_arrived(9).unwrap();
@@ -113,7 +126,7 @@ fn simulate(mut seed: u64, lanes: u64, flushes: bool) {
         }
         // What the queue pairs were sized for.
         assert!(writes[lane].len() + deliveries[lane].len() <= SLOTS as usize);
-        assert!(clearances[lane].len() + acknowledgements[lane].len() <= SLOTS as usize);
+        assert!(clearances[lane].len() + acknowledgements[lane].len() <= QUEUE_DEPTH as usize);
         if (read, sender.head()) == (end, end) {
             return;
         }

@@ -15,7 +15,7 @@ use sideway::ibverbs::completion::{BasicCompletionQueue, CompletionChannel, Comp
 use super::devices::Nic;
 use super::{cannot, check};
 
-/// Room for all that an end can have in flight, which is three requests a slot, when an error ends them all.
+/// Room for all that an end can have in flight, three requests a slot and a flush, when an error ends it all.
 const DEPTH: u32 = 4 * SLOTS as u32;
 
 /// What a work request is for.

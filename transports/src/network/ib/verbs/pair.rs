@@ -7,7 +7,6 @@ use rdma_mummy_sys::{
     ibv_post_recv, ibv_post_send, ibv_recv_wr, ibv_send_flags, ibv_send_wr, ibv_sge, ibv_wr_opcode,
     rdma_t,
 };
-use roundel_device::wire::SLOTS;
 use serde::{Deserialize, Serialize};
 use sideway::ibverbs::AccessFlags;
 use sideway::ibverbs::address::AddressHandleAttribute;
@@ -20,9 +19,8 @@ use super::devices::Nic;
 use super::{cannot, check};
 use crate::memory::Allocation;
 use crate::network::ib::address::Heading;
+use crate::network::ib::flow::QUEUE_DEPTH;
 
-/// A step takes at most two requests.
-const DEPTH: u32 = 2 * SLOTS as u32;
 /// Seven would mean for ever: on every NIC when the receiver is not ready, and on Soft-RoCE when it is silent.
 const RETRIES: u8 = 6;
 /// The code for 0.64 ms.
@@ -100,8 +98,8 @@ impl Pair {
     /// One that grants `access` to its other side, and takes receives already.
     pub fn new(nic: &Nic, completions: &Completions, access: AccessFlags) -> io::Result<Self> {
         let mut queues = (nic.domain.create_qp_builder())
-            .setup_max_send_wr(DEPTH)
-            .setup_max_recv_wr(DEPTH)
+            .setup_max_send_wr(QUEUE_DEPTH as u32)
+            .setup_max_recv_wr(QUEUE_DEPTH as u32)
             .setup_send_cq(completions.queue.clone())
             .setup_recv_cq(completions.queue.clone())
             .build()

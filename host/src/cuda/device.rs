@@ -176,8 +176,16 @@ impl Device {
         let processors = (self.context)
             .attribute(CUdevice_attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)
             .trying_to(action)?;
+        let mut bus_id = [0_u8; 32];
+        // SAFETY: it writes a C string of at most that length.
+        unsafe { sys::cuDeviceGetPCIBusId(bus_id.as_mut_ptr().cast(), 32, own) }
+            .trying_to(action)?;
         Ok(Gpu {
             device: identity(own)?,
+            bus_id: CStr::from_bytes_until_nul(&bus_id)
+                .unwrap_or_default()
+                .to_string_lossy()
+                .to_lowercase(),
             context: self.context.cu_ctx().addr() as u64,
             capability: self.capability,
             target: self.target(crate::collectives::ring_all_reduce())?.0,
@@ -205,7 +213,7 @@ impl Device {
         }
         let _current = Current::for_upkeep(&self.context)?;
         let action = format!(
-            "let GPU {} reach GPU {}",
+            "let GPU {} reach GPU {} (forcing the SHM transport avoids this)",
             self.context.ordinal(),
             peer.context.ordinal()
         );
@@ -237,7 +245,9 @@ impl Device {
 
 /// Ordinals differ between processes, but UUIDs do not.
 fn identity(device: sys::CUdevice) -> Result<u64, Fault> {
-    let uuid = result::device::get_uuid(device).trying_to("query the GPUs")?;
+    // SAFETY: it writes the UUID. Unlike the first version, it tells MIG instances apart.
+    let uuid = unsafe { output(|uuid| sys::cuDeviceGetUuid_v2(uuid, device)) };
+    let uuid = uuid.trying_to("query the GPUs")?;
     Ok(xxhash_rust::xxh3::xxh3_64(bytemuck::bytes_of(&uuid.bytes)))
 }
 

@@ -171,7 +171,7 @@ fn channels_use_only_the_device_that_is_named() {
     joins(&[("ROUNDEL_IB_HCA", "=rxe1")], &[(1, 1)]);
 }
 
-/// For the guest's time, a thin sample. The slots are the host's, as Soft-RoCE cannot reach an emulated GPU's memory.
+/// A thin sample, as the emulator is itself emulated here.
 fn conform_on_gpus(job: Job, slot_len: usize, check: impl FnOnce(Tally)) {
     Emulator::new().devices(2).run(|| {
         job.run(
@@ -200,6 +200,46 @@ fn emulated_gpus_conform_with_flushes() {
         512,
         |tally| assert!(tally.flushes > 0),
     );
+}
+
+#[test]
+#[ignore = "needs Soft-RoCE: run scripts/check-verbs"]
+fn slots_that_a_nic_cannot_register_move_to_the_host() {
+    // Soft-RoCE cannot reach an emulated GPU's memory, and before sm_90 slots there would be flushed.
+    let job = Job {
+        process_of: &[0, 0],
+        variables: &[("ROUNDEL_GDR_LEVEL", "SYS")],
+    };
+    Emulator::new().devices(2).sm(75).run(|| {
+        job.run(
+            |id, rank| {
+                let context = cuda::context(rank).unwrap();
+                let comm = config(512).init_rank_cuda(&context, id, rank, 2).unwrap();
+                let stream = context.new_stream().unwrap();
+                let mut buffer = stream.clone_htod(&[1 + rank as u32; 3000]).unwrap();
+                comm.run(cuda::Call::all_reduce_in_place(
+                    &mut buffer,
+                    Op::Sum,
+                    &stream,
+                ))
+                .unwrap();
+                comm.synchronize().unwrap();
+                assert_eq!(stream.clone_dtoh(&buffer).unwrap(), [3; 3000]);
+                comm.destroy().unwrap();
+            },
+            |tally| {
+                assert!(
+                    tally
+                        .warnings
+                        .iter()
+                        .any(|text| text.contains("nvidia-peermem"))
+                        && tally.steps > 0
+                        && tally.flushes == 0,
+                    "{tally:?}"
+                )
+            },
+        )
+    });
 }
 
 #[test]

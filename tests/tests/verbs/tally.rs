@@ -6,7 +6,7 @@ use std::sync::Mutex;
 
 use tracing::field::{Field, Visit};
 use tracing::span::{Attributes, Id, Record};
-use tracing::{Event, Metadata, Subscriber};
+use tracing::{Event, Level, Metadata, Subscriber};
 
 #[derive(Clone, Debug, Default)]
 pub struct Tally {
@@ -15,6 +15,8 @@ pub struct Tally {
     pub flushes: u64,
     /// Each end's port, and its peer's GID.
     pub paths: BTreeSet<String>,
+    /// The faults that were worked round.
+    pub warnings: BTreeSet<String>,
 }
 
 static TALLY: Mutex<Option<Tally>> = Mutex::new(None);
@@ -43,9 +45,12 @@ impl Visit for Tally {
     }
 
     fn record_debug(&mut self, field: &Field, value: &dyn Debug) {
-        if field.name() == "path" {
-            self.paths.insert(format!("{value:?}"));
-        }
+        let texts = match field.name() {
+            "path" => &mut self.paths,
+            "fault" => &mut self.warnings,
+            _ => return,
+        };
+        texts.insert(format!("{value:?}"));
     }
 }
 
@@ -53,7 +58,7 @@ struct Listener;
 
 impl Subscriber for Listener {
     fn enabled(&self, metadata: &Metadata<'_>) -> bool {
-        metadata.is_event() && metadata.target().ends_with("::verbs::ends")
+        metadata.target().ends_with("::verbs::ends") || *metadata.level() == Level::WARN
     }
 
     fn event(&self, event: &Event<'_>) {

@@ -31,14 +31,23 @@ fn config(slot_len: usize) -> Config {
     })
 }
 
-/// Every built-in under every protocol, apart from any that the link rules out.
+/// A wait that ends only at the timeout, or when the NIC gives up after half a minute, fails the test.
+#[track_caller]
+fn promptly<T>(action: impl FnOnce() -> T) -> T {
+    let (start, outcome) = (Instant::now(), action());
+    assert!(start.elapsed() < Duration::from_secs(20), "too slow");
+    outcome
+}
+
+/// Every built-in, under every protocol.
 fn conform(comm: &impl AnyCommunicator, seed: u64, one_in: usize) {
     for algorithm in collectives::all() {
         let suite = Suite::new(algorithm)
             .seed(seed)
             .sample(NonZero::new(one_in).unwrap());
         let report = suite.run_rank(comm).unwrap();
-        assert!(report.cases() >= 4, "{report}");
+        assert!(report.cases() >= 2 * Protocol::ALL.len(), "{report}");
+        assert!(!report.to_string().contains("rule out"), "{report}");
     }
 }
 
@@ -49,7 +58,7 @@ fn conform_on_cpus(job: Job, slot_len: usize, one_in: usize, check: impl FnOnce(
             let comm = config(slot_len).init_rank(id, rank, ranks).unwrap();
             assert_eq!(comm.transport((rank + 1) % ranks), Some(Transport::Ib));
             conform(&comm, ranks as u64, one_in);
-            comm.destroy().unwrap();
+            promptly(|| comm.destroy()).unwrap();
         },
         check,
     );
@@ -75,7 +84,7 @@ fn threads_conform() {
             variables: &[],
         },
         512,
-        200,
+        100,
         took_the_plain_paths,
     );
 }
@@ -89,7 +98,7 @@ fn threads_conform_with_splits_and_flushes() {
             variables: FORCED,
         },
         8704,
-        400,
+        200,
         took_the_forced_paths,
     );
 }
@@ -103,7 +112,7 @@ fn processes_conform() {
             variables: &[],
         },
         8704,
-        400,
+        200,
         took_the_plain_paths,
     );
 }
@@ -117,7 +126,7 @@ fn processes_conform_with_splits_and_flushes() {
             variables: FORCED,
         },
         8704,
-        400,
+        200,
         took_the_forced_paths,
     );
 }
@@ -144,7 +153,7 @@ fn joins(variables: &'static [(&str, &str)], paths: &[(u8, u8)]) {
                     .into_iter()
                     .eq((0..50_000).map(|index| 2 * index + 1))
             );
-            comm.destroy().unwrap();
+            promptly(|| comm.destroy()).unwrap();
         },
         |tally| assert_eq!(tally.paths, paths.iter().map(path).collect()),
     );
@@ -182,7 +191,7 @@ fn conform_on_gpus(job: Job, slot_len: usize, check: impl FnOnce(Tally)) {
                     .unwrap();
                 assert_eq!(comm.transport(1 - rank), Some(Transport::Ib));
                 conform(&comm, 1, 10_000);
-                comm.destroy().unwrap();
+                promptly(|| comm.destroy()).unwrap();
             },
             check,
         )
@@ -225,7 +234,7 @@ fn slots_that_a_nic_cannot_register_move_to_the_host() {
                 .unwrap();
                 comm.synchronize().unwrap();
                 assert_eq!(stream.clone_dtoh(&buffer).unwrap(), [3; 3000]);
-                comm.destroy().unwrap();
+                promptly(|| comm.destroy()).unwrap();
             },
             |tally| {
                 assert!(
@@ -260,16 +269,14 @@ fn a_killed_peer_is_named() {
             if rank == 2 {
                 kill_process(getpid(), Signal::KILL).unwrap();
             }
-            let start = Instant::now();
-            let error = barrier
-                .and_then(|()| comm.all_reduce_in_place(&mut buffer, Op::Sum))
-                .unwrap_err();
+            let error =
+                promptly(|| barrier.and_then(|()| comm.all_reduce_in_place(&mut buffer, Op::Sum)))
+                    .unwrap_err();
             assert!(
                 error.kind() == ErrorKind::PeerLost && error.to_string().contains("rank 2"),
                 "{error}"
             );
-            // The NIC's own retries take half a minute.
-            assert!(start.elapsed() < Duration::from_secs(20));
+            promptly(|| drop(comm));
         },
         |tally| assert!(tally.steps > 0),
     );

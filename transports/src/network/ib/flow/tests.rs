@@ -8,6 +8,7 @@ fn the_first_lap_needs_no_word_from_the_receiver() {
     let mut sender = Outflow::new(5);
     assert_eq!(sender.next_write(5), None);
     assert!(from_fn(|| sender.next_write(100)).eq(5..13));
+    assert_eq!((sender.posted(), sender.head()), (13, 5));
     (5..13).for_each(|step| sender.on_delivered(step).unwrap());
     assert_eq!((sender.head(), sender.next_write(100)), (13, None));
 

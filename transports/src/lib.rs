@@ -23,7 +23,7 @@ pub use connection::{Route, Settings, Transport};
 pub use endpoint::{Endpoint, Handle, Seat};
 pub use fault::{ErrorKind, Fault};
 pub use filter::Filter;
-pub use hardware::{Distance, Hardware};
+pub use hardware::{Distance, Hardware, Location};
 pub use history::{Lane, Record};
 pub use id::JobId;
 pub use members::{Gpu, Members, Path};

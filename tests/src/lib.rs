@@ -2,8 +2,12 @@
 
 mod allocations;
 pub mod custom;
+mod nodes;
+mod processes;
 
 pub use allocations::Counting;
+pub use nodes::Nodes;
+pub use processes::{Process, here, in_processes, try_in_processes};
 use roundel::{Communicator, Config};
 
 /// Runs `body` for each rank on a thread of its own, and returns the results in rank order.
@@ -31,6 +35,7 @@ pub fn on_threads<R: Send>(
 #[doc = include_str!("../../docs/api.md")]
 #[doc = include_str!("../../docs/cuda.md")]
 #[doc = include_str!("../../docs/language.md")]
+#[doc = include_str!("../../docs/network.md")]
 #[doc = include_str!("../../docs/testing.md")]
 #[doc = include_str!("../../docs/tutorial.md")]
 struct Manual;

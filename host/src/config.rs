@@ -145,7 +145,10 @@ impl Config {
         let terms = self.terms(Backend::Cpu, ranks)?;
         let endpoints =
             Endpoint::all(&vec![Seat::host(); ranks], &terms).map_err(Error::from_fault)?;
-        endpoints.into_iter().map(Communicator::new).collect()
+        endpoints
+            .into_iter()
+            .map(|endpoint| Communicator::new(endpoint, self))
+            .collect()
     }
 
     /// [`Communicator::init_rank`] with these settings.
@@ -153,6 +156,7 @@ impl Config {
         let terms = self.terms_of(Backend::Cpu, rank, ranks)?;
         Communicator::new(
             Endpoint::join(id.0, rank, &Seat::host(), &terms).map_err(Error::from_fault)?,
+            self,
         )
     }
 

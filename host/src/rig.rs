@@ -11,6 +11,8 @@ impl AnyCommunicator for Communicator {}
 impl AnyCommunicator for cuda::Communicator {}
 
 pub(crate) mod sealed {
+    use roundel_transports::Endpoint;
+
     use super::{AbortHandle, Communicator, cuda};
 
     #[derive(Clone, Copy)]
@@ -41,6 +43,13 @@ pub(crate) mod sealed {
             match self {
                 Self::Cpu(comm) => (comm.rank(), comm.ranks()),
                 Self::Cuda(comm) => (comm.rank(), comm.ranks()),
+            }
+        }
+
+        pub(crate) fn with_endpoint<T>(self, act: impl FnOnce(&Endpoint) -> T) -> T {
+            match self {
+                Self::Cpu(comm) => act(comm.engine().endpoint()),
+                Self::Cuda(comm) => comm.with_endpoint(act),
             }
         }
 
@@ -95,10 +104,11 @@ impl<'a> Rig<'a> {
     }
 
     pub fn topology(&self) -> Topology {
-        match &self.backend {
-            Backend::Cpu(comm) => Topology::of(comm.engine().endpoint().members()),
-            Backend::Cuda(staged) => staged.comm.topology(),
-        }
+        let comm = match &self.backend {
+            Backend::Cpu(comm) => sealed::Either::Cpu(comm),
+            Backend::Cuda(staged) => sealed::Either::Cuda(staged.comm),
+        };
+        comm.with_endpoint(|endpoint| Topology::of(endpoint.members()))
     }
 
     pub fn register(&self, algorithm: Algorithm) -> Result<()> {

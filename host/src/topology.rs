@@ -1,8 +1,10 @@
 //! The rings and trees of a communicator, and a rank's place in them.
 
+mod order;
+
 use roundel_device::schedule::Place;
 use roundel_dsl::{Layout, TreeSide};
-use roundel_transports::Members;
+use roundel_transports::{Members, Transport};
 
 /// The arrangement of ranks on each channel.
 #[derive(Clone, Debug)]
@@ -14,13 +16,32 @@ impl Topology {
     }
 
     pub fn of(members: &Members) -> Self {
-        Self::across(members.nodes())
+        let node_of = members.nodes();
+        if members.gpu(0).is_none() {
+            return Self::across(node_of);
+        }
+        Self::arranged(node_of, |node| {
+            let is_closed = node.len() == node_of.len();
+            let order = order::cheapest(node.len(), is_closed, |a, b| {
+                link_cost(members, node[a], node[b])
+            });
+            order.into_iter().map(|index| node[index]).collect()
+        })
     }
 
-    /// The ring enters and leaves each node once.
     pub fn across(node_of: &[usize]) -> Self {
-        let mut ring = Vec::from_iter(0..node_of.len());
-        ring.sort_by_key(|&rank| node_of[rank]);
+        Self::arranged(node_of, <[usize]>::to_vec)
+    }
+
+    /// The ring enters and leaves each node once, and visits its ranks as `arrange` orders them.
+    fn arranged(node_of: &[usize], arrange: impl Fn(&[usize]) -> Vec<usize>) -> Self {
+        let mut ranks = Vec::from_iter(0..node_of.len());
+        ranks.sort_by_key(|&rank| node_of[rank]);
+        let ring = Vec::from_iter(
+            ranks
+                .chunk_by(|&a, &b| node_of[a] == node_of[b])
+                .flat_map(arrange),
+        );
         Self([TreeSide::A, TreeSide::B].map(|side| Layout::new(node_of, &ring, side)))
     }
 
@@ -36,6 +57,17 @@ impl Topology {
     pub fn layouts(&self) -> &[Layout; 2] {
         &self.0
     }
+}
+
+/// Of a link between two GPUs of one node. Each drawback outweighs a whole ring of lesser ones.
+fn link_cost(members: &Members, a: usize, b: usize) -> u64 {
+    let (path, weight) = (members.path(a, b), |drawback: u32| 1 << (10 * drawback));
+    if path.is_coherent {
+        return 0;
+    }
+    weight(5)
+        + u64::from(path.transport != Transport::P2p) * weight(4)
+        + weight(members.distance(a, b) as u32)
 }
 
 /// What a generated schedule sees as `at`.

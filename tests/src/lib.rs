@@ -35,6 +35,7 @@ pub fn on_threads<R: Send>(
 #[doc = include_str!("../../docs/api.md")]
 #[doc = include_str!("../../docs/cuda.md")]
 #[doc = include_str!("../../docs/language.md")]
+#[doc = include_str!("../../docs/launchers.md")]
 #[doc = include_str!("../../docs/network.md")]
 #[doc = include_str!("../../docs/testing.md")]
 #[doc = include_str!("../../docs/tutorial.md")]

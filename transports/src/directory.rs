@@ -35,6 +35,10 @@ impl Directory {
         Self::start(address, Jobs::One(*id))
     }
 
+    pub(crate) fn address(&self) -> SocketAddr {
+        self.address
+    }
+
     fn start(address: SocketAddr, jobs: Jobs) -> Result<Self, Fault> {
         let failed = |error| Fault::system(&format!("listen for ranks at {address}"), error);
         let listener = Listener::new(Address::Tcp(address)).map_err(failed)?;

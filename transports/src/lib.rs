@@ -28,11 +28,11 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use connection::{Connection, Route, Settings, Transport};
 pub use directory::Directory;
-pub use endpoint::{Endpoint, Terms};
+pub use endpoint::{Endpoint, Notice, Terms};
 pub use fault::{ErrorKind, Fault};
 pub use filter::Filter;
 pub use handle::Handle;
-pub use hardware::{Distance, Hardware, Location};
+pub use hardware::{Distance, Hardware};
 pub use history::{Lane, Record};
 pub use id::JobId;
 pub use members::{Gpu, Members, Path};

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::connection::{Settings, Transport};
 use crate::fault::{ErrorKind, Fault};
+use crate::hardware::{Distance, Location};
 use crate::network::Nic;
 use crate::network::nics;
 
@@ -46,6 +47,8 @@ pub(crate) struct Member {
     /// Its RDMA ports, or why it has none.
     pub nics: Result<Vec<Nic>, String>,
     pub gpu: Option<Gpu>,
+    /// Its GPU's.
+    pub location: Location,
 }
 
 impl Member {
@@ -212,6 +215,11 @@ impl Members {
         self.all[rank].gpu.as_ref()
     }
 
+    /// Between the GPUs of two ranks of one node.
+    pub fn distance(&self, a: usize, b: usize) -> Distance {
+        self.all[a].location.distance(&self.all[b].location)
+    }
+
     /// Every two different ranks, once.
     pub fn pairs(&self) -> impl Iterator<Item = [usize; 2]> + use<> {
         let ranks = self.all.len();
@@ -317,6 +325,7 @@ mod tests {
             address: Some(([127, 0, 0, 1], 1).into()),
             nics: Err("it is a test".into()),
             gpu: Some(gpu),
+            location: Location::default(),
         }
     }
 

@@ -49,6 +49,7 @@ impl Seat {
             address,
             nics: network.nics(),
             gpu: self.gpu.clone(),
+            location: network.location.clone(),
         })
     }
 }

@@ -5,7 +5,9 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
 use roundel::cuda::cudarc::driver::{CudaContext, result};
-use roundel::{AbortHandle, AnyCommunicator, Communicator, Config, Transport, UniqueId, cuda};
+use roundel::{
+    AbortHandle, AnyCommunicator, Communicator, Config, Launcher, Transport, UniqueId, cuda,
+};
 
 /// The flags that say where ranks run, and how they are linked.
 #[derive(clap::Args, Clone, Copy)]
@@ -13,8 +15,11 @@ pub struct Placement {
     /// What runs the collectives; auto takes the GPUs if there are any
     #[arg(long, value_enum, ignore_case = true, default_value = "auto")]
     backend: Wish,
-    /// What each rank runs on
-    #[arg(long, value_enum, ignore_case = true, default_value = "threads")]
+    /// What each rank runs on [default: the ranks of mpirun, srun or torchrun, else threads]
+    #[arg(long = "launch", value_name = "LAUNCH", value_enum, ignore_case = true)]
+    wished_launch: Option<Launch>,
+    /// Set by [`Self::settle`].
+    #[arg(skip = Launch::Threads)]
     pub launch: Launch,
     /// Force a transport: p2p, shm, socket or ib
     #[arg(long, value_name = "NAME", value_parser = crate::values::transport)]
@@ -32,6 +37,8 @@ enum Wish {
 pub enum Launch {
     Threads,
     Processes,
+    #[value(skip)]
+    By(Launcher),
 }
 
 impl Launch {
@@ -39,11 +46,47 @@ impl Launch {
         match self {
             Self::Threads => "threads",
             Self::Processes => "processes",
+            Self::By(launcher) => launcher.name(),
         }
+    }
+
+    pub fn launcher(self) -> Option<Launcher> {
+        match self {
+            Self::By(launcher) => Some(launcher),
+            Self::Threads | Self::Processes => None,
+        }
+    }
+
+    /// Whether this process prints.
+    pub fn leads(self) -> bool {
+        self.launcher().is_none_or(|launcher| launcher.rank() == 0)
     }
 }
 
 impl Placement {
+    /// Decides who starts the ranks, given the counts that `--ranks` asks for. Returns a launcher's count.
+    pub fn settle(&mut self, asked: &[usize]) -> Result<Option<usize>> {
+        if let Some(launch) = self.wished_launch {
+            self.launch = launch;
+            return Ok(None);
+        }
+        let Some(launcher) = Launcher::detect()? else {
+            return Ok(None);
+        };
+        let ranks = launcher.ranks();
+        if asked.iter().any(|&asked| asked != ranks) {
+            // A lone task, such as a shell under `srun`, may start ranks of its own.
+            ensure!(
+                ranks == 1,
+                "{} started {ranks} ranks; leave out --ranks, or add --launch for a job in each process",
+                launcher.name()
+            );
+            return Ok(None);
+        }
+        self.launch = Launch::By(launcher);
+        Ok(Some(ranks))
+    }
+
     /// The backend that runs, and its settings.
     pub fn resolve(self) -> Result<(Backend, Config)> {
         let backend = match (self.backend != Wish::Cpu).then(cuda::device_count) {
@@ -130,6 +173,7 @@ pub fn contexts(ranks: usize) -> roundel::Result<Vec<Arc<CudaContext>>> {
 pub trait Rank: AnyCommunicator + Sized + 'static {
     fn all(config: &Config, ranks: usize) -> roundel::Result<Vec<Self>>;
     fn join(config: &Config, id: &UniqueId, rank: usize, ranks: usize) -> roundel::Result<Self>;
+    fn launched(config: &Config) -> roundel::Result<Self>;
     fn transport(&self, peer: usize) -> Option<Transport>;
     fn abort_handle(&self) -> AbortHandle;
 }
@@ -141,6 +185,10 @@ impl Rank for Communicator {
 
     fn join(config: &Config, id: &UniqueId, rank: usize, ranks: usize) -> roundel::Result<Self> {
         config.init_rank(id, rank, ranks)
+    }
+
+    fn launched(config: &Config) -> roundel::Result<Self> {
+        config.init_from_launcher()
     }
 
     fn transport(&self, peer: usize) -> Option<Transport> {
@@ -161,6 +209,10 @@ impl Rank for cuda::Communicator {
     fn join(config: &Config, id: &UniqueId, rank: usize, ranks: usize) -> roundel::Result<Self> {
         let context = cuda::context(rank % cuda::device_count()?)?;
         config.init_rank_cuda(&context, id, rank, ranks)
+    }
+
+    fn launched(config: &Config) -> roundel::Result<Self> {
+        config.init_from_launcher_cuda(None)
     }
 
     fn transport(&self, peer: usize) -> Option<Transport> {

@@ -8,6 +8,7 @@ mod output;
 mod perf;
 mod processes;
 mod source;
+mod topo;
 mod values;
 
 use std::process::ExitCode;
@@ -30,6 +31,8 @@ enum Command {
     Perf(perf::Arguments),
     /// Run the conformance suite on the built-in algorithms
     Conformance(conformance::Arguments),
+    /// Print the hardware, and a job's nodes, rings, trees and links
+    Topo(topo::Arguments),
     /// Run the checker on every collective in a Rust file
     Check(check::Arguments),
     /// Check a collective, and print a stage of its compilation
@@ -42,14 +45,17 @@ fn main() -> ExitCode {
         child_rank,
     } = Arguments::parse();
     let result = match command {
-        Command::Perf(arguments) => match child_rank {
+        Command::Perf(arguments) => arguments.settle().and_then(|arguments| match child_rank {
             None => perf::run(&arguments),
             Some(rank) => perf::run_child(&arguments, rank),
-        },
-        Command::Conformance(arguments) => match child_rank {
-            None => conformance::run(&arguments),
-            Some(rank) => conformance::run_child(&arguments, rank),
-        },
+        }),
+        Command::Conformance(arguments) => {
+            arguments.settle().and_then(|arguments| match child_rank {
+                None => conformance::run(&arguments),
+                Some(rank) => conformance::run_child(&arguments, rank),
+            })
+        }
+        Command::Topo(arguments) => topo::run(arguments, child_rank),
         Command::Check(arguments) => check::run(&arguments),
         Command::Emit(arguments) => emit::run(&arguments),
     };

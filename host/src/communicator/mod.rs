@@ -19,15 +19,17 @@ pub struct Communicator {
     engine: RefCell<Engine>,
     handle: Handle,
     ranks: usize,
+    pub(crate) config: Config,
 }
 
 impl Communicator {
-    pub(crate) fn new(endpoint: Endpoint) -> Result<Self> {
+    pub(crate) fn new(endpoint: Endpoint, config: &Config) -> Result<Self> {
         let (handle, ranks) = (endpoint.handle().clone(), endpoint.settings().ranks);
         Ok(Self {
             engine: RefCell::new(Engine::new(endpoint)?),
             handle,
             ranks,
+            config: config.clone(),
         })
     }
 

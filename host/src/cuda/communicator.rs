@@ -12,7 +12,6 @@ use super::fleet::Fleet;
 use super::retire::Sweeper;
 use super::{Call, device_count, group};
 use crate::config::Backend;
-use crate::topology::Topology;
 use crate::{AbortHandle, Algorithm, Config, Error, Plan, Result, Transport, UniqueId};
 
 /// One rank of a job, in one CUDA context. It can move between threads, and one thread at a time uses it.
@@ -24,6 +23,7 @@ pub struct Communicator {
     engine: RefCell<Engine>,
     handle: Handle,
     ranks: usize,
+    pub(crate) config: Config,
     context: Arc<CudaContext>,
     /// After the engine, so that it finds the engine's memory retired.
     _sweeper: Sweeper,
@@ -43,7 +43,7 @@ impl Config {
         let seats = Vec::from_iter(outfits.iter().map(|outfit| outfit.seat.clone()));
         let endpoints = Endpoint::all(&seats, &terms).map_err(Error::from_fault)?;
         (outfits.into_iter().zip(endpoints).zip(contexts))
-            .map(|((outfit, endpoint), context)| Communicator::new(outfit, endpoint, context))
+            .map(|((outfit, endpoint), context)| Communicator::new(outfit, endpoint, context, self))
             .collect()
     }
 
@@ -59,7 +59,7 @@ impl Config {
         device_count()?;
         let outfit = Outfit::new(context, &terms.settings).map_err(Error::from_fault)?;
         let endpoint = Endpoint::join(id.0, rank, &outfit.seat, &terms);
-        let comm = Communicator::new(outfit, endpoint.map_err(Error::from_fault)?, context)?;
+        let comm = Communicator::new(outfit, endpoint.map_err(Error::from_fault)?, context, self)?;
         // Enabling peer access may wait for a kernel of this rank's, which would be waiting for that peer.
         let ready = comm.engine().endpoint().await_neighbours();
         ready.map_err(|fault| comm.engine().fail(fault))?;
@@ -68,12 +68,18 @@ impl Config {
 }
 
 impl Communicator {
-    fn new(outfit: Outfit, endpoint: Endpoint, context: &Arc<CudaContext>) -> Result<Self> {
+    fn new(
+        outfit: Outfit,
+        endpoint: Endpoint,
+        context: &Arc<CudaContext>,
+        config: &Config,
+    ) -> Result<Self> {
         let (handle, ranks) = (endpoint.handle().clone(), endpoint.settings().ranks);
         Ok(Self {
             engine: RefCell::new(Engine::new(outfit, endpoint)?),
             handle,
             ranks,
+            config: config.clone(),
             context: Arc::clone(context),
             _sweeper: Sweeper,
         })
@@ -177,8 +183,8 @@ impl Communicator {
         self.synchronize()
     }
 
-    pub(crate) fn topology(&self) -> Topology {
-        Topology::of(self.engine().endpoint().members())
+    pub(crate) fn with_endpoint<T>(&self, act: impl FnOnce(&Endpoint) -> T) -> T {
+        act(self.engine().endpoint())
     }
 
     pub(crate) fn fleet(&self) -> Fleet {

@@ -16,7 +16,11 @@ pub(super) struct Memory {
 impl Memory {
     /// Every rank calls this, and all succeed or all fail.
     pub fn allocate(rig: &Rig<'_>, len: usize) -> Result<Self> {
-        let ranks = rig.ranks;
+        let topology = rig.topology();
+        let layout = topology.layout(0);
+        // Only the ranks of one node compete for memory.
+        let ranks =
+            (0..layout.nodes()).fold(1, |most, node| layout.node_ranks(node).len().max(most));
         let refuse = |why: &str| {
             Error::invalid(format!(
                 "cannot allocate two buffers of {len} bytes per rank: {why}"

@@ -8,6 +8,8 @@ mod graphs;
 mod links;
 mod mutations;
 mod processes;
+mod rings;
+mod split;
 mod streams;
 mod support;
 mod traffic;

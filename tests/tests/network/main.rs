@@ -1,6 +1,7 @@
 //! Ranks across a network: over loopback, and between network namespaces.
 
 mod faults;
+mod launched;
 mod nodes;
 mod proxy;
 mod scale;

@@ -1,5 +1,6 @@
 //! One rank's presence in a job, from joining it to leaving.
 
+mod child;
 mod connect;
 
 use std::collections::HashMap;
@@ -10,6 +11,7 @@ use std::time::{Duration, Instant};
 
 use rustix::io::Errno;
 
+pub use self::child::Notice;
 use crate::connection::{Settings, Transport};
 use crate::control::{Address, Answer, Desk, Listener, Question, Reply, Server};
 use crate::fault::{ErrorKind, Fault};

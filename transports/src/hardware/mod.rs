@@ -11,7 +11,7 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-pub use self::pcie::Location;
+pub(crate) use self::pcie::Location;
 use self::pcie::{BusId, Slot};
 use crate::fault::Fault;
 use crate::options::Options;
@@ -103,7 +103,7 @@ impl Hardware {
     }
 
     /// A GPU's place, for ranks that have not seen this machine. It is empty if the GPU is unknown.
-    pub fn locate(&self, gpu: &str) -> Location {
+    pub(crate) fn locate(&self, gpu: &str) -> Location {
         (self.gpu(gpu)).map_or_else(Location::default, |slot| slot.location(self.has_numa()))
     }
 

@@ -65,7 +65,7 @@ impl Slot {
 
 /// A device's place, in the few bytes that ranks tell each other. The default is far from everything.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Location {
+pub(crate) struct Location {
     processor: Option<u32>,
     steps: Vec<u64>,
 }

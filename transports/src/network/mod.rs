@@ -23,7 +23,7 @@ pub use self::relayed::{Pumped, Relayed};
 use self::tcp::Line;
 use crate::connection::{Connection, Route, Settings};
 use crate::fault::{ErrorKind, Fault};
-use crate::hardware::{Distance, Hardware};
+use crate::hardware::{Distance, Hardware, Location};
 use crate::lock;
 use crate::members::{Gpu, Members};
 use crate::memory::{HostMemory, Memory};
@@ -43,6 +43,8 @@ pub(crate) struct Network {
     verbs: Result<(Verbs, Vec<Nic>), String>,
     /// The furthest NIC that may reach the GPU's memory.
     gdr_level: Option<Distance>,
+    /// Where the GPU lies.
+    pub location: Location,
     gpu_needs_flush: bool,
     forced_flush: Option<bool>,
     /// The cores of the GPU's NUMA node; empty if that does not matter.
@@ -52,7 +54,7 @@ pub(crate) struct Network {
 }
 
 impl Network {
-    /// Unless it `is_used`, nothing is looked at.
+    /// Unless it `is_used`, only a GPU's place is looked up.
     pub fn new(
         rank: usize,
         settings: &Settings,
@@ -60,7 +62,7 @@ impl Network {
         gpu: Option<&Gpu>,
         is_used: bool,
     ) -> Result<Self, Fault> {
-        let hardware = if is_used {
+        let hardware = if is_used || gpu.is_some() {
             Hardware::find(options)?
         } else {
             Hardware::default()
@@ -84,6 +86,7 @@ impl Network {
             settings: *settings,
             verbs: verbs.map(with_nics),
             gdr_level: gpu.and(options.gdr_level),
+            location: bus_id.map(|gpu| hardware.locate(gpu)).unwrap_or_default(),
             gpu_needs_flush: gpu.is_some_and(|gpu| gpu.capability < FIRST_WITHOUT_FLUSH),
             forced_flush: options.flush,
             cores: bus_id

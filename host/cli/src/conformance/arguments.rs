@@ -24,11 +24,10 @@ pub struct Arguments {
     /// Only this protocol: Simple, LL or LL128
     #[arg(long, value_name = "NAME", value_parser = values::protocol)]
     proto: Option<Protocol>,
-    /// The numbers of ranks
+    /// The numbers of ranks [default: the launcher's, else 1,2,3,4,5,6,7,8,9,16]
     #[arg(
         long,
         value_name = "N,...",
-        default_value = "1,2,3,4,5,6,7,8,9,16",
         action = ArgAction::Set,
         value_delimiter = ',',
         value_parser = RangedU64ValueParser::<usize>::new().range(1..=4096)
@@ -51,6 +50,16 @@ pub struct Arguments {
 }
 
 impl Arguments {
+    /// Fills in what depends on a launcher.
+    pub fn settle(mut self) -> Result<Self> {
+        match self.placement.settle(&self.ranks)? {
+            Some(launched) => self.ranks = vec![launched],
+            None if self.ranks.is_empty() => self.ranks.extend((1..=9).chain([16])),
+            None => {}
+        }
+        Ok(self)
+    }
+
     pub fn budget(&self) -> Duration {
         Duration::from_secs(self.budget)
     }

@@ -17,6 +17,15 @@ pub fn run<C: Rank>(arguments: &Arguments, job: Job) -> Result<Vec<Report>> {
     let config = config.timeout(arguments.timeout());
     let suites = arguments.suites(job.ranks, job.seed)?;
     match (arguments.placement.launch, arguments.placement.transport) {
+        (Launch::By(launcher), _) => {
+            let comm = C::launched(&config)?;
+            let run = |suite: &Suite| match suite.run_rank(&comm)? {
+                report if launcher.rank() == 0 => announce(report, job),
+                report => Ok(report),
+            };
+            let reports = suites.iter().map(run).collect::<Result<_>>();
+            reports.with_context(|| format!("rank {}", launcher.rank()))
+        }
         (Launch::Processes, _) => on_processes::<C>(config, suites, job),
         (Launch::Threads, Some(_)) => on_threads(C::all(&config, job.ranks)?, &suites, job),
         // The suite then makes its own communicators, and so also varies links, buffers and step counters.

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use roundel::conformance::Report;
-use roundel::{Communicator, Transport, cuda};
+use roundel::{Communicator, Config, Op, Transport, cuda};
 
 pub use self::arguments::Arguments;
 use crate::backend::{self, Backend, Launch};
@@ -18,7 +18,10 @@ use crate::processes::{self, Job};
 pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     let (backend, _) = arguments.placement.resolve()?;
     arguments.algorithms()?;
-    output::print(header(arguments, &backend))?;
+    let leads = arguments.placement.launch.leads();
+    if leads {
+        output::print(header(arguments, &backend))?;
+    }
 
     let start = Instant::now();
     let _loaded = keep_kernels_loaded(arguments, &backend)?;
@@ -34,7 +37,7 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
             cases += reports?.iter().map(Report::cases).sum::<usize>();
         }
         longest = longest.max(round.elapsed());
-        if start.elapsed() + longest > arguments.budget() {
+        if is_spent(arguments, start.elapsed() + longest)? {
             break;
         }
         seed = seed.wrapping_add(1);
@@ -43,11 +46,25 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
         cases > 0,
         "no case ran, since all that was chosen is ruled out"
     );
-    output::print(format_args!(
-        "# {cases} cases passed in {:.1?}",
-        start.elapsed()
-    ))?;
+    if leads {
+        output::print(format_args!(
+            "# {cases} cases passed in {:.1?}",
+            start.elapsed()
+        ))?;
+    }
     Ok(ExitCode::SUCCESS)
+}
+
+/// Whether a round that ends at `end` is over the budget. A launcher's ranks each have a clock, and must agree.
+fn is_spent(arguments: &Arguments, end: Duration) -> Result<bool> {
+    let mut is_spent = [u8::from(end > arguments.budget())];
+    if arguments.placement.launch.launcher().is_some() && !arguments.budget().is_zero() {
+        let comm = Config::new()
+            .timeout(arguments.timeout())
+            .init_from_launcher()?;
+        comm.all_reduce_in_place(&mut is_spent, Op::Max)?;
+    }
+    Ok(is_spent != [0])
 }
 
 /// The whole life of a child.
@@ -64,7 +81,7 @@ fn header(arguments: &Arguments, backend: &Backend) -> String {
     let placement = arguments.placement;
     let unforced = match placement.launch {
         Launch::Threads => "each",
-        Launch::Processes => "default",
+        Launch::Processes | Launch::By(_) => "default",
     };
     let devices = (0..most_ranks(arguments)).map_while(|rank| {
         let (ordinal, name) = backend.device(rank).filter(|device| device.0 == rank)?;
@@ -94,6 +111,10 @@ fn keep_kernels_loaded(
         _ if !backend.is_cuda() => return Ok(Vec::new()),
         Launch::Threads => most_ranks(arguments),
         Launch::Processes => 1,
+        Launch::By(launcher) => {
+            let context = cuda::context(launcher.local_rank() % cuda::device_count()?)?;
+            return Ok(cuda::Communicator::init_all(&[context])?);
+        }
     };
     let mut idle = Vec::new();
     for context in backend::contexts(own_ranks)? {

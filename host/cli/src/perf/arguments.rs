@@ -51,8 +51,11 @@ pub struct Arguments {
     /// The root's rank, or all
     #[arg(short = 'r', long, default_value = "0", value_parser = values::root)]
     root: Choice<usize>,
-    /// The number of ranks
-    #[arg(long, value_name = "N", default_value_t = 2, value_parser = RangedU64ValueParser::<usize>::new().range(1..=4096))]
+    /// The number of ranks [default: the launcher's, else 2]
+    #[arg(long = "ranks", value_name = "N", value_parser = RangedU64ValueParser::<usize>::new().range(1..=4096))]
+    wished_ranks: Option<usize>,
+    /// Set by [`Self::settle`].
+    #[arg(skip)]
     pub ranks: usize,
     #[command(flatten)]
     pub placement: Placement,
@@ -71,6 +74,13 @@ pub struct Arguments {
 }
 
 impl Arguments {
+    /// Fills in what depends on a launcher.
+    pub fn settle(mut self) -> anyhow::Result<Self> {
+        let launched = self.placement.settle(self.wished_ranks.as_slice())?;
+        self.ranks = launched.or(self.wished_ranks).unwrap_or(2);
+        Ok(self)
+    }
+
     /// A factor above 1 wins over an increment, as in nccl-tests.
     pub fn step(&self) -> Step {
         match (self.stepfactor, self.stepbytes) {

@@ -36,6 +36,17 @@ fn measure<C: Rank>(arguments: &Arguments, config: Config, mut printer: Printer)
         let outcome = sweep.run_threads(comms, |row| printer.row(row));
         return printer.finish(outcome);
     }
+    if let Some(launcher) = arguments.placement.launch.launcher() {
+        let comm = C::launched(&config)?;
+        if launcher.rank() != 0 {
+            // Rank 0 gives the verdict. A launcher would kill it before it has, if this rank failed first.
+            drop(sweep.run_rank(&comm, |_| ())?);
+            return Ok(Report::default());
+        }
+        printer.attach(&comm);
+        let outcome = sweep.run_rank(&comm, |row| printer.row(row));
+        return printer.finish(outcome);
+    }
     let job = Job::new(ranks, 0)?;
     let mut children = processes::start(job)?;
     printer.process_ids = children.process_ids();

@@ -92,7 +92,7 @@ impl Printer {
             Step::Multiply(factor) => format!("{factor}(factor)"),
         };
         let mut remarks = self.backend.remarks();
-        remarks.extend((0..ranks).filter_map(|rank| self.rank_line(rank)));
+        remarks.extend(self.known_ranks().filter_map(|rank| self.rank_line(rank)));
         if self.backend.is_emulated() {
             remarks +=
                 "# Times are emulated: they measure an interpreter, and say nothing of a GPU.\n";
@@ -110,6 +110,14 @@ impl Printer {
         )
     }
 
+    /// Those whose GPU this process knows. A launcher may show each rank other GPUs.
+    fn known_ranks(&self) -> std::ops::Range<usize> {
+        match self.arguments.placement.launch.launcher() {
+            Some(_) => 0..1,
+            None => 0..self.arguments.ranks,
+        }
+    }
+
     /// Nothing for a thread on the CPU.
     fn rank_line(&self, rank: usize) -> Option<String> {
         let process = self.process_ids.get(rank).map(|id| format!(" Pid {id}"));
@@ -121,7 +129,9 @@ impl Printer {
 
     fn document(&self, report: &Report) -> Value {
         let arguments = &self.arguments;
-        let devices = (0..arguments.ranks).filter_map(|rank| self.backend.device(rank));
+        let devices = self
+            .known_ranks()
+            .filter_map(|rank| self.backend.device(rank));
         let devices = devices.map(|(ordinal, name)| json!({"ordinal": ordinal, "name": name}));
         json!({
             "format_version": FORMAT_VERSION,

@@ -4,8 +4,10 @@ mod check;
 mod conformance;
 mod emit;
 mod emulated;
+mod launchers;
 mod perf;
 mod processes;
+mod topo;
 
 use std::path::PathBuf;
 use std::process::Command;

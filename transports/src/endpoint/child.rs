@@ -1,0 +1,58 @@
+//! The id of a communicator that is split from this one.
+
+use std::net::SocketAddr;
+
+use super::Endpoint;
+use crate::directory::Directory;
+use crate::fault::{ErrorKind, Fault};
+use crate::id::{JobId, derived, random};
+
+/// A child's name and directory, which its first rank tells the others. The network could overhear a secret, so
+/// each works that out from the parent's.
+pub type Notice = [u64; 6];
+
+impl Endpoint {
+    /// Names a child of these ranks. Its directory, if it needs one, must be kept until they have joined.
+    pub fn found_child(&self, ranks: &[usize]) -> Result<(Notice, Option<Directory>), Fault> {
+        let (desk, nodes, name) = (&self.handle().0, self.members.nodes(), random()?);
+        let is_spread =
+            desk.id.spans_machines() && ranks.iter().any(|&rank| nodes[rank] != nodes[desk.rank]);
+        let host = |own: SocketAddr| Directory::host((own.ip(), 0).into(), &self.child(name, None));
+        let directory = desk
+            .own
+            .address
+            .filter(|_| is_spread)
+            .map(host)
+            .transpose()?;
+        let mut bytes = [[0; 8]; 6];
+        let address = directory.as_ref().map(Directory::address);
+        postcard::to_slice(&(name, address), bytes.as_flattened_mut()).map_err(damaged)?;
+        Ok((bytes.map(u64::from_le_bytes), directory))
+    }
+
+    /// The id of the child that has this notice.
+    pub fn child_id(&self, notice: &Notice) -> Result<JobId, Fault> {
+        let bytes = notice.map(u64::to_le_bytes);
+        let (name, directory) = postcard::from_bytes(bytes.as_flattened()).map_err(damaged)?;
+        Ok(self.child(name, directory))
+    }
+
+    fn child(&self, name: u128, directory: Option<SocketAddr>) -> JobId {
+        let secret = derived(
+            self.handle().0.id.secret,
+            &[&b"child"[..], &name.to_le_bytes()].concat(),
+        );
+        JobId {
+            name,
+            secret,
+            directory,
+        }
+    }
+}
+
+fn damaged(error: postcard::Error) -> Fault {
+    Fault::new(
+        ErrorKind::Internal,
+        format!("the notice of a split is damaged: {error}"),
+    )
+}

@@ -28,7 +28,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use connection::{Connection, Route, Settings, Transport};
 pub use directory::Directory;
-pub use endpoint::{Endpoint, Terms};
+pub use endpoint::{Endpoint, Notice, Terms};
 pub use fault::{ErrorKind, Fault};
 pub use filter::Filter;
 pub use handle::Handle;

@@ -29,13 +29,6 @@ pub const fn length_of(step: u64) -> usize {
     TAIL + 64 + (step % SLOTS) as usize * 8
 }
 
-/// Where a CPU sender may tell a socket's relay that a step's payload lies in its own buffers. A relayed link has no
-/// other use for its grants.
-#[inline(always)]
-pub const fn loan_of(step: u64) -> usize {
-    SENDER_GRANT + (step % SLOTS) as usize * 8
-}
-
 /// What a call's headers carry: the hash of its signature, and its place in the order of calls.
 ///
 /// Two calls with one signature never share a digest, since the factor is odd.

@@ -8,6 +8,8 @@ use crate::fault::Fault;
 
 /// How long a question that is only a courtesy, or will be asked again, waits for its answer.
 pub(crate) const BRIEFLY: Duration = Duration::from_millis(50);
+/// The same across a network, where a question takes three round trips.
+const BRIEFLY_AFAR: Duration = Duration::from_millis(400);
 /// How long a failing rank spends telling the others. Those that it misses find out when they wait for it.
 const FAREWELL: Duration = Duration::from_millis(500);
 
@@ -45,8 +47,8 @@ impl Handle {
     pub(crate) fn tell_everyone(&self, fault: &Fault) {
         let farewell = Instant::now();
         for peer in (0..self.0.settings.ranks).filter(|&peer| peer != self.rank()) {
-            let asked = Instant::now();
-            let is_patient = || asked.elapsed() < BRIEFLY && farewell.elapsed() < FAREWELL;
+            let (asked, briefly) = (Instant::now(), self.briefly(peer));
+            let is_patient = || asked.elapsed() < briefly && farewell.elapsed() < FAREWELL;
             let envelope = self.envelope(peer, Question::Fail(fault.clone()));
             drop(ask(
                 &self.0.id,
@@ -57,6 +59,13 @@ impl Handle {
             if farewell.elapsed() >= FAREWELL {
                 return;
             }
+        }
+    }
+
+    pub(crate) fn briefly(&self, peer: usize) -> Duration {
+        match self.0.address_of(peer) {
+            Address::Local(..) => BRIEFLY,
+            Address::Tcp(_) => BRIEFLY_AFAR,
         }
     }
 

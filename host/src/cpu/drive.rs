@@ -129,8 +129,11 @@ impl<E: DerefMut<Target = Engine>> Started<'_, E> {
 
 impl Engine {
     /// Fails if the peer is gone, or has made other calls.
-    fn compare(&self, peer: usize, call: &Record) -> Result<(), Fault> {
-        let Some([own, theirs]) = self.endpoint.compare(peer, call.lane, Some(*call))? else {
+    fn compare(&self, peer: usize, call: &Record, waited: Duration) -> Result<(), Fault> {
+        let Some([own, theirs]) = self
+            .endpoint
+            .compare(peer, call.lane, Some(*call), waited)?
+        else {
             return Ok(());
         };
         let difference = disagreement([(self.caller.rank, own), (peer, theirs)], &|hash| {
@@ -153,7 +156,7 @@ impl Engine {
         }
         waits
             .iter()
-            .try_for_each(|(peer, call)| self.compare(*peer, call))?;
+            .try_for_each(|(peer, call)| self.compare(*peer, call, idle))?;
         match waits.first() {
             Some((peer, call)) if idle >= self.endpoint.timeout() => {
                 let (rank, timeout) = (self.caller.rank, self.endpoint.timeout());
@@ -178,7 +181,7 @@ impl Engine {
                 format!("rank {rank} was about to leave a buffer in {described}"),
             );
         };
-        self.compare(peer, call).err().filter(|fault| fault.kind == ErrorKind::Mismatch).unwrap_or_else(|| {
+        self.compare(peer, call, Duration::MAX).err().filter(|fault| fault.kind == ErrorKind::Mismatch).unwrap_or_else(|| {
             Fault::new(ErrorKind::Mismatch, format!("rank {rank} is in {described}, but rank {peer} sent it data of a different call"))
         })
     }

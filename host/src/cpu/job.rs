@@ -14,10 +14,6 @@ pub(super) struct Job {
     /// Until the job starts, its digest is the bare hash of the signature.
     pub work: Work,
     pub record: Record,
-    /// Whether sockets may hold pages of its buffers after it has ended, so that [`Self::closes`] must follow.
-    pub lends: bool,
-    /// Whether it is a barrier that belongs to the call before it, and has that call's number and record.
-    pub closes: bool,
 }
 
 impl Job {
@@ -120,9 +116,6 @@ impl Job {
     /// Stops a job that has started. On return, no peer can touch its buffers.
     pub fn cancel(&self, kernels: &mut Kernels) {
         let Some(kernel) = self.kernel else { return };
-        if self.lends {
-            kernels.all[kernel].relays.iter().for_each(Relayed::close);
-        }
         for part in &mut kernels.all[kernel].parts {
             if part.task.take().is_some() && self.work.direct {
                 Task::revoke(&part.role, &self.work, &kernels.links);

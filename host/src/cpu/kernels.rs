@@ -5,7 +5,7 @@ use std::collections::hash_map::Entry;
 use roundel_device::arch::cpu::fifo::{Receiver, Sender};
 use roundel_device::arch::cpu::grant::Span;
 use roundel_device::arch::cpu::{Direction, Link, Links, Role, Task};
-use roundel_transports::{Connection, Endpoint, Fault, Relayed, Route, Transport};
+use roundel_transports::{Connection, Endpoint, Fault, Relayed, Route};
 use rustc_hash::FxHashMap;
 
 use crate::plan::{Binding, Plan};
@@ -32,13 +32,6 @@ pub(super) struct Kernel {
     pub unflushed: Option<usize>,
     /// What the parts' `scratch` points into.
     _scratch: Vec<u8>,
-}
-
-impl Kernel {
-    pub fn writes_once(&self) -> bool {
-        let mut channels = self.parts.chunk_by(|a, b| a.channel == b.channel);
-        channels.all(|parts| Role::write_once(parts.iter().map(|part| &part.role)))
-    }
 }
 
 #[derive(Default)]
@@ -133,8 +126,7 @@ impl Kernels {
         // SAFETY: `ends` keeps the memory for as long as `links` lives, and the map makes each end once.
         let mut fifo = unsafe { endpoint.settings().fifo(start, route.protocol) };
         fifo.is_relayed = connection.relay.is_some();
-        let path = endpoint.path(peer);
-        let (direct, takes_loans) = (path.allows_direct(), path.transport == Transport::Socket);
+        let direct = endpoint.path(peer).allows_direct();
         let Links {
             senders, receivers, ..
         } = &mut self.links;
@@ -144,7 +136,6 @@ impl Kernels {
                     end: Receiver::new(fifo),
                     peer,
                     direct,
-                    takes_loans,
                 });
                 receivers.len()
             }
@@ -153,7 +144,6 @@ impl Kernels {
                     end: Sender::new(fifo),
                     peer,
                     direct,
-                    takes_loans,
                 });
                 senders.len()
             }

@@ -30,27 +30,6 @@ impl Engine {
     /// Queues a call's jobs.
     #[inline(always)]
     pub fn prepare(&mut self, call: &Call<'_>) -> Result<()> {
-        let lender = self.queue_jobs(call)?;
-        lender.map_or(Ok(()), |record| self.close_loans(record))
-    }
-
-    /// A lender returns only after a barrier, by when all have read its pages. One that fails may return sooner and
-    /// change them, so a reader succeeds only after a second, which shows that every lender passed the first.
-    #[cold]
-    fn close_loans(&mut self, record: Record) -> Result<()> {
-        for _ in 0..2 {
-            self.queue_jobs(&Call::barrier())?;
-            if let Some(barrier) = self.queue.last() {
-                (barrier.closes, barrier.record) = (true, record);
-            }
-        }
-        Ok(())
-    }
-
-    /// Gives the record of a job that lends.
-    #[inline(always)]
-    fn queue_jobs(&mut self, call: &Call<'_>) -> Result<Option<Record>> {
-        let mut lender = None;
         request::split(
             call,
             self.caller,
@@ -64,21 +43,16 @@ impl Engine {
                         self.memo.insert(key, job)
                     }
                 };
-                if job.lends {
-                    lender = Some(job.record);
-                }
                 let work = &mut self.queue.push(job, End::of(call)).work;
                 (work.input, work.output) = (request.input, request.output);
                 // In place, reading the input has already brought each line in.
                 work.streams &= !call.buffers.in_place;
-                work.lends_input &= !call.buffers.in_place;
                 if call.reduction == Reduction::PreMulSum {
                     work.arithmetic.scale = call.factor;
                 }
                 Ok(())
             },
-        )?;
-        Ok(lender)
+        )
     }
 
     pub fn plan(&mut self, call: &Call<'_>) -> Result<Option<Plan>> {
@@ -124,12 +98,7 @@ impl Engine {
             kernel.map_err(|fault| Error::from_fault(self.endpoint.handle().fail(fault)))?;
         let signature = Signature::new(request, key.data_type, key.reduction, plan.as_ref());
         let arithmetic = key.reduction.arithmetic(key.data_type, self.caller.ranks);
-        // An average divides its output after it has been sent.
-        let lends = plan.is_some_and(|plan| plan.lends) && arithmetic.divisor == 1;
         let work = Work {
-            lends_input: lends,
-            lends_output: lends
-                && kernel.is_some_and(|kernel| self.kernels.all[kernel].writes_once()),
             input: request.input,
             output: request.output,
             geometry: plan.map_or(Geometry::UNUSED, |plan| plan.geometry),
@@ -142,9 +111,7 @@ impl Engine {
             looks_ahead: looks_ahead(key.block_len),
         };
         let express = kernel.and_then(|kernel| match &self.kernels.all[kernel].parts[..] {
-            [part] if !lends && self.kernels.all[kernel].relays.is_empty() => {
-                Express::new(&part.role, &work)
-            }
+            [part] if self.kernels.all[kernel].relays.is_empty() => Express::new(&part.role, &work),
             _ => None,
         });
         let record = Record {
@@ -157,8 +124,6 @@ impl Engine {
                 kernel,
                 work,
                 record,
-                lends,
-                closes: false,
             },
             express,
         ))

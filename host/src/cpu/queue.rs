@@ -92,10 +92,6 @@ impl Queue {
         &mut self.jobs[index]
     }
 
-    pub fn last(&mut self) -> Option<&mut Job> {
-        self.jobs.last_mut()
-    }
-
     /// Makes a copy of each send to this rank itself and its receive.
     #[inline]
     pub fn pair_own(&mut self) -> Result<()> {
@@ -124,9 +120,6 @@ impl Queue {
     fn start_job(&mut self, index: usize, kernels: &mut Kernels, endpoint: &Endpoint) {
         let job = &mut self.jobs[index];
         let sequence = &mut self.lanes[self.places[index].lane].sequence;
-        if job.closes {
-            return job.start(*sequence - 1, kernels);
-        }
         job.start(*sequence, kernels);
         *sequence += 1;
         endpoint.record(&job.record);

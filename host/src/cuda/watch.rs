@@ -101,7 +101,7 @@ impl Post {
             // The peer has failed, and its watcher is about to say why.
             thread::sleep(5 * TICK);
         }
-        let found = self.compare(peer as usize).err();
+        let found = self.compare(peer as usize, Duration::MAX).err();
         found
             .filter(|fault| fault.kind != ErrorKind::PeerLost)
             .unwrap_or_else(|| {
@@ -113,7 +113,7 @@ impl Post {
     }
 
     /// Fails if the peer is gone, or has made other calls.
-    fn compare(&self, peer: usize) -> Result<(), Fault> {
+    fn compare(&self, peer: usize, waited: Duration) -> Result<(), Fault> {
         let rank = self.endpoint.handle().rank();
         let name_of = |hash| {
             let algorithms = lock(&self.algorithms);
@@ -127,7 +127,7 @@ impl Post {
             Lane::between(rank, peer),
             Lane::between(peer, rank),
         ] {
-            if let Some([own, theirs]) = self.endpoint.compare(peer, lane, None)?
+            if let Some([own, theirs]) = self.endpoint.compare(peer, lane, None, waited)?
                 && let Some(message) = disagreement([(rank, own), (peer, theirs)], &name_of)
             {
                 return Err(Fault::new(ErrorKind::Mismatch, message));
@@ -169,7 +169,7 @@ impl Post {
                 wait.next_inquiry = now + BETWEEN_INQUIRIES;
                 match answers
                     .entry(report.peer)
-                    .or_insert_with(|| self.compare(report.peer as usize))
+                    .or_insert_with(|| self.compare(report.peer as usize, now - wait.since))
                 {
                     Err(fault) if fault.kind == ErrorKind::PeerLost => {
                         wait.verdict = Some((fault.clone(), 0))

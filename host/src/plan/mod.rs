@@ -31,8 +31,6 @@ pub struct Plan {
     pub(crate) channels: u32,
     pub(crate) direct: bool,
     pub(crate) uses_scratch: bool,
-    /// On the CPU: whether sockets send from the caller's buffers.
-    pub(crate) lends: bool,
     pub(crate) geometry: Geometry,
 }
 
@@ -212,10 +210,6 @@ fn lay_out(
         channels: problem.block_len.div_ceil(channel_len).max(1) as u32,
         direct: protocol == Protocol::Simple && traits.has_direct && problem.reach != Reach::NoLink,
         uses_scratch: traits.uses_scratch,
-        lends: protocol == Protocol::Simple
-            && problem
-                .network
-                .is_some_and(|network| network.is_worth_lending(problem)),
         geometry: Geometry {
             block_len: problem.block_len,
             channel_len,

@@ -5,18 +5,15 @@ use roundel_transports::{Endpoint, Lane, Transport};
 
 use super::cost::Traits;
 use super::{Plan, Problem};
-use crate::Collective;
 
 /// Below this, one stream or NIC carries a message as soon as several would.
 const SHORTEST_STRIPED: u64 = 4 << 20;
-const SHORTEST_LENT_PER_RANK: u64 = 256 << 10;
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Network {
     transport: Transport,
     /// The streams or NICs over which a large message is spread.
     stripes: u64,
-    ranks: u64,
 }
 
 impl Network {
@@ -32,23 +29,12 @@ impl Network {
             Transport::Ib => members.rails() as u64,
             _ => endpoint.settings().streams.into(),
         };
-        Some(Self {
-            transport,
-            stripes,
-            ranks: endpoint.settings().ranks as u64,
-        })
+        Some(Self { transport, stripes })
     }
 
     /// The channels that a call needs to use them all, if it is worth that.
     pub fn stripes(self, problem: &Problem) -> Option<u64> {
         (self.stripes > 1 && problem.block_len >= SHORTEST_STRIPED).then_some(self.stripes)
-    }
-
-    /// Only for a collective in which all ranks wait for each other anyway, and that is long beside two barriers.
-    pub fn is_worth_lending(self, problem: &Problem) -> bool {
-        self.transport == Transport::Socket
-            && problem.collective == Collective::AllReduce
-            && problem.block_len >= self.ranks * SHORTEST_LENT_PER_RANK
     }
 
     /// Adds to the time that the plan would take with no network.

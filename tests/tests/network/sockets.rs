@@ -1,6 +1,6 @@
 //! The socket transport, over loopback.
 
-use roundel::{Call, Collective, Op, Protocol, Transport, UniqueId};
+use roundel::{Call, Op, Transport, UniqueId};
 use roundel_tests::{here, in_processes, on_threads};
 
 use crate::support::*;
@@ -32,45 +32,6 @@ fn a_large_message_takes_several_streams() {
         assert_eq!([streams(1 << 14), streams(1 << 22)], [1, 3]);
         assert!(ports(ESTABLISHED).len() >= 3);
         comm.barrier().unwrap();
-    });
-}
-
-/// Calls this long send from the caller's own pages, which it overwrites the moment that it has them back.
-#[test]
-fn lent_buffers_are_the_callers_again_when_a_call_returns() {
-    const COUNT: usize = 270_001;
-    on_threads(&over_sockets(), 4, |comm| {
-        let all_reduces = algorithms()
-            .into_iter()
-            .filter(|algorithm| algorithm.collective() == Collective::AllReduce);
-        let (mut input, mut output) = (vec![0; COUNT], vec![0; COUNT]);
-        for algorithm in all_reduces {
-            comm.register(algorithm).unwrap();
-            for (in_place, op, factor) in [
-                (false, Op::Sum, 20),
-                (true, Op::Sum, 20),
-                (false, Op::Avg, 5),
-                (false, Op::PreMulSum(3), 60),
-            ] {
-                input
-                    .iter_mut()
-                    .zip(0..)
-                    .for_each(|(value, index)| *value = index * 2 * (comm.rank() as u32 + 1));
-                let call = if in_place {
-                    output.copy_from_slice(&input);
-                    Call::all_reduce_in_place(&mut output, op)
-                } else {
-                    Call::all_reduce(&input, &mut output, op)
-                };
-                comm.run(call.algorithm(algorithm.name()).protocol(Protocol::Simple))
-                    .unwrap();
-                input.fill(u32::MAX);
-                let is_right = (0..COUNT)
-                    .rev()
-                    .all(|index| std::mem::take(&mut output[index]) == index as u32 * factor);
-                assert!(is_right, "{algorithm}, {op:?}, in place: {in_place}");
-            }
-        }
     });
 }
 

@@ -46,6 +46,10 @@ pub(crate) fn ask(
             Ok(Ending::Rebuffed(Rebuff::Stranger)) | Err(Errno::CONNREFUSED) => {
                 return Ok(Reply::Nobody);
             }
+            // Another user's rank is on another node, and can be found through the directory.
+            Err(Errno::ACCESS) if id.spans_machines() && matches!(address, Address::Local(..)) => {
+                return Ok(Reply::Nobody);
+            }
             Ok(Ending::Rebuffed(Rebuff::WrongSecret)) => {
                 return mismatch(
                     "have different secrets; give every rank the same ROUNDEL_SECRET".into(),

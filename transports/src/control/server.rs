@@ -17,7 +17,7 @@ use crate::fault::Fault;
 use crate::id::random;
 
 /// Beyond this many unfinished callers, the oldest is dropped. A real peer then asks again.
-const MOST_CALLERS: usize = 256;
+const MOST_CALLERS: usize = 64;
 
 /// What a server answers with. It must not wait for anything.
 pub(crate) trait Service: Send + Sync + 'static {
@@ -120,9 +120,15 @@ fn serve(service: &Arc<impl Service>, listeners: &[Listener]) {
             .zip(of_callers)
             .filter_map(serve)
             .collect();
-        for listener in listeners {
+        for (listener, _) in listeners
+            .iter()
+            .zip(of_listeners)
+            .filter(|(_, events)| !events.is_empty())
+        {
             match Caller::accept(listener) {
                 Ok(caller) => callers.extend(caller),
+                // Idle strangers may be what holds the descriptors.
+                Err(_) if callers.pop_front().is_some() => {}
                 Err(fault) => {
                     service.suffer(fault);
                     std::thread::sleep(Duration::from_millis(10));

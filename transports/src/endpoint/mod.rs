@@ -245,14 +245,21 @@ impl Endpoint {
         peer: usize,
         lane: Lane,
         current: Option<Record>,
+        waited: Duration,
     ) -> Result<Option<[Record; 2]>, Fault> {
         let desk = &self.handle().0;
         // Before asking, since a peer that is leaving stops answering first.
         let breakage = desk.network.breakage(peer);
-        match (
-            self.handle().ask(peer, Question::Compare(lane), BRIEFLY)?,
-            breakage,
-        ) {
+        // Patience grows with the wait, since this thread may have data to pump.
+        let patience = (waited / 2).clamp(BRIEFLY, self.handle().briefly(peer));
+        let reply = match self.handle().ask(peer, Question::Compare(lane), patience) {
+            // That no socket could be had says nothing of the peer.
+            Err(fault) if fault.kind == ErrorKind::System && desk.fault.get().is_none() => {
+                Reply::Silence
+            }
+            reply => reply?,
+        };
+        match (reply, breakage) {
             (Reply::Nobody, _) => Err(Fault::peer_lost(desk.rank, peer)),
             (_, Some(fault)) => Err(fault),
             (Reply::Answered(Answer::Calls(theirs), _), _) => {
@@ -265,7 +272,8 @@ impl Endpoint {
         }
     }
 
-    /// Waits until `awaited` names no peer that has yet to take this rank's data.
+    /// Waits until `awaited` names no peer that has yet to take this rank's data. It names this rank if it
+    /// cannot tell yet.
     pub fn await_delivery(&self, mut awaited: impl FnMut() -> Option<usize>) -> Result<(), Fault> {
         let (started, mut next_inquiry, mut verdict) = (Instant::now(), BRIEFLY, Ok(()));
         while let Some(peer) = awaited() {
@@ -278,9 +286,11 @@ impl Endpoint {
                 let message =
                     format!("rank {rank} waited {timeout:?} for rank {peer} to take its data");
                 return Err(Fault::new(ErrorKind::Timeout, message));
-            } else if waited >= next_inquiry {
+            } else if waited >= next_inquiry && peer != self.handle().rank() {
                 next_inquiry = waited + 2 * BRIEFLY;
-                verdict = self.compare(peer, Lane::COLLECTIVES, None).map(drop);
+                verdict = self
+                    .compare(peer, Lane::COLLECTIVES, None, waited)
+                    .map(drop);
             }
             std::thread::sleep((waited / 16).min(Duration::from_millis(1)));
         }

@@ -1,32 +1,26 @@
-//! Slots as a stream of bytes: each is its length in four bytes, and then that many of its own. No I/O happens here.
+//! Slots as a stream of bytes: each is a prefix that holds its length, and then that many of its own. No I/O happens here.
 //!
 //! Credits need no messages. A receiver reads only into free slots, and its socket's window grants room ahead.
 
 use std::io::{self, IoSlice, IoSliceMut, Read};
-use std::slice::from_raw_parts;
 
-use roundel_device::wire::{Format, Protocol, SLOTS};
+use roundel_device::wire::SLOTS;
 
 use super::relay::Staging;
 
-const PREFIX: usize = 4;
+/// Prefixes and lengths are whole cache lines. The system's copies in and out of a socket take twice as long on
+/// some processors if their two sides are aligned differently.
+const PREFIX: usize = 64;
 
 impl Staging {
+    fn padded_len(&self, step: u64) -> usize {
+        self.len(step).next_multiple_of(PREFIX)
+    }
+
     fn start_of(&self, step: u64) -> *mut u8 {
         assert!(!self.is_on_gpu);
         std::ptr::with_exposed_provenance_mut(self.slot(step) as usize)
     }
-}
-
-/// Bytes for the stream.
-pub(super) enum Output<'a> {
-    /// They may change once they have been taken.
-    Copied {
-        parts: &'a [IoSlice<'a>],
-        is_before_loan: bool,
-    },
-    /// They stay as they are until the peer has read them.
-    Lent(&'a [u8]),
 }
 
 #[derive(Debug)]
@@ -50,27 +44,10 @@ impl Packer {
         self.step == self.staging.tail()
     }
 
-    /// The bytes of a published step that are in its slot, and those that the kernel has lent.
-    fn contents(&self, step: u64) -> [&[u8]; 2] {
-        let (len, loan) = (self.staging.len(step), self.staging.loan(step));
-        let own = loan.map_or(len, |_| {
-            len.min(Format::of(Protocol::Simple).header as usize)
-        });
-        let lent = |address: u64| std::ptr::with_exposed_provenance(address as usize);
-        // SAFETY: the length is within the slot, which the kernel has published and not yet had back. A kernel
-        // keeps what it lends until the peer has read it, or closes its relay.
-        unsafe {
-            [
-                from_raw_parts(self.staging.start_of(step), own),
-                loan.map_or(&[], |address| from_raw_parts(lent(address), len - own)),
-            ]
-        }
-    }
-
-    /// Offers `write` what is next of all that has been published, and tells whether it took any.
+    /// Offers `write` all that has been published, and tells whether it took any.
     pub fn drain(
         &mut self,
-        write: impl FnOnce(Output<'_>) -> io::Result<usize>,
+        write: impl FnOnce(&[IoSlice<'_>]) -> io::Result<usize>,
     ) -> io::Result<bool> {
         let (staging, steps) = (
             &self.staging,
@@ -79,32 +56,23 @@ impl Packer {
         if steps.is_empty() {
             return Ok(false);
         }
-        let [own, lent] = self.contents(self.step);
-        let taken = if let Some(sent) = self.sent.checked_sub(PREFIX + own.len()) {
-            write(Output::Lent(&lent[sent..]))
-        } else {
-            let mut prefixes = [[0; PREFIX]; SLOTS as usize];
-            let (mut parts, mut count, mut is_before_loan) =
-                ([[IoSlice::new(&[]); 2]; SLOTS as usize], 0, false);
-            for (step, prefix) in steps.zip(&mut prefixes) {
-                let [own, lent] = self.contents(step);
-                *prefix = ((own.len() + lent.len()) as u32).to_le_bytes();
-                parts[count] = [IoSlice::new(prefix), IoSlice::new(own)];
-                (count, is_before_loan) = (count + 1, !lent.is_empty());
-                if is_before_loan {
-                    break;
-                }
-            }
-            let mut parts = parts[..count].as_flattened_mut();
-            IoSlice::advance_slices(&mut parts, self.sent);
-            write(Output::Copied {
-                parts,
-                is_before_loan,
-            })
-        }?;
+        let mut prefixes = [[0; PREFIX]; SLOTS as usize];
+        let mut parts = [[IoSlice::new(&[]); 2]; SLOTS as usize];
+        for ((step, prefix), parts) in steps.clone().zip(&mut prefixes).zip(&mut parts) {
+            let len = staging.padded_len(step);
+            prefix[..4].copy_from_slice(&(len as u32).to_le_bytes());
+            // SAFETY: the length is within the slot, which the kernel has published and not yet had back.
+            *parts = [
+                IoSlice::new(prefix),
+                IoSlice::new(unsafe { std::slice::from_raw_parts(staging.start_of(step), len) }),
+            ];
+        }
+        let mut parts = parts[..steps.count()].as_flattened_mut();
+        IoSlice::advance_slices(&mut parts, self.sent);
+        let taken = write(parts)?;
         self.sent += taken;
-        while self.sent > 0 && self.sent >= PREFIX + staging.len(self.step) {
-            self.sent -= PREFIX + staging.len(self.step);
+        while self.sent > 0 && self.sent >= PREFIX + staging.padded_len(self.step) {
+            self.sent -= PREFIX + staging.padded_len(self.step);
             self.step += 1;
         }
         staging.set_head(self.step);
@@ -143,7 +111,8 @@ impl Unpacker {
     }
 
     fn len(&self) -> Option<usize> {
-        (self.filled >= PREFIX).then(|| u32::from_le_bytes(self.prefix) as usize)
+        let [a, b, c, d, ..] = self.prefix;
+        (self.filled >= PREFIX).then_some(u32::from_le_bytes([a, b, c, d]) as usize)
     }
 
     /// Fills free slots from `read` until it gives less than it could, and tells whether anything came.
@@ -196,7 +165,7 @@ impl Unpacker {
 mod tests {
     use std::collections::VecDeque;
 
-    use roundel_device::wire::{self, FIRST_SLOT};
+    use roundel_device::wire::{self, FIRST_SLOT, Format};
 
     use super::*;
     use crate::memory::{HostMemory, Memory};
@@ -226,7 +195,6 @@ mod tests {
 
     #[test]
     fn slots_survive_any_fragments_and_a_slow_receiver() {
-        let messages = Vec::from_iter((FIRST..FIRST + 100_000).map(message));
         for (most_written, most_read, laziness) in [
             (1, 1, 1),
             (3, 1000, 5),
@@ -239,29 +207,17 @@ mod tests {
                 (Packer::new(near.clone()), Unpacker::new(far.clone()));
             for round in (0..100_000).take_while(|_| far.head() < FIRST + 100) {
                 for step in near.tail()..near.head() + SLOTS {
-                    let bytes = &messages[(step - FIRST) as usize];
-                    let (own, loan) = match bytes.len() > 128 && step.is_multiple_of(2) {
-                        true => (128, bytes[128..].as_ptr().expose_provenance()),
-                        false => (bytes.len(), 0),
-                    };
-                    let word = |offset| {
-                        std::ptr::with_exposed_provenance_mut::<u64>(
-                            near.counters.address as usize + offset,
-                        )
-                    };
-                    // SAFETY: the slot is free, and the words are those of its length and its loan.
+                    let bytes = message(step);
+                    // SAFETY: the slot is free, and the word is that of its length.
                     unsafe {
-                        near.start_of(step).copy_from(bytes.as_ptr(), own);
-                        word(wire::length_of(step)).write(bytes.len() as u64);
-                        word(wire::loan_of(step)).write(loan as u64);
+                        near.start_of(step).copy_from(bytes.as_ptr(), bytes.len());
+                        let word = near.counters.address as usize + wire::length_of(step);
+                        std::ptr::with_exposed_provenance_mut::<u64>(word)
+                            .write(bytes.len() as u64);
                     }
                     near.set_tail(step + 1);
                 }
-                let write = |output: Output<'_>| {
-                    let parts = match output {
-                        Output::Copied { parts, .. } => parts,
-                        Output::Lent(bytes) => &[IoSlice::new(bytes)],
-                    };
+                let write = |parts: &[IoSlice<'_>]| {
                     let bytes = Vec::from_iter(
                         parts
                             .iter()
@@ -295,7 +251,11 @@ mod tests {
     #[test]
     fn a_frame_longer_than_a_slot_is_refused() {
         let error = Unpacker::new(staging())
-            .fill(|parts| (&385_u32.to_le_bytes()[..]).read_vectored(parts))
+            .fill(|parts| {
+                [385_u32.to_le_bytes(); PREFIX / 4]
+                    .as_flattened()
+                    .read_vectored(parts)
+            })
             .unwrap_err();
         assert_eq!(error.to_string(), "a slot of 384 bytes was sent 385");
     }

@@ -7,7 +7,6 @@ pub(crate) mod nics;
 mod proxy;
 mod relay;
 mod relayed;
-mod splice;
 mod tcp;
 
 use std::collections::HashMap;

@@ -35,7 +35,7 @@ struct Shared {
     rung: AtomicU64,
     /// What `rung` was before the last round that left nothing to send.
     flushed: AtomicU64,
-    /// The peer of the last round that did.
+    /// The peer for which the last round left something, or else this rank.
     unflushed: AtomicUsize,
     is_needed: AtomicBool,
     is_leaving: AtomicBool,
@@ -47,13 +47,16 @@ impl Proxy {
         relays: Arc<Mutex<Vec<Relayed>>>,
         cores: Vec<usize>,
     ) -> Result<Self, Fault> {
-        let shared = Arc::<Shared>::default();
+        let shared = Arc::new(Shared {
+            unflushed: rank.into(),
+            ..Shared::default()
+        });
         let own = Arc::clone(&shared);
         let thread = thread::Builder::new()
             .name(format!("roundel-net-{rank}"))
             .spawn(move || {
                 move_to(&cores);
-                own.run(&relays);
+                own.run(rank, &relays);
             });
         let thread = thread.map_err(|error| Fault::system("start the proxy thread", error))?;
         Ok(Self {
@@ -91,7 +94,7 @@ impl Proxy {
 }
 
 impl Shared {
-    fn run(&self, all: &Mutex<Vec<Relayed>>) {
+    fn run(&self, rank: usize, all: &Mutex<Vec<Relayed>>) {
         let (mut relays, mut last_rung, mut last_busy) = (Vec::new(), 0, Instant::now());
         while !self.is_leaving.load(Acquire) {
             if !self.is_needed.load(Acquire) {
@@ -104,9 +107,10 @@ impl Shared {
                 relays.clone_from(&lock(all));
             }
             let pumped = Relayed::pump(&relays, true);
-            match pumped.unflushed {
-                Some(peer) => self.unflushed.store(peer, Release),
-                None => self.flushed.store(rung, Release),
+            self.unflushed
+                .store(pumped.unflushed.unwrap_or(rank), Release);
+            if pumped.unflushed.is_none() {
+                self.flushed.store(rung, Release);
             }
             if pumped.has_moved || rung != last_rung {
                 (last_rung, last_busy) = (rung, Instant::now());

@@ -79,11 +79,6 @@ impl Staging {
         (self.word(wire::length_of(step)).load(Relaxed) as usize).min(self.stride())
     }
 
-    /// At the sending end of a socket: where such a step's payload lies, if its slot holds only Simple's header.
-    pub fn loan(&self, step: u64) -> Option<u64> {
-        Some(self.word(wire::loan_of(step)).load(Relaxed)).filter(|&address| address != 0)
-    }
-
     /// At the sending end: frees the slots of the steps before this one.
     pub fn set_head(&self, step: u64) {
         self.word(HEAD).store(step, Release);

@@ -74,8 +74,7 @@ impl Relayed {
                 .is_none_or(|relay| relay.is_delivered())
     }
 
-    /// Stops it for good, so that it touches no more of what its kernel has lent.
-    pub fn close(&self) {
+    pub(super) fn close(&self) {
         *lock(&self.0.relay) = None;
     }
 

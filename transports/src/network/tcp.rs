@@ -3,15 +3,15 @@
 use std::io;
 use std::os::fd::OwnedFd;
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags};
 use rustix::io::Errno;
 use rustix::ioctl::{Getter, Opcode, ioctl};
-use rustix::net::{self, SendAncillaryBuffer, SendFlags};
+use rustix::net::{self, SendAncillaryBuffer, SendFlags, sockopt};
 
-use super::framing::{Output, Packer, Unpacker};
+use super::framing::{Packer, Unpacker};
 use super::relay::{Relay, Staging};
-use super::splice::Splicer;
 use crate::control::{Answer, Outcome};
 
 /// The stream between two ranks on one route. Both directions share it, so that data carries acknowledgements.
@@ -30,6 +30,9 @@ impl Line {
     }
 
     pub fn open(&self, socket: OwnedFd) {
+        // A firewall may forget a stream that rests through a checkpoint. It works without this, all the same.
+        let _ = sockopt::set_tcp_keepidle(&socket, Duration::from_secs(60))
+            .and_then(|()| sockopt::set_socket_keepalive(&socket, true));
         self.socket.get_or_init(|| socket);
     }
 
@@ -62,11 +65,11 @@ fn moved(outcome: rustix::io::Result<usize>) -> io::Result<usize> {
 }
 
 #[derive(Debug)]
-pub(super) struct Outgoing(Arc<Line>, Packer, Splicer);
+pub(super) struct Outgoing(Arc<Line>, Packer);
 
 impl Outgoing {
     pub fn new(line: Arc<Line>, staging: Staging) -> Self {
-        Self(line, Packer::new(staging), Splicer::default())
+        Self(line, Packer::new(staging))
     }
 }
 
@@ -75,32 +78,14 @@ impl Relay for Outgoing {
         let Some(socket) = self.0.socket.get() else {
             return Ok(false);
         };
-        let mut write = |output: Output<'_>| {
-            moved(match output {
-                Output::Copied {
-                    parts,
-                    is_before_loan,
-                } => {
-                    let more = if is_before_loan {
-                        SendFlags::MORE
-                    } else {
-                        SendFlags::empty()
-                    };
-                    net::sendmsg(
-                        socket,
-                        parts,
-                        &mut SendAncillaryBuffer::default(),
-                        SendFlags::NOSIGNAL | more,
-                    )
-                }
-                Output::Lent(bytes) => self.2.send(socket, bytes),
-            })
-        };
-        let mut has_moved = false;
-        while self.1.drain(&mut write)? {
-            has_moved = true;
-        }
-        Ok(has_moved)
+        self.1.drain(|parts| {
+            moved(net::sendmsg(
+                socket,
+                parts,
+                &mut SendAncillaryBuffer::default(),
+                SendFlags::NOSIGNAL,
+            ))
+        })
     }
 
     fn is_flushed(&self) -> bool {

@@ -202,22 +202,14 @@ impl<M: Memory> Sender<M> {
             .store(self.fifo.header() + simple::OFFERED, buffer, Relaxed);
     }
 
-    /// Tells a relay how many bytes of payload, or of lines, to carry: from the slot, or from an address.
+    /// Tells a relay how many bytes of lines the slot holds.
     #[inline(always)]
-    pub fn measure(&self, protocol: Protocol, len: usize, loan: Option<usize>) {
-        let Fifo {
-            memory,
-            step,
-            is_relayed,
-            ..
-        } = &self.fifo;
-        if *is_relayed {
-            memory.store(
-                wire::length_of(*step),
-                u64::from(Format::of(protocol).header) + len as u64,
-                Relaxed,
-            );
-            memory.store(wire::loan_of(*step), loan.unwrap_or(0) as u64, Relaxed);
+    pub fn measure(&self, protocol: Protocol, len: usize) {
+        if self.fifo.is_relayed {
+            let len = u64::from(Format::of(protocol).header) + len as u64;
+            self.fifo
+                .memory
+                .store(wire::length_of(self.fifo.step), len, Relaxed);
         }
     }
 

@@ -14,8 +14,6 @@ pub struct Link<End> {
     pub peer: usize,
     /// Whether the two ranks share an address space.
     pub direct: bool,
-    /// Whether its relay can send from the rank's own buffers.
-    pub takes_loans: bool,
 }
 
 impl Link<Sender<Mapped>> {

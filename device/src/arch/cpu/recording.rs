@@ -3,10 +3,8 @@
 //! A body cannot depend on the pass or the data, so one recording serves every call. Replaying it lets one
 //! thread advance many roles, channels and ranks without a stack or a future for each.
 
-use std::collections::HashSet;
-
 use crate::integer::wrap;
-use crate::schedule::{Buffer, Inbound, Outbound, Peers, Place, Primitive, Primitives, Schedule};
+use crate::schedule::{Inbound, Outbound, Peers, Place, Primitive, Primitives, Schedule};
 
 /// One primitive with its arguments worked out.
 #[derive(Clone, Debug)]
@@ -92,17 +90,6 @@ impl Role {
             links.dedup();
         }
         Ok(())
-    }
-
-    /// Whether a rank's roles between them write no chunk of the output twice.
-    pub fn write_once<'a>(roles: impl Iterator<Item = &'a Self>) -> bool {
-        let writes = roles
-            .flat_map(|role| &role.steps)
-            .filter(|step| step.primitive.target == Some(Buffer::Output));
-        let mut written = HashSet::new();
-        writes
-            .flat_map(|step| &step.chunks)
-            .all(|chunk| written.insert(chunk))
     }
 
     /// The most peers that one primitive receives from.

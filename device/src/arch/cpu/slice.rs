@@ -45,9 +45,7 @@ impl<const OPERANDS: usize> Slice<'_, OPERANDS> {
             self.enter_grants(links)?;
         }
         for &link in self.to() {
-            let end = &links.senders[link].end;
-            end.begin(self.protocol);
-            end.measure(self.protocol, self.pitch() * self.chunks().len(), None);
+            links.senders[link].end.begin(self.protocol);
         }
         // SAFETY: the caller vouches for its own buffers, and the peers' are granted.
         let moved = unsafe { self.move_pieces(links) };
@@ -62,6 +60,8 @@ impl<const OPERANDS: usize> Slice<'_, OPERANDS> {
             {
                 link.end.offer(source as u64);
             }
+            link.end
+                .measure(self.protocol, self.pitch() * self.chunks().len());
             link.end.publish(self.protocol, self.work.digest);
         }
         for &link in self.from() {
@@ -305,24 +305,9 @@ impl<const OPERANDS: usize> Slice<'_, OPERANDS> {
         let stream_first =
             work.streams && step.primitive.target == Some(Buffer::Output) && !targets.is_empty();
         if is_simple {
-            let is_plain_input =
-                is_copy && step.primitive.source == Some(Buffer::Input) && !work.arithmetic.scaled;
-            let loan = match step.primitive.target {
-                _ if self.chunks().len() > 1 => None,
-                _ if is_plain_input && work.lends_input => Some(sources[0]),
-                Some(Buffer::Output) if work.lends_output => target.map(<*mut u8>::cast_const),
-                _ => None,
-            };
             for &link in self.to() {
                 let link = &senders[link];
                 match self.outbound(link.direct) {
-                    Outbound::Fifo if link.takes_loans && loan.is_some() => {
-                        link.end.measure(
-                            self.protocol,
-                            len,
-                            loan.map(<*const u8>::expose_provenance),
-                        );
-                    }
                     Outbound::Fifo => targets.push(link.end.fifo.payload(at, len)),
                     Outbound::Write => {
                         let output = link.peer_grant(work.digest).buffer(Buffer::Output as u64);

@@ -33,10 +33,6 @@ pub struct Work {
     pub streams: bool,
     /// Whether its folds ask for their lines ahead of time.
     pub looks_ahead: bool,
-    /// Whether relays may be lent the input, which then stays unchanged until their peers have read it.
-    pub lends_input: bool,
-    /// The same of the output, each chunk of which is then written only once.
-    pub lends_output: bool,
 }
 
 /// Why a task has not ended.

@@ -186,7 +186,7 @@ fn every_kernel_assembles_with_no_stack_or_spills() {
 
 #[test]
 #[cfg_attr(not(has_ptx), ignore = "needs PTX")]
-fn simple_alone_orders_memory_across_the_system() {
+fn only_the_tail_and_grants_order_memory_across_the_system() {
     for_each_kernel(|kernel, opcodes| {
         let orders = |opcode: &&&str| {
             ["fence", "membar", ".acquire", ".release", ".acq_rel"]
@@ -194,11 +194,12 @@ fn simple_alone_orders_memory_across_the_system() {
                 .any(|part| opcode.contains(part))
         };
         let found: BTreeSet<_> = opcodes.iter().filter(orders).copied().collect();
+        let of_the_tail = BTreeSet::from(["fence.acq_rel.sys", "ld.acquire.sys.global.b64"]);
         if speaks(kernel, "simple") {
-            let needed = ["fence.acq_rel.sys", "ld.acquire.sys.global.b64"];
-            assert!(found.is_superset(&needed.into()), "{kernel}: {found:?}");
+            assert!(found.is_superset(&of_the_tail), "{kernel}: {found:?}");
         } else {
-            assert!(found.is_empty(), "{kernel}: {found:?}");
+            // These run only on relayed links, as the emulator's counts show.
+            assert_eq!(found, of_the_tail, "{kernel}");
         }
     });
 }

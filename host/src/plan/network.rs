@@ -7,7 +7,7 @@ use super::cost::Traits;
 use super::{Plan, Problem};
 
 /// Below this, one stream or NIC carries a message as soon as several would.
-const SHORTEST_STRIPED: u64 = 4 << 20;
+const SHORTEST_STRIPED: u64 = 16 << 20;
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Network {

@@ -13,8 +13,8 @@ fn passes(algorithm: Algorithm, target: u32, ranks: &[usize]) {
         let mut suite = Suite::new(algorithm)
             .on_gpus(contexts(0..8))
             .seed(target.into())
-            .sample(sample(16));
-        if sample(16).get() > 1 {
+            .sample(sample(32));
+        if sample(32).get() > 1 {
             suite = suite.ranks(ranks.to_vec());
         }
         let report = suite.run().unwrap();

@@ -25,7 +25,7 @@ fn every_algorithm_conforms_under_every_protocol() {
                 .into_iter()
                 .filter(|algorithm| algorithm.ptx().targets().count() > 0)
             {
-                let suite = suite(algorithm, 60)
+                let suite = suite(algorithm, 150)
                     .on_gpus(contexts(4))
                     .transport(Transport::Socket);
                 let report = suite.ranks([ranks]).run().unwrap();

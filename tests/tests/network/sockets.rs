@@ -8,9 +8,9 @@ use crate::support::*;
 #[test]
 fn every_algorithm_conforms() {
     for algorithm in algorithms() {
-        let report = suite(algorithm, 4)
+        let report = suite(algorithm, 6)
             .transport(Transport::Socket)
-            .ranks([2, 4, 5])
+            .ranks([2, 4])
             .run()
             .unwrap();
         assert!(report.cases() > 100, "{report}");

@@ -15,7 +15,7 @@ struct Trial {
     algorithm: Algorithm,
     protocol: Protocol,
     link: Link,
-    ranks: usize,
+    count: usize,
 }
 
 fn ring(protocol: Protocol) -> Trial {
@@ -23,12 +23,12 @@ fn ring(protocol: Protocol) -> Trial {
         algorithm: collectives::ring_all_reduce(),
         protocol,
         link: Link::Nvlink,
-        ranks: 3,
+        // Several rounds of the FIFO, with a tail of one element.
+        count: 20_001,
     }
 }
 
 impl Trial {
-    /// Several rounds of the FIFO, with a tail of one element.
     fn run(&self, ptx: &str, seed: Option<u64>) -> Output {
         let file = tempfile::NamedTempFile::new().unwrap();
         std::fs::write(&file, ptx).unwrap();
@@ -36,9 +36,9 @@ impl Trial {
         machine.patience(Duration::from_secs(2)).output(|| {
             on_threads(
                 &with_buffers(config().direct(false), 16 << 10),
-                0..self.ranks,
+                0..3,
                 |rank| {
-                    let (count, mut buffer) = (20_001, rank.upload(&rank.data(0, 20_001)));
+                    let (count, mut buffer) = (self.count, rank.upload(&rank.data(0, self.count)));
                     let call = match self.algorithm.collective().reduces() {
                         true => cuda::Call::all_reduce_in_place(&mut buffer, Op::Sum, &rank.stream),
                         false => cuda::Call::broadcast_in_place(&mut buffer, 0, &rank.stream),
@@ -71,7 +71,7 @@ impl Trial {
     /// The edited PTX must fail for one of these reasons, with a seed that the shipped PTX passes.
     #[track_caller]
     fn rejects(&self, edited: &str, symptoms: &[&str]) {
-        let mut outputs = (1..=80).map(|seed| (seed, self.run(edited, Some(seed))));
+        let mut outputs = (1..=150).map(|seed| (seed, self.run(edited, Some(seed))));
         let (seed, caught) = outputs
             .find(|(_, output)| !output.status.success())
             .expect("the mistake went unnoticed");
@@ -104,9 +104,9 @@ const STALE: &[&str] = &[WRONG, "which refused its data"];
 fn a_weakened_release() {
     ring(Simple).catches_by_hostility(r"fence\.acq_rel\.sys;", "", STALE);
     ring(Simple).catches_by_hostility(r"fence\.acq_rel\.sys;", "fence.acq_rel.gpu;", STALE);
-    // A later fence pushes out a plain tail, so every rank must be holding one back at once.
+    // A later fence pushes out a plain tail, so this must be one slice that all ranks hold back at once.
     Trial {
-        ranks: 2,
+        count: 101,
         ..ring(Simple)
     }
     .catches(

@@ -191,10 +191,9 @@ mod tests {
         let command = Arguments::augment_args(Command::new("perf"));
         let matches = command.get_matches_from(["perf", "all_reduce"]);
         let names = vec![name.to_owned()];
-        Printer::new(
-            &Arguments::from_arg_matches(&matches).unwrap(),
-            Backend::Cuda { names },
-        )
+        let mut arguments = Arguments::from_arg_matches(&matches).unwrap();
+        arguments.ranks = 2;
+        Printer::new(&arguments, Backend::Cuda { names })
     }
 
     #[test]

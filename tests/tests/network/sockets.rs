@@ -36,6 +36,20 @@ fn a_large_message_takes_several_streams() {
 }
 
 #[test]
+fn a_thread_may_connect_to_one_that_is_still_joining() {
+    for _ in 0..10 {
+        let id = UniqueId::local().unwrap();
+        std::thread::scope(|scope| {
+            for rank in 0..12 {
+                scope.spawn(move || {
+                    all_reduce(&config().init_rank(&id, rank, 12).unwrap(), 10).unwrap()
+                });
+            }
+        });
+    }
+}
+
+#[test]
 fn a_job_on_one_machine_opens_no_port() {
     in_processes(2, here, |process| {
         let comm = config()

@@ -1,6 +1,7 @@
 //! Makes a rank's ends of its connections. A peer's own thread need not be in a call.
 
 use std::os::fd::OwnedFd;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::Endpoint;
@@ -39,10 +40,14 @@ impl Endpoint {
             Fault::new(ErrorKind::System, message)
         };
         match path.transport {
-            Transport::P2p if path.is_within_process => self
-                .neighbour(peer)
-                .ok_or_else(|| Fault::peer_lost(rank, peer))?
-                .open(rank, route),
+            Transport::P2p if path.is_within_process => {
+                let neighbour = self
+                    .neighbour(peer)
+                    .ok_or_else(|| Fault::peer_lost(rank, peer))?;
+                // It may still be waiting for the roster.
+                neighbour.members.get_or_init(|| Arc::clone(&self.members));
+                neighbour.open(rank, route)
+            }
             Transport::Socket => {
                 let line = desk.network.line(peer, route);
                 if line.begins_to_dial() {

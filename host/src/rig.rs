@@ -1,6 +1,7 @@
 //! Lets the conformance suite and `perf` keep their data on the host, whichever backend runs their calls.
 
 use crate::cuda::{self, Fleet, Staged};
+use crate::topology::Topology;
 use crate::{AbortHandle, Algorithm, Call, Communicator, Element, Group, Op, Plan, Result};
 
 /// A [`Communicator`] or a [`cuda::Communicator`].
@@ -10,6 +11,8 @@ impl AnyCommunicator for Communicator {}
 impl AnyCommunicator for cuda::Communicator {}
 
 pub(crate) mod sealed {
+    use roundel_transports::Endpoint;
+
     use super::{AbortHandle, Communicator, cuda};
 
     #[derive(Clone, Copy)]
@@ -40,6 +43,13 @@ pub(crate) mod sealed {
             match self {
                 Self::Cpu(comm) => (comm.rank(), comm.ranks()),
                 Self::Cuda(comm) => (comm.rank(), comm.ranks()),
+            }
+        }
+
+        pub(crate) fn with_endpoint<T>(self, act: impl FnOnce(&Endpoint) -> T) -> T {
+            match self {
+                Self::Cpu(comm) => act(comm.engine().endpoint()),
+                Self::Cuda(comm) => comm.with_endpoint(act),
             }
         }
 
@@ -91,6 +101,14 @@ impl<'a> Rig<'a> {
             Backend::Cpu(_) => None,
             Backend::Cuda(staged) => Some(staged.comm.fleet()),
         }
+    }
+
+    pub fn topology(&self) -> Topology {
+        let comm = match &self.backend {
+            Backend::Cpu(comm) => sealed::Either::Cpu(comm),
+            Backend::Cuda(staged) => sealed::Either::Cuda(staged.comm),
+        };
+        comm.with_endpoint(|endpoint| Topology::of(endpoint.members()))
     }
 
     pub fn register(&self, algorithm: Algorithm) -> Result<()> {

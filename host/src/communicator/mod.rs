@@ -19,15 +19,17 @@ pub struct Communicator {
     engine: RefCell<Engine>,
     handle: Handle,
     ranks: usize,
+    pub(crate) config: Config,
 }
 
 impl Communicator {
-    pub(crate) fn new(endpoint: Endpoint) -> Result<Self> {
+    pub(crate) fn new(endpoint: Endpoint, config: &Config) -> Result<Self> {
         let (handle, ranks) = (endpoint.handle().clone(), endpoint.settings().ranks);
         Ok(Self {
             engine: RefCell::new(Engine::new(endpoint)?),
             handle,
             ranks,
+            config: config.clone(),
         })
     }
 
@@ -37,7 +39,7 @@ impl Communicator {
         Config::new().init_all(ranks)
     }
 
-    /// Joins the job that `id` names, from any thread or process of this user on this machine, and waits until
+    /// Joins the job that `id` names, from any thread or process, and waits until
     /// all `ranks` ranks have.
     pub fn init_rank(id: &UniqueId, rank: usize, ranks: usize) -> Result<Self> {
         Config::new().init_rank(id, rank, ranks)
@@ -102,7 +104,7 @@ impl Communicator {
 
     /// Frees this rank, as dropping it does, and returns the error that ended the communicator if one has.
     ///
-    /// It waits for nobody: what this rank has sent still reaches its peers.
+    /// What this rank has sent still reaches its peers. It waits only until their machines have that.
     pub fn destroy(self) -> Result<()> {
         self.handle
             .fault()

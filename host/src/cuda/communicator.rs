@@ -23,6 +23,7 @@ pub struct Communicator {
     engine: RefCell<Engine>,
     handle: Handle,
     ranks: usize,
+    pub(crate) config: Config,
     context: Arc<CudaContext>,
     /// After the engine, so that it finds the engine's memory retired.
     _sweeper: Sweeper,
@@ -31,18 +32,18 @@ pub struct Communicator {
 impl Config {
     /// [`cuda::Communicator::init_all`](Communicator::init_all) with these settings.
     pub fn init_all_cuda(&self, contexts: &[Arc<CudaContext>]) -> Result<Vec<Communicator>> {
-        let (settings, _sweeper) = (self.settings(Backend::Cuda, contexts.len())?, Sweeper);
+        let (terms, _sweeper) = (self.terms(Backend::Cuda, contexts.len())?, Sweeper);
         device_count()?;
         let outfits = contexts
             .iter()
-            .map(|context| Outfit::new(context, &settings));
+            .map(|context| Outfit::new(context, &terms.settings));
         let outfits = outfits
             .collect::<Result<Vec<_>, _>>()
             .map_err(Error::from_fault)?;
         let seats = Vec::from_iter(outfits.iter().map(|outfit| outfit.seat.clone()));
-        let endpoints = Endpoint::all(&seats, settings, self.timeout).map_err(Error::from_fault)?;
+        let endpoints = Endpoint::all(&seats, &terms).map_err(Error::from_fault)?;
         (outfits.into_iter().zip(endpoints).zip(contexts))
-            .map(|((outfit, endpoint), context)| Communicator::new(outfit, endpoint, context))
+            .map(|((outfit, endpoint), context)| Communicator::new(outfit, endpoint, context, self))
             .collect()
     }
 
@@ -54,21 +55,31 @@ impl Config {
         rank: usize,
         ranks: usize,
     ) -> Result<Communicator> {
-        let (settings, _sweeper) = (self.settings_of(Backend::Cuda, rank, ranks)?, Sweeper);
+        let (terms, _sweeper) = (self.terms_of(Backend::Cuda, rank, ranks)?, Sweeper);
         device_count()?;
-        let outfit = Outfit::new(context, &settings).map_err(Error::from_fault)?;
-        let endpoint = Endpoint::join(id.0, rank, &outfit.seat, settings, self.timeout);
-        Communicator::new(outfit, endpoint.map_err(Error::from_fault)?, context)
+        let outfit = Outfit::new(context, &terms.settings).map_err(Error::from_fault)?;
+        let endpoint = Endpoint::join(id.0, rank, &outfit.seat, &terms);
+        let comm = Communicator::new(outfit, endpoint.map_err(Error::from_fault)?, context, self)?;
+        // Enabling peer access may wait for a kernel of this rank's, which would be waiting for that peer.
+        let ready = comm.engine().endpoint().await_neighbours();
+        ready.map_err(|fault| comm.engine().fail(fault))?;
+        Ok(comm)
     }
 }
 
 impl Communicator {
-    fn new(outfit: Outfit, endpoint: Endpoint, context: &Arc<CudaContext>) -> Result<Self> {
+    fn new(
+        outfit: Outfit,
+        endpoint: Endpoint,
+        context: &Arc<CudaContext>,
+        config: &Config,
+    ) -> Result<Self> {
         let (handle, ranks) = (endpoint.handle().clone(), endpoint.settings().ranks);
         Ok(Self {
             engine: RefCell::new(Engine::new(outfit, endpoint)?),
             handle,
             ranks,
+            config: config.clone(),
             context: Arc::clone(context),
             _sweeper: Sweeper,
         })
@@ -170,6 +181,10 @@ impl Communicator {
     /// [`Self::synchronize`], and then frees this rank.
     pub fn destroy(self) -> Result<()> {
         self.synchronize()
+    }
+
+    pub(crate) fn with_endpoint<T>(&self, act: impl FnOnce(&Endpoint) -> T) -> T {
+        act(self.engine().endpoint())
     }
 
     pub(crate) fn fleet(&self) -> Fleet {

@@ -1,0 +1,41 @@
+//! InfiniBand and RoCE. `docs/infiniband.md` describes the protocol.
+
+#[cfg(not(feature = "ib"))]
+mod absent;
+#[cfg(any(feature = "ib", test))]
+mod address;
+#[cfg(any(feature = "ib", test))]
+mod flow;
+#[cfg(feature = "ib")]
+mod verbs;
+
+use serde::{Deserialize, Serialize};
+
+#[cfg(not(feature = "ib"))]
+pub(crate) use absent::{Prepared, Verbs};
+#[cfg(feature = "ib")]
+pub(crate) use verbs::{Prepared, Verbs};
+
+/// An active port, as other ranks hear of it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Port {
+    /// Its device, such as `mlx5_0`.
+    pub device: String,
+    /// Counted from 1.
+    pub number: u8,
+    /// RoCE and InfiniBand cannot reach each other.
+    pub is_roce: bool,
+}
+
+/// How one end of a connection works.
+#[derive(Clone, Copy, Debug)]
+#[cfg_attr(not(feature = "ib"), allow(dead_code))]
+pub(crate) struct Terms {
+    /// An index into [`Verbs::ports`].
+    pub port: usize,
+    pub is_sender: bool,
+    /// The logical channels that its steps take in turn. Both ends have the same.
+    pub lanes: usize,
+    /// Whether a loop-back read must end before the kernel is shown what has arrived.
+    pub flushes: bool,
+}

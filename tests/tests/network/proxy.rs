@@ -18,7 +18,7 @@ fn contexts(count: usize) -> Vec<std::sync::Arc<cuda::cudarc::driver::CudaContex
 #[test]
 #[cfg_attr(not(has_default_targets), ignore = "needs the default PTX")]
 fn every_algorithm_conforms_under_every_protocol() {
-    for (target, ranks) in [(75, 4), (90, 2)] {
+    for target in [75, 90] {
         Emulator::new().devices(4).sm(target).run(|| {
             let _keeps_kernels_loaded = config().init_all_cuda(&contexts(4)).unwrap();
             for algorithm in algorithms()
@@ -28,7 +28,12 @@ fn every_algorithm_conforms_under_every_protocol() {
                 let suite = suite(algorithm, 150)
                     .on_gpus(contexts(4))
                     .transport(Transport::Socket);
-                let report = suite.ranks([ranks]).run().unwrap();
+                // Two ranks also get the default buffers, which are slow to interpret.
+                let is_thorough = target == 90 && algorithm.to_string() == "all_reduce `ring`";
+                let report = suite
+                    .ranks([if is_thorough { 2 } else { 4 }])
+                    .run()
+                    .unwrap();
                 assert!(
                     report.cases() >= 18 && !report.to_string().contains("LL128"),
                     "{report}"

@@ -19,7 +19,8 @@ use crate::settings::Settings;
 
 /// The turns in a row that a busy block may have. Long runs spend little time on blocks that only poll.
 const BURSTS: [u32; 4] = [1, 2, 16, 64];
-/// The idle rounds between sleeps. Kernels count their polls, so too few would make them slow to notice an abort.
+/// The idle rounds between sleeps. Kernels count their polls, so too few would make them slow to notice an abort,
+/// as would yielding on a busy machine.
 const ROUNDS_AWAKE: u32 = 8;
 
 static RUNG: AtomicBool = AtomicBool::new(false);
@@ -162,9 +163,7 @@ impl Executor {
             let waited = since.elapsed();
             if waited > self.settings.patience {
                 self.give_up()?;
-            } else if !rounds.is_multiple_of(ROUNDS_AWAKE) {
-                thread::yield_now();
-            } else {
+            } else if rounds.is_multiple_of(ROUNDS_AWAKE) {
                 // What they wait for may come from another process or from the host, and neither can ring.
                 let longest = Duration::from_micros(if waited.as_secs() < 5 { 250 } else { 1000 });
                 thread::park_timeout((waited / 16).min(longest));

@@ -39,8 +39,8 @@ impl Network {
 
     /// Adds to the time that the plan would take with no network.
     pub fn nanoseconds(self, traits: &Traits, plan: &Plan, without: f64) -> f64 {
-        // A hop, a slot sent or received, and a byte sent or received. TCP's are fitted to loopback, and the
-        // others guessed for 100 Gbit/s.
+        // A hop, a slot sent or received, and a byte sent or received. All are estimates, for loopback TCP and
+        // for 100 Gbit/s; none has been fitted.
         let (per_hop, per_slot, per_byte) = match self.transport {
             Transport::Ib => (3000.0, 300.0, 0.04),
             _ => (4000.0, 3000.0, 0.25),

@@ -23,6 +23,7 @@ mod options;
 mod region;
 mod roster;
 mod seat;
+mod warning;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
@@ -41,6 +42,7 @@ pub use network::interface::default_address;
 pub use network::{Proxy, Pumped, Relayed};
 pub use options::{Family, Options};
 pub use seat::Seat;
+pub use warning::warn;
 
 /// No update under the project's locks can be left half done, so poison means nothing.
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

@@ -6,7 +6,7 @@
 //! header that holds the digest of the call's signature, which the receiver checks before it reads on.
 
 /// Changes whenever ranks of two builds could not work together.
-pub const VERSION: u32 = 1;
+pub const VERSION: u32 = 2;
 
 /// The slots of a FIFO.
 pub const SLOTS: u64 = 8;
@@ -129,6 +129,11 @@ pub mod simple {
     pub const DIGEST: usize = 0;
     /// Where the header of a direct offer says which [`Buffer`](crate::schedule::Buffer) to read.
     pub const OFFERED: usize = 8;
+    /// Over a stream between CPUs, a payload may start less than this far ahead of its place, in the header's unused
+    /// end. The receiving relay says how far, in the word of [`length_of`](super::length_of).
+    pub const LEADS: usize = 64;
+    /// What that word holds if the payload is in the rank's own buffer already.
+    pub const LANDED: u64 = LEADS as u64;
 }
 
 /// LL: a line is two 64-bit words, each with 4 bytes of payload below a 32-bit flag.

@@ -197,6 +197,9 @@ impl Config {
             }
         }
         let slot_lens = sizes.map(|size| (size / SLOTS as usize) as u32);
+        // A slot over a network costs system calls at both ends, which outweigh the cache.
+        let is_grown =
+            backend == Backend::Cpu && self.buffer_sizes[Protocol::Simple as usize].is_none();
         let options = self.options()?;
         let settings = Settings {
             ranks,
@@ -204,6 +207,7 @@ impl Config {
             transport: self.transport,
             direct: self.direct,
             slot_lens,
+            network_slot_len: slot_lens[Protocol::Simple as usize] << u32::from(is_grown),
             first_step: self.first_step,
             streams: options.streams,
             cross_nic: options.cross_nic,

@@ -86,9 +86,9 @@ impl Desk {
             .ok_or_else(|| Fault::new(ErrorKind::Internal, "a rank has no roster"))?;
         let (path, len) = (
             members.path(sender, self.rank),
-            self.settings.connection_len(route.protocol),
+            members.settings().connection_len(route.protocol),
         );
-        let initial = || self.settings.initial_bytes(route.protocol);
+        let initial = || members.settings().initial_bytes(route.protocol);
         let export = match path.transport {
             Transport::P2p if path.is_within_process => {
                 return Ok((memory.allocate(len, &initial())?.into(), None));

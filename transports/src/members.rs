@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::net::SocketAddr;
 
+use roundel_device::wire::Protocol;
 use serde::{Deserialize, Serialize};
 
 use crate::connection::{Settings, Transport};
@@ -84,8 +85,7 @@ impl Path {
 #[derive(Debug)]
 pub struct Members {
     all: Vec<Member>,
-    forced: Option<Transport>,
-    cross_nic: Option<bool>,
+    settings: Settings,
     process_count: usize,
     /// By rank. Nodes are numbered in the order of their first ranks.
     nodes: Vec<usize>,
@@ -106,9 +106,8 @@ impl Members {
                     .or_insert(next),
             );
         }
-        let members = Self {
-            forced: settings.transport,
-            cross_nic: settings.cross_nic,
+        let mut members = Self {
+            settings: *settings,
             process_count: processes.len(),
             nodes: node_of,
             has_company: all
@@ -117,6 +116,9 @@ impl Members {
                 .collect(),
             all,
         };
+        if members.network().is_some() {
+            members.settings.slot_lens[Protocol::Simple as usize] = settings.network_slot_len;
+        }
         members.obstacle().map_or(Ok(members), |message| {
             Err(Fault::new(ErrorKind::InvalidArgument, message))
         })
@@ -132,7 +134,7 @@ impl Members {
             ));
         }
         let is_near = |&[a, b]: &[usize; 2]| self.nodes[a] == self.nodes[b];
-        let why = match self.forced? {
+        let why = match self.settings.transport? {
             Transport::P2p => match self
                 .pairs()
                 .filter(is_near)
@@ -148,7 +150,7 @@ impl Members {
         };
         Some(format!(
             "the {} transport was forced, but {why}",
-            self.forced?.name()
+            self.settings.transport?.name()
         ))
     }
 
@@ -169,7 +171,13 @@ impl Members {
     /// The sender's and the receiver's RDMA ports for a channel.
     pub(crate) fn ports(&self, sender: usize, receiver: usize, channel: u32) -> Option<[usize; 2]> {
         let nics = [sender, receiver].map(|rank| self.all[rank].nics());
-        nics::choose(nics, self.cross_nic, sender + channel as usize)
+        nics::choose(nics, self.settings.cross_nic, sender + channel as usize)
+    }
+
+    /// The ranks' settings, as they apply to these places.
+    #[inline]
+    pub fn settings(&self) -> &Settings {
+        &self.settings
     }
 
     pub(crate) fn all(&self) -> &[Member] {
@@ -188,7 +196,7 @@ impl Members {
 
     /// The slowest network that the job uses, if any.
     pub fn network(&self) -> Option<Transport> {
-        match self.forced.filter(|forced| forced.is_network()) {
+        match self.settings.transport.filter(|forced| forced.is_network()) {
             None if self.nodes.iter().all(|&node| node == 0) => None,
             None if self.all.iter().all(|member| member.nics.is_ok()) => Some(Transport::Ib),
             None => Some(Transport::Socket),
@@ -228,7 +236,7 @@ impl Members {
 
     /// The path between two ranks, which is the same both ways.
     pub fn path(&self, a: usize, b: usize) -> Path {
-        let transport = match self.forced {
+        let transport = match self.settings.transport {
             Some(forced) if forced.is_network() => forced,
             _ if self.nodes[a] != self.nodes[b] => match self.ports(a, b, 0) {
                 Some(_) => Transport::Ib,
@@ -259,7 +267,7 @@ impl Members {
         let path = self.path(a, b);
         let gpus = self.gpu(a).zip(self.gpu(b));
         match (path.transport, gpus) {
-            (transport, _) if self.forced == Some(transport) => "it was forced",
+            (transport, _) if self.settings.transport == Some(transport) => "it was forced",
             (Transport::Ib, _) => "different nodes, both with RDMA ports",
             (Transport::Socket, _) => {
                 return format!(
@@ -336,6 +344,7 @@ mod tests {
             transport,
             direct: true,
             slot_lens: [256; 3],
+            network_slot_len: 256,
             first_step: 0,
             streams: 1,
             cross_nic: None,

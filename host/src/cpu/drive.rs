@@ -119,6 +119,12 @@ impl<E: DerefMut<Target = Engine>> Started<'_, E> {
             let kernels = engine.queue.running().filter_map(|job| job.kernel);
             kernels.flat_map(|kernel| &engine.kernels.all[kernel].relays)
         });
+        // Data that no slice wants yet would end every sleep at once.
+        for relay in relays.clone() {
+            if Relayed::pump(std::slice::from_ref(relay), true).has_moved {
+                return;
+            }
+        }
         Relayed::sleep(relays, longest);
     }
 

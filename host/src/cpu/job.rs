@@ -89,7 +89,9 @@ impl Job {
             }
         }
         if !relays.is_empty() {
-            let pumped = Relayed::pump(relays, !has_ended);
+            // Slices that read for themselves are read ahead for only while they cannot send.
+            let reads_ahead = !self.work.drives_streams || unflushed.is_some();
+            let pumped = Relayed::pump(relays, reads_ahead && !has_ended);
             turn.progress += u64::from(pumped.has_moved);
             // Once the call has returned, nothing would send the rest.
             *unflushed = pumped.unflushed;

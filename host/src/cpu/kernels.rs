@@ -4,8 +4,8 @@ use std::collections::hash_map::Entry;
 
 use roundel_device::arch::cpu::fifo::{Receiver, Sender};
 use roundel_device::arch::cpu::grant::Span;
-use roundel_device::arch::cpu::{Direction, Link, Links, Role, Task};
-use roundel_transports::{Connection, Endpoint, Fault, Relayed, Route};
+use roundel_device::arch::cpu::{Direction, Link, Links, Role, Stream, Task};
+use roundel_transports::{Connection, Endpoint, Fault, Relayed, Route, Transport};
 use rustc_hash::FxHashMap;
 
 use crate::plan::{Binding, Plan};
@@ -127,6 +127,9 @@ impl Kernels {
         let mut fifo = unsafe { endpoint.settings().fifo(start, route.protocol) };
         fifo.is_relayed = connection.relay.is_some();
         let direct = endpoint.path(peer).allows_direct();
+        let stream = (connection.relay.clone())
+            .filter(|_| endpoint.path(peer).transport == Transport::Socket)
+            .map(|relay| Box::new(relay) as Box<dyn Stream>);
         let Links {
             senders, receivers, ..
         } = &mut self.links;
@@ -136,6 +139,7 @@ impl Kernels {
                     end: Receiver::new(fifo),
                     peer,
                     direct,
+                    stream,
                 });
                 receivers.len()
             }
@@ -144,6 +148,7 @@ impl Kernels {
                     end: Sender::new(fifo),
                     peer,
                     direct,
+                    stream,
                 });
                 senders.len()
             }

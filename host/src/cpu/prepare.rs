@@ -109,6 +109,8 @@ impl Engine {
             direct: plan.is_some_and(|plan| plan.direct),
             streams: request.output.size() >= streaming_len(plan.is_some_and(|plan| !plan.direct)),
             looks_ahead: looks_ahead(key.block_len),
+            drives_streams: plan.is_some_and(|plan| has_long_slices(&plan))
+                && kernel.is_some_and(|kernel| !self.kernels.all[kernel].relays.is_empty()),
         };
         let express = kernel.and_then(|kernel| match &self.kernels.all[kernel].parts[..] {
             [part] if self.kernels.all[kernel].relays.is_empty() => Express::new(&part.role, &work),
@@ -128,4 +130,12 @@ impl Engine {
             express,
         ))
     }
+}
+
+/// Whether a copy through a slot costs more than the system calls that it saves.
+fn has_long_slices(plan: &Plan) -> bool {
+    const LONG: u32 = 32 << 10;
+    let geometry = &plan.geometry;
+    plan.protocol == Protocol::Simple
+        && geometry.pass(0, geometry.channel_len).chunk_len >= LONG.min(geometry.slice_len)
 }

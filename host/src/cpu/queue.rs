@@ -183,7 +183,7 @@ impl Queue {
     }
 
     /// The jobs that have started and not ended.
-    pub fn running(&self) -> impl Iterator<Item = &Job> {
+    pub fn running(&self) -> impl Iterator<Item = &Job> + Clone {
         self.heads.iter().map(|&index| &self.jobs[index])
     }
 

@@ -4,6 +4,8 @@ use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use roundel_device::arch::cpu::Direction;
+
 use super::Endpoint;
 use crate::connection::{Connection, Route, Transport};
 use crate::control::{Address, Answer, Question, Reply};
@@ -16,7 +18,10 @@ impl Endpoint {
     pub fn connect_from(&self, peer: usize, route: Route) -> Result<Connection, Fault> {
         let desk = &self.handle().0;
         match self.path(peer).transport {
-            Transport::Socket => desk.network.stream_from(peer, route, &*self.memory),
+            Transport::Socket => {
+                desk.network
+                    .stream(&self.members, Direction::In, peer, route, &*self.memory)
+            }
             _ => desk.open(peer, route),
         }
     }
@@ -59,7 +64,8 @@ impl Endpoint {
                         line.open(socket);
                     }
                 }
-                desk.network.stream_to(peer, route, memory)
+                desk.network
+                    .stream(&self.members, Direction::Out, peer, route, memory)
             }
             Transport::Ib => {
                 let (connection, prepared) =

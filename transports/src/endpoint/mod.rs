@@ -80,13 +80,7 @@ impl Presence {
                 listeners.push_mut(Listener::new(Address::Tcp((host, 0).into())).map_err(failed)?);
             address = Some(listener.address().map_err(failed)?);
         }
-        let network = Network::new(
-            rank,
-            settings,
-            options,
-            seat.gpu.as_ref(),
-            address.is_some(),
-        )?;
+        let network = Network::new(rank, options, seat.gpu.as_ref(), address.is_some())?;
         let desk = Arc::new(Desk {
             id,
             rank,
@@ -212,7 +206,7 @@ impl Endpoint {
     /// What all ranks agreed on.
     #[inline]
     pub fn settings(&self) -> &Settings {
-        &self.handle().0.settings
+        self.members.settings()
     }
 
     /// How long any one wait may last.

@@ -1,16 +1,37 @@
-//! Slots as a stream of bytes: each is a prefix that holds its length, and then that many of its own. No I/O happens here.
+//! Slots as a stream of bytes: each is a prefix that holds its length and its lead, and then that many of its own.
+//! No I/O happens here.
 //!
 //! Credits need no messages. A receiver reads only into free slots, and its socket's window grants room ahead.
 
 use std::io::{self, IoSlice, IoSliceMut, Read};
+use std::ops::Range;
 
-use roundel_device::wire::SLOTS;
+use roundel_device::wire::simple::{LANDED, LEADS};
+use roundel_device::wire::{Format, Protocol, SLOTS};
 
 use super::relay::Staging;
 
 /// Prefixes and lengths are whole cache lines. The system's copies in and out of a socket take twice as long on
 /// some processors if their two sides are aligned differently.
 const PREFIX: usize = 64;
+
+/// How far ahead of its place a payload must start, to be aligned in the stream as it is in memory.
+fn lead_of(payload: &[u8]) -> usize {
+    payload.as_ptr().addr().wrapping_neg() % LEADS
+}
+
+/// Where Simple's payload lies in a slot.
+fn place(lead: usize, len: usize) -> Range<usize> {
+    let start = Format::of(Protocol::Simple).header as usize - lead;
+    start..start + len
+}
+
+fn prefix(len: usize, lead: usize) -> [u8; PREFIX] {
+    let mut prefix = [0; PREFIX];
+    prefix[..4].copy_from_slice(&(len as u32).to_le_bytes());
+    prefix[4] = lead as u8;
+    prefix
+}
 
 impl Staging {
     fn padded_len(&self, step: u64) -> usize {
@@ -29,6 +50,7 @@ pub(super) struct Packer {
     step: u64,
     /// Of that step's frame.
     sent: usize,
+    lead: usize,
 }
 
 impl Packer {
@@ -36,6 +58,7 @@ impl Packer {
         Self {
             step: staging.first_step,
             sent: 0,
+            lead: 0,
             staging,
         }
     }
@@ -58,26 +81,58 @@ impl Packer {
         }
         let mut prefixes = [[0; PREFIX]; SLOTS as usize];
         let mut parts = [[IoSlice::new(&[]); 2]; SLOTS as usize];
-        for ((step, prefix), parts) in steps.clone().zip(&mut prefixes).zip(&mut parts) {
+        for ((step, own), parts) in steps.clone().zip(&mut prefixes).zip(&mut parts) {
             let len = staging.padded_len(step);
-            prefix[..4].copy_from_slice(&(len as u32).to_le_bytes());
+            *own = prefix(len, if step == self.step { self.lead } else { 0 });
             // SAFETY: the length is within the slot, which the kernel has published and not yet had back.
-            *parts = [
-                IoSlice::new(prefix),
-                IoSlice::new(unsafe { std::slice::from_raw_parts(staging.start_of(step), len) }),
-            ];
+            let slot = unsafe { std::slice::from_raw_parts(staging.start_of(step), len) };
+            *parts = [IoSlice::new(own), IoSlice::new(slot)];
         }
         let mut parts = parts[..steps.count()].as_flattened_mut();
         IoSlice::advance_slices(&mut parts, self.sent);
-        let taken = write(parts)?;
-        self.sent += taken;
-        while self.sent > 0 && self.sent >= PREFIX + staging.padded_len(self.step) {
-            self.sent -= PREFIX + staging.padded_len(self.step);
-            self.step += 1;
-        }
-        staging.set_head(self.step);
-        Ok(taken > 0)
+        write(parts).map(|taken| self.advance(taken))
     }
+
+    /// As [`Self::drain`], for one published step whose slot lacks its payload.
+    pub fn drain_from(
+        &mut self,
+        payload: &[u8],
+        write: impl FnOnce(&[IoSlice<'_>]) -> io::Result<usize>,
+    ) -> io::Result<bool> {
+        debug_assert_eq!((self.step + 1, 0), (self.staging.tail(), self.sent));
+        self.lead = lead_of(payload);
+        let (len, place) = (
+            self.staging.padded_len(self.step),
+            place(self.lead, payload.len()),
+        );
+        // SAFETY: as in `drain`; and the kernel is this thread.
+        let slot = unsafe { std::slice::from_raw_parts_mut(self.staging.start_of(self.step), len) };
+        let prefix = prefix(len, self.lead);
+        let parts = [&prefix, &slot[..place.start], payload, &slot[place.end..]];
+        let taken = write(&parts.map(IoSlice::new))?;
+        let sent = taken
+            .saturating_sub(PREFIX + place.start)
+            .min(payload.len());
+        slot[place][sent..].copy_from_slice(&payload[sent..]);
+        Ok(self.advance(taken))
+    }
+
+    fn advance(&mut self, taken: usize) -> bool {
+        self.sent += taken;
+        while self.sent > 0 && self.sent >= PREFIX + self.staging.padded_len(self.step) {
+            self.sent -= PREFIX + self.staging.padded_len(self.step);
+            (self.step, self.lead) = (self.step + 1, 0);
+        }
+        self.staging.set_head(self.step);
+        taken > 0
+    }
+}
+
+/// How far an [`Unpacker`] reads.
+pub(super) enum Goal<'a> {
+    FreeSlots,
+    /// With a place for its payload, if it has one.
+    NextStep(Option<&'a mut [u8]>),
 }
 
 #[derive(Debug)]
@@ -87,7 +142,9 @@ pub(super) struct Unpacker {
     prefix: [u8; PREFIX],
     /// Of that step's frame.
     filled: usize,
-    /// A frame is read in one go, before its length is known, so bytes of later ones can come with it.
+    /// Whether its payload has begun to go elsewhere than its slot.
+    is_landing: bool,
+    /// A frame may be read in one go, before its length is known, so bytes of later ones can come with it.
     surplus: io::Cursor<Vec<u8>>,
 }
 
@@ -97,6 +154,7 @@ impl Unpacker {
             step: staging.first_step,
             prefix: [0; PREFIX],
             filled: 0,
+            is_landing: false,
             surplus: io::Cursor::default(),
             staging,
         }
@@ -115,26 +173,55 @@ impl Unpacker {
         (self.filled >= PREFIX).then_some(u32::from_le_bytes([a, b, c, d]) as usize)
     }
 
-    /// Fills free slots from `read` until it gives less than it could, and tells whether anything came.
+    fn lead(&self) -> usize {
+        usize::from(self.prefix[4]) % LEADS
+    }
+
+    /// Whether the frame's payload is still to come, fills this buffer, and is aligned as that is.
+    fn suits(&self, landing: &[u8]) -> bool {
+        let end = place(self.lead(), landing.len()).end;
+        self.filled == PREFIX
+            && self.len().is_some_and(|len| end <= len)
+            && (lead_of(landing) ^ self.lead()).is_multiple_of(LEADS / 2)
+    }
+
+    /// Reads towards a goal until `read` gives less than it could, and tells whether anything came.
     pub fn fill(
         &mut self,
+        goal: Goal<'_>,
         mut read: impl FnMut(&mut [IoSliceMut<'_>]) -> io::Result<usize>,
     ) -> io::Result<bool> {
         let (stride, mut has_moved, mut is_dry) = (self.staging.stride(), false, false);
+        let (reads_ahead, mut landing) = match goal {
+            Goal::FreeSlots => (true, None),
+            Goal::NextStep(landing) => (false, landing),
+        };
         while self.has_room() && (self.has_surplus() || !is_dry) {
+            self.is_landing |= landing.as_ref().is_some_and(|landing| self.suits(landing));
+            let (place, payload) = match (self.is_landing, &mut landing) {
+                (true, Some(landing)) => (place(self.lead(), landing.len()), &mut **landing),
+                (true, None) => break,
+                (false, _) => (0..0, &mut [][..]),
+            };
             let has_surplus = self.has_surplus();
-            let room = self.len().unwrap_or(if has_surplus { 0 } else { stride });
+            let guess = if reads_ahead && !has_surplus {
+                stride
+            } else {
+                0
+            };
+            let room = self.len().unwrap_or(guess);
             // SAFETY: the kernel has handed back this slot, and is not shown it until the tail moves.
             let slot =
                 unsafe { std::slice::from_raw_parts_mut(self.staging.start_of(self.step), stride) };
-            let mut parts = [
-                IoSliceMut::new(&mut self.prefix[self.filled.min(PREFIX)..]),
-                IoSliceMut::new(&mut slot[self.filled.saturating_sub(PREFIX)..room]),
-            ];
+            let (before, after) = slot[..room].split_at_mut(place.end);
+            let mut parts =
+                [&mut self.prefix, &mut before[..place.start], payload, after].map(IoSliceMut::new);
+            let mut parts = &mut parts[..];
+            IoSliceMut::advance_slices(&mut parts, self.filled);
             let got = if has_surplus {
-                self.surplus.read_vectored(&mut parts)
+                self.surplus.read_vectored(parts)
             } else {
-                read(&mut parts)
+                read(parts)
             }?;
             self.filled += got;
             is_dry |= !has_surplus && self.filled < PREFIX + room;
@@ -147,116 +234,32 @@ impl Unpacker {
                     ));
                 }
                 Some(len) if self.filled >= PREFIX + len => {
-                    if self.filled > PREFIX + len {
-                        self.surplus.set_position(0);
-                        slot[len..self.filled - PREFIX].clone_into(self.surplus.get_mut());
+                    self.finish(&slot[len..self.filled - PREFIX]);
+                    if !reads_ahead {
+                        break;
                     }
-                    (self.step, self.filled) = (self.step + 1, 0);
-                    self.staging.set_tail(self.step);
                 }
                 _ => {}
             }
         }
         Ok(has_moved)
     }
+
+    fn finish(&mut self, surplus: &[u8]) {
+        if !surplus.is_empty() {
+            self.surplus.set_position(0);
+            surplus.clone_into(self.surplus.get_mut());
+        }
+        let lead = if self.is_landing {
+            LANDED
+        } else {
+            self.lead() as u64
+        };
+        self.staging.set_lead(self.step, lead);
+        (self.step, self.filled, self.is_landing) = (self.step + 1, 0, false);
+        self.staging.set_tail(self.step);
+    }
 }
 
 #[cfg(test)]
-mod tests {
-    use std::collections::VecDeque;
-
-    use roundel_device::wire::{self, FIRST_SLOT, Format};
-
-    use super::*;
-    use crate::memory::{HostMemory, Memory};
-
-    const FIRST: u64 = (1 << 32) - 20;
-
-    fn staging() -> Staging {
-        let counters = HostMemory
-            .allocate(Format::connection_len(256), &[])
-            .unwrap();
-        let staging = Staging {
-            slots: counters.after(FIRST_SLOT),
-            counters,
-            is_on_gpu: false,
-            slot_len: 256,
-            first_step: FIRST,
-        };
-        staging.set_head(FIRST);
-        staging.set_tail(FIRST);
-        staging
-    }
-
-    fn message(step: u64) -> Vec<u8> {
-        let len = [16, 384, 0, 17, 383, 1, 128, 16, 16, 384, 384][step as usize % 11];
-        (0..len).map(|at| (at * 7 + step) as u8).collect()
-    }
-
-    #[test]
-    fn slots_survive_any_fragments_and_a_slow_receiver() {
-        for (most_written, most_read, laziness) in [
-            (1, 1, 1),
-            (3, 1000, 5),
-            (5000, 7, 2),
-            (5000, 5000, 13),
-            (389, 387, 1),
-        ] {
-            let (near, far, mut wire) = (staging(), staging(), VecDeque::<u8>::new());
-            let (mut packer, mut unpacker) =
-                (Packer::new(near.clone()), Unpacker::new(far.clone()));
-            for round in (0..100_000).take_while(|_| far.head() < FIRST + 100) {
-                for step in near.tail()..near.head() + SLOTS {
-                    let bytes = message(step);
-                    // SAFETY: the slot is free, and the word is that of its length.
-                    unsafe {
-                        near.start_of(step).copy_from(bytes.as_ptr(), bytes.len());
-                        let word = near.counters.address as usize + wire::length_of(step);
-                        std::ptr::with_exposed_provenance_mut::<u64>(word)
-                            .write(bytes.len() as u64);
-                    }
-                    near.set_tail(step + 1);
-                }
-                let write = |parts: &[IoSlice<'_>]| {
-                    let bytes = Vec::from_iter(
-                        parts
-                            .iter()
-                            .flat_map(|part| part.iter().copied())
-                            .take(most_written),
-                    );
-                    wire.extend(&bytes);
-                    Ok(bytes.len())
-                };
-                packer.drain(write).unwrap();
-                let read = |parts: &mut [IoSliceMut<'_>]| {
-                    let len = wire.len().min(most_read);
-                    let got = (&wire.make_contiguous()[..len]).read_vectored(parts)?;
-                    Ok(wire.drain(..got).len())
-                };
-                unpacker.fill(read).unwrap();
-                assert!(far.tail() <= far.head() + SLOTS);
-                for step in (far.head()..far.tail()).filter(|_| round % laziness == 0) {
-                    // SAFETY: the slot has been published.
-                    let found = unsafe {
-                        std::slice::from_raw_parts(far.start_of(step), message(step).len())
-                    };
-                    assert_eq!(found, message(step), "step {step}");
-                    far.set_head(step + 1);
-                }
-            }
-            assert!(far.head() >= FIRST + 100);
-        }
-    }
-
-    #[test]
-    fn a_frame_longer_than_a_slot_is_refused() {
-        let error = Unpacker::new(staging())
-            .fill(|parts| {
-                [385_u32.to_le_bytes(); PREFIX / 4]
-                    .as_flattened()
-                    .read_vectored(parts)
-            })
-            .unwrap_err();
-        assert_eq!(error.to_string(), "a slot of 384 bytes was sent 385");
-    }
-}
+mod tests;

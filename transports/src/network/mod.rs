@@ -12,6 +12,7 @@ mod tcp;
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
+use roundel_device::arch::cpu::Direction;
 use roundel_device::wire::{FIRST_SLOT, Protocol};
 
 use self::ib::{Prepared, Terms, Verbs};
@@ -38,7 +39,6 @@ const FIRST_WITHOUT_FLUSH: u32 = 90;
 #[derive(Debug)]
 pub(crate) struct Network {
     rank: usize,
-    settings: Settings,
     /// Or why there are none.
     verbs: Result<(Verbs, Vec<Nic>), String>,
     /// The furthest NIC that may reach the GPU's memory.
@@ -57,7 +57,6 @@ impl Network {
     /// Unless it `is_used`, only a GPU's place is looked up.
     pub fn new(
         rank: usize,
-        settings: &Settings,
         options: &Options,
         gpu: Option<&Gpu>,
         is_used: bool,
@@ -83,7 +82,6 @@ impl Network {
         };
         Ok(Self {
             rank,
-            settings: *settings,
             verbs: verbs.map(with_nics),
             gdr_level: gpu.and(options.gdr_level),
             location: bus_id.map(|gpu| hardware.locate(gpu)).unwrap_or_default(),
@@ -108,13 +106,14 @@ impl Network {
     /// A FIFO as its kernel sees it, and as its relay does.
     fn stage(
         &self,
+        settings: &Settings,
         protocol: Protocol,
         memory: &dyn Memory,
         is_on_gpu: bool,
     ) -> Result<(Connection, Staging), Fault> {
-        let whole = self.settings.connection_len(protocol);
+        let whole = settings.connection_len(protocol);
         let len = if is_on_gpu { FIRST_SLOT } else { whole };
-        let mut initial = self.settings.initial_bytes(protocol);
+        let mut initial = settings.initial_bytes(protocol);
         if !self.cores.is_empty() {
             // A page lies on the node of the thread that first writes it.
             initial.resize(len, 0);
@@ -126,7 +125,7 @@ impl Network {
             slots = memory.export(whole - FIRST_SLOT, &[])?.allocation;
             connection.slots = slots.clone();
         }
-        let (slot_len, first_step) = (self.settings.slot_len(protocol), self.settings.first_step);
+        let (slot_len, first_step) = (settings.slot_len(protocol), settings.first_step);
         Ok((
             connection,
             Staging {
@@ -159,38 +158,23 @@ impl Network {
         Arc::clone(lock(&self.lines).entry((peer, route)).or_default())
     }
 
-    pub fn stream_to(
+    /// This rank's end of a connection over TCP.
+    pub fn stream(
         &self,
+        members: &Members,
+        direction: Direction,
         peer: usize,
         route: Route,
         memory: &dyn Memory,
     ) -> Result<Connection, Fault> {
-        let (connection, staging) = self.stage(route.protocol, memory, false)?;
-        Ok(self.enlist(
-            connection,
-            peer,
-            Some(Box::new(tcp::Outgoing::new(
-                self.line(peer, route),
-                staging,
-            ))),
-        ))
-    }
-
-    pub fn stream_from(
-        &self,
-        peer: usize,
-        route: Route,
-        memory: &dyn Memory,
-    ) -> Result<Connection, Fault> {
-        let (connection, staging) = self.stage(route.protocol, memory, false)?;
-        Ok(self.enlist(
-            connection,
-            peer,
-            Some(Box::new(tcp::Incoming::new(
-                self.line(peer, route),
-                staging,
-            ))),
-        ))
+        let (connection, staging) =
+            self.stage(members.settings(), route.protocol, memory, false)?;
+        let line = self.line(peer, route);
+        let relay: Box<dyn Relay> = match direction {
+            Direction::In => Box::new(tcp::Incoming::new(line, staging)),
+            Direction::Out => Box::new(tcp::Outgoing::new(line, staging)),
+        };
+        Ok(self.enlist(connection, peer, Some(relay)))
     }
 
     /// This rank's end of a connection over verbs, whose relay is idle until it is [connected](Relayed::connect).
@@ -216,7 +200,8 @@ impl Network {
             (ports[1], sender)
         };
         let attempt = |is_on_gpu: bool| {
-            let (connection, staging) = self.stage(route.protocol, memory, is_on_gpu)?;
+            let (connection, staging) =
+                self.stage(members.settings(), route.protocol, memory, is_on_gpu)?;
             let terms = Terms {
                 port,
                 is_sender,
@@ -269,6 +254,10 @@ impl Network {
             .iter()
             .find(|relay| !relay.is_delivered())
             .map(Relayed::peer)
+    }
+
+    pub fn is_in_flight(&self) -> bool {
+        lock(&self.relays).iter().any(Relayed::is_in_flight)
     }
 
     pub fn close(&self) {

@@ -20,12 +20,27 @@ pub(crate) trait Relay: Debug + Send {
         self.pump()
     }
 
+    /// [`Stream::send`](roundel_device::arch::cpu::Stream::send), at the sending end of a stream.
+    fn send(&mut self, _payload: &[u8]) -> io::Result<bool> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
+
+    /// [`Stream::receive`](roundel_device::arch::cpu::Stream::receive), at the receiving end of a stream.
+    fn receive(&mut self, _landing: Option<&mut [u8]>) -> io::Result<bool> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
+
     /// Whether what the kernel has published needs no more pumping to arrive. A receiving end always is.
     fn is_flushed(&self) -> bool;
 
     /// Whether the peer's machine has all that was flushed, so that this rank's leaving cannot overtake it.
     fn is_delivered(&self) -> bool {
         self.is_flushed()
+    }
+
+    /// Whether something has left that the peer's machine has not acknowledged.
+    fn is_in_flight(&self) -> bool {
+        false
     }
 
     /// What to sleep on until pumping is worthwhile, if the relay waits for the network and has such a thing.
@@ -82,6 +97,11 @@ impl Staging {
     /// At the sending end: frees the slots of the steps before this one.
     pub fn set_head(&self, step: u64) {
         self.word(HEAD).store(step, Release);
+    }
+
+    /// At the receiving end of a stream: says where a step's payload lies.
+    pub fn set_lead(&self, step: u64, lead: u64) {
+        self.word(wire::length_of(step)).store(lead, Relaxed);
     }
 
     /// At the receiving end: hands the kernel the slots of the steps before this one.

@@ -1,8 +1,11 @@
 //! A relay, as the threads that make, pump and inspect it share it.
 
+use std::io;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
+use roundel_device::arch::cpu::Stream;
 use rustix::event::{Timespec, poll};
 
 use super::ib::Prepared;
@@ -22,6 +25,43 @@ struct Shared {
     relay: Mutex<Option<Box<dyn Relay>>>,
     /// It matters only to a rank that waits for the peer, which may have left having sent all that it should.
     breakage: OnceLock<Fault>,
+    /// Whether data has moved that no pumping has reported.
+    has_moved: AtomicBool,
+}
+
+impl Shared {
+    /// Lets a relay act unless it has broken, and tells whether it is flushed.
+    #[inline]
+    fn drive(&self, act: impl FnOnce(&mut dyn Relay) -> io::Result<bool>) -> bool {
+        let Some(relay) = &mut *lock(&self.relay) else {
+            return true;
+        };
+        if self.breakage.get().is_none() {
+            let has_moved = act(&mut **relay).unwrap_or_else(|error| {
+                let (rank, peer) = (self.rank, self.peer);
+                let message =
+                    format!("the link between rank {rank} and rank {peer} has broken: {error}");
+                self.breakage
+                    .get_or_init(|| Fault::new(ErrorKind::PeerLost, message));
+                // It may have delivered something first.
+                true
+            });
+            if has_moved {
+                self.has_moved.store(true, Relaxed);
+            }
+        }
+        relay.is_flushed()
+    }
+}
+
+impl Stream for Relayed {
+    fn send(&self, payload: &[u8]) {
+        self.0.drive(|relay| relay.send(payload));
+    }
+
+    fn receive(&self, landing: Option<&mut [u8]>) {
+        self.0.drive(|relay| relay.receive(landing));
+    }
 }
 
 /// What came of pumping some relays.
@@ -40,6 +80,7 @@ impl Relayed {
             peer,
             relay: Mutex::new(relay),
             breakage: OnceLock::new(),
+            has_moved: AtomicBool::new(false),
         }))
     }
 
@@ -74,6 +115,12 @@ impl Relayed {
                 .is_none_or(|relay| relay.is_delivered())
     }
 
+    pub(super) fn is_in_flight(&self) -> bool {
+        lock(&self.0.relay)
+            .as_ref()
+            .is_some_and(|relay| relay.is_in_flight())
+    }
+
     pub(super) fn close(&self) {
         *lock(&self.0.relay) = None;
     }
@@ -82,36 +129,17 @@ impl Relayed {
     #[inline]
     pub fn pump(all: &[Self], is_awaited: bool) -> Pumped {
         let mut pumped = Pumped::default();
-        for Shared {
-            rank,
-            peer,
-            relay,
-            breakage,
-        } in all.iter().map(|relayed| &*relayed.0)
-        {
-            let Some(relay) = &mut *lock(relay) else {
-                continue;
-            };
-            match breakage.get().is_none().then(|| {
+        for Self(shared) in all {
+            if !shared.drive(|relay| {
                 if is_awaited {
                     relay.pump()
                 } else {
                     relay.settle()
                 }
             }) {
-                Some(Ok(has_moved)) => pumped.has_moved |= has_moved,
-                Some(Err(error)) => {
-                    let message =
-                        format!("the link between rank {rank} and rank {peer} has broken: {error}");
-                    breakage.get_or_init(|| Fault::new(ErrorKind::PeerLost, message));
-                    // It may have delivered something first.
-                    pumped.has_moved = true;
-                }
-                None => {}
+                pumped.unflushed = Some(shared.peer);
             }
-            if !relay.is_flushed() {
-                pumped.unflushed = Some(*peer);
-            }
+            pumped.has_moved |= shared.has_moved.swap(false, Relaxed);
         }
         pumped
     }

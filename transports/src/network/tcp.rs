@@ -1,6 +1,6 @@
 //! Relays over TCP.
 
-use std::io;
+use std::io::{self, IoSlice};
 use std::os::fd::OwnedFd;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
@@ -10,7 +10,7 @@ use rustix::io::Errno;
 use rustix::ioctl::{Getter, Opcode, ioctl};
 use rustix::net::{self, SendAncillaryBuffer, SendFlags, sockopt};
 
-use super::framing::{Packer, Unpacker};
+use super::framing::{Goal, Packer, Unpacker};
 use super::relay::{Relay, Staging};
 use crate::control::{Answer, Outcome};
 
@@ -47,6 +47,31 @@ impl Line {
         }
     }
 
+    fn write(&self, parts: &[IoSlice<'_>]) -> io::Result<usize> {
+        let control = &mut SendAncillaryBuffer::default();
+        (self.socket.get()).map_or(Ok(0), |socket| {
+            moved(net::sendmsg(socket, parts, control, SendFlags::NOSIGNAL))
+        })
+    }
+
+    /// The bytes that the peer has not acknowledged, and how many of those have yet to leave.
+    fn backlog(&self) -> Option<[i32; 2]> {
+        const SIOCOUTQ: Opcode = 0x5411;
+        const SIOCOUTQNSD: Opcode = 0x894b;
+        // A stream that was reset has no peer, and keeps its counts.
+        let socket = self
+            .socket
+            .get()
+            .filter(|socket| net::getpeername(socket).is_ok())?;
+        // SAFETY: each writes one integer.
+        unsafe {
+            Some([
+                ioctl(socket, Getter::<SIOCOUTQ, i32>::new()).ok()?,
+                ioctl(socket, Getter::<SIOCOUTQNSD, i32>::new()).ok()?,
+            ])
+        }
+    }
+
     fn interest(&self, event: PollFlags) -> Option<PollFd<'_>> {
         self.socket.get().map(|socket| PollFd::new(socket, event))
     }
@@ -75,17 +100,11 @@ impl Outgoing {
 
 impl Relay for Outgoing {
     fn pump(&mut self) -> io::Result<bool> {
-        let Some(socket) = self.0.socket.get() else {
-            return Ok(false);
-        };
-        self.1.drain(|parts| {
-            moved(net::sendmsg(
-                socket,
-                parts,
-                &mut SendAncillaryBuffer::default(),
-                SendFlags::NOSIGNAL,
-            ))
-        })
+        self.1.drain(|parts| self.0.write(parts))
+    }
+
+    fn send(&mut self, payload: &[u8]) -> io::Result<bool> {
+        self.1.drain_from(payload, |parts| self.0.write(parts))
     }
 
     fn is_flushed(&self) -> bool {
@@ -93,14 +112,11 @@ impl Relay for Outgoing {
     }
 
     fn is_delivered(&self) -> bool {
-        const SIOCOUTQ: Opcode = 0x5411;
-        // SAFETY: it writes one integer: the bytes that the peer has not acknowledged.
-        let unacknowledged = |socket| unsafe { ioctl(socket, Getter::<SIOCOUTQ, i32>::new()) };
-        // A stream that was reset has no peer, and keeps its count.
-        let is_waiting = |socket| {
-            unacknowledged(socket).is_ok_and(|len| len > 0) && net::getpeername(socket).is_ok()
-        };
-        !self.0.socket.get().is_some_and(is_waiting)
+        self.0.backlog().is_none_or(|[all, _]| all == 0)
+    }
+
+    fn is_in_flight(&self) -> bool {
+        self.0.backlog().is_some_and(|[all, unsent]| all > unsent)
     }
 
     fn interest(&self) -> Option<PollFd<'_>> {
@@ -117,14 +133,23 @@ impl Incoming {
     pub fn new(line: Arc<Line>, staging: Staging) -> Self {
         Self(line, Unpacker::new(staging))
     }
+
+    fn read(&mut self, goal: Goal<'_>) -> io::Result<bool> {
+        let Some(socket) = self.0.socket.get() else {
+            return Ok(false);
+        };
+        self.1
+            .fill(goal, |parts| moved(rustix::io::readv(socket, parts)))
+    }
 }
 
 impl Relay for Incoming {
     fn pump(&mut self) -> io::Result<bool> {
-        let Some(socket) = self.0.socket.get() else {
-            return Ok(false);
-        };
-        self.1.fill(|parts| moved(rustix::io::readv(socket, parts)))
+        self.read(Goal::FreeSlots)
+    }
+
+    fn receive(&mut self, landing: Option<&mut [u8]>) -> io::Result<bool> {
+        self.read(Goal::NextStep(landing))
     }
 
     fn settle(&mut self) -> io::Result<bool> {

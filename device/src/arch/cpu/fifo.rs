@@ -364,6 +364,13 @@ impl<M: Memory> Receiver<M> {
 }
 
 impl Receiver<Mapped> {
+    /// [`Fifo::payload`] of a step that came over a stream; nothing if it has landed elsewhere.
+    #[inline(always)]
+    pub(super) fn streamed_payload(&self, at: usize, len: usize) -> Option<*mut u8> {
+        let lead = (self.fifo.memory).load(wire::length_of(self.fifo.step), Relaxed);
+        (lead < simple::LANDED).then(|| self.fifo.payload(at, len).wrapping_sub(lead as usize))
+    }
+
     /// [`Self::digest`], looking again up to `spins` times.
     #[inline(always)]
     pub(super) fn await_digest(&mut self, protocol: Protocol, mut spins: u32) -> Option<u64> {

@@ -3,6 +3,7 @@
 use super::fifo::{Receiver, Sender};
 use super::grant::Grant;
 use super::memory::Mapped;
+use super::stream::Stream;
 use crate::wire::{RECEIVER_GRANT, SENDER_GRANT};
 
 /// One end of a connection.
@@ -14,6 +15,8 @@ pub struct Link<End> {
     pub peer: usize,
     /// Whether the two ranks share an address space.
     pub direct: bool,
+    /// Its relay, if that is over a stream.
+    pub stream: Option<Box<dyn Stream>>,
 }
 
 impl Link<Sender<Mapped>> {

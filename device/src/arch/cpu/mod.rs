@@ -9,6 +9,7 @@ mod memory;
 mod recording;
 pub mod reduce;
 mod slice;
+mod stream;
 mod task;
 
 pub use cache::{looks_ahead, streaming_len};
@@ -16,4 +17,5 @@ pub use express::Express;
 pub use links::{Link, Links};
 pub use memory::{Mapped, Memory};
 pub use recording::{Direction, Role};
+pub use stream::Stream;
 pub use task::{Stop, Task, Turn, Work};

@@ -2,9 +2,9 @@
 
 use arrayvec::ArrayVec;
 
-use super::fifo::Receiver;
+use super::fifo::{Receiver, Sender};
 use super::grant::{Grant, Span};
-use super::links::Links;
+use super::links::{Link, Links};
 use super::memory::Mapped;
 use super::recording::Step;
 use super::reduce::Mode;
@@ -40,7 +40,8 @@ impl<const OPERANDS: usize> Slice<'_, OPERANDS> {
     /// As for [`Task::advance`](super::Task::advance).
     #[inline(always)]
     pub unsafe fn run(&self, links: &mut Links) -> Result<(), Stop> {
-        self.poll(links)?;
+        // SAFETY: passed on from the caller.
+        unsafe { self.poll(links) }?;
         if self.is_direct() {
             self.enter_grants(links)?;
         }
@@ -52,7 +53,7 @@ impl<const OPERANDS: usize> Slice<'_, OPERANDS> {
         if self.is_direct() {
             self.leave_grants(links, usize::MAX);
         }
-        moved?;
+        let result = moved?;
         for &link in self.to() {
             let link = &mut links.senders[link];
             if let (Outbound::Offer, Some(source)) =
@@ -60,9 +61,14 @@ impl<const OPERANDS: usize> Slice<'_, OPERANDS> {
             {
                 link.end.offer(source as u64);
             }
+            let skipped = result.filter(|_| skips_slot(link));
             link.end
                 .measure(self.protocol, self.pitch() * self.chunks().len());
             link.end.publish(self.protocol, self.work.digest);
+            if let (Some(result), Some(stream)) = (skipped, &link.stream) {
+                // SAFETY: these bytes were just read or written, and no slot has been released yet.
+                stream.send(unsafe { std::slice::from_raw_parts(result.start(), result.size()) });
+            }
         }
         for &link in self.from() {
             links.receivers[link].end.release();
@@ -99,6 +105,11 @@ impl<const OPERANDS: usize> Slice<'_, OPERANDS> {
     #[inline(always)]
     fn is_direct(&self) -> bool {
         self.protocol == Protocol::Simple && self.work.direct
+    }
+
+    #[inline(always)]
+    fn drives_streams(&self) -> bool {
+        self.protocol == Protocol::Simple && self.work.drives_streams
     }
 
     /// The bytes of lines that the longest piece needs.
@@ -142,13 +153,21 @@ impl<const OPERANDS: usize> Slice<'_, OPERANDS> {
     }
 
     /// Succeeds when every message is there and every peer has room.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Self::run`].
     #[inline(always)]
-    fn poll(&self, links: &mut Links) -> Result<(), Stop> {
+    unsafe fn poll(&self, links: &mut Links) -> Result<(), Stop> {
         for &link in self.to() {
             let link = &mut links.senders[link];
             if !link.end.has_room() {
                 return Err(Stop::Waiting { peer: link.peer });
             }
+        }
+        if self.drives_streams() {
+            // SAFETY: passed on from the caller.
+            unsafe { self.read_streams(links) }?;
         }
         for &link in self.from() {
             let link = &mut links.receivers[link];
@@ -158,6 +177,44 @@ impl<const OPERANDS: usize> Slice<'_, OPERANDS> {
                 }
                 Some(_) if self.has_arrived(&link.end) => {}
                 _ => return Err(Stop::Waiting { peer: link.peer }),
+            }
+        }
+        Ok(())
+    }
+
+    /// The target, if the slice's one message can wait there for the fold.
+    fn landing(&self) -> Result<Option<Span>, Stop> {
+        let (primitive, is_plain) = (
+            self.step.primitive,
+            self.chunks().len() == 1 && self.from().len() == 1,
+        );
+        let (Some(target), Some((_, piece)), true) =
+            (primitive.target, self.pieces().next(), is_plain)
+        else {
+            return Ok(None);
+        };
+        let target = self.own(target, &piece)?;
+        let source = primitive
+            .source
+            .map(|source| self.own(source, &piece))
+            .transpose()?;
+        Ok((source != Some(target)).then(|| Span::new(target, piece.len as usize)))
+    }
+
+    /// Reads the messages that are missing.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Self::run`].
+    #[inline(never)]
+    unsafe fn read_streams(&self, links: &mut Links) -> Result<(), Stop> {
+        // SAFETY: it is the piece's target. Bytes reach it only after their sender has run, as with any receive.
+        let mut landing = (self.landing()?)
+            .map(|span| unsafe { std::slice::from_raw_parts_mut(span.start(), span.size()) });
+        for &link in self.from() {
+            let Link { end, stream, .. } = &mut links.receivers[link];
+            if let (Some(stream), None) = (stream, end.digest(self.protocol)) {
+                stream.receive(landing.take());
             }
         }
         Ok(())
@@ -222,23 +279,31 @@ impl<const OPERANDS: usize> Slice<'_, OPERANDS> {
         self.locate(span, buffer, piece)
     }
 
+    /// Gives where the result lies, if streams are to send it from there.
+    ///
     /// # Safety
     ///
     /// As for [`Self::run`], which has polled the links and entered the grants.
     #[inline(always)]
-    unsafe fn move_pieces(&self, links: &mut Links) -> Result<(), Stop> {
+    unsafe fn move_pieces(&self, links: &mut Links) -> Result<Option<Span>, Stop> {
+        let mut result = None;
         for (at, piece) in self.pieces() {
             // SAFETY: passed on from the caller.
-            unsafe { self.move_piece(links, at, &piece) }?;
+            result = unsafe { self.move_piece(links, at, &piece) }?;
         }
-        Ok(())
+        Ok(result)
     }
 
     /// # Safety
     ///
     /// As for [`Self::move_pieces`].
     #[inline(always)]
-    unsafe fn move_piece(&self, links: &mut Links, at: usize, piece: &Piece) -> Result<(), Stop> {
+    unsafe fn move_piece(
+        &self,
+        links: &mut Links,
+        at: usize,
+        piece: &Piece,
+    ) -> Result<Option<Span>, Stop> {
         let Self { work, step, .. } = *self;
         let Links {
             senders,
@@ -259,6 +324,10 @@ impl<const OPERANDS: usize> Slice<'_, OPERANDS> {
         for &link in self.from() {
             let link = &receivers[link];
             sources.push(match self.inbound(link.direct) {
+                Inbound::Fifo if self.drives_streams() && link.stream.is_some() => {
+                    let payload = link.end.streamed_payload(at, len);
+                    payload.or(target).ok_or(Stop::OutOfBounds)?
+                }
                 Inbound::Fifo if is_simple => link.end.fifo.payload(at, len),
                 Inbound::Fifo => {
                     let room = stage()?;
@@ -302,12 +371,22 @@ impl<const OPERANDS: usize> Slice<'_, OPERANDS> {
         {
             targets.push(target);
         }
-        let stream_first =
-            work.streams && step.primitive.target == Some(Buffer::Output) && !targets.is_empty();
+        // A peer's buffer is granted only until the pieces have moved.
+        let is_outside_slots =
+            self.drives_streams() && self.chunks().len() == 1 && !self.is_direct();
+        let result = (target.map(<*mut u8>::cast_const))
+            .or(is_copy.then(|| sources[0]))
+            .filter(|_| is_outside_slots && !self.to().is_empty())
+            .map(|start| Span::new(start, len));
+        let stream_first = result.is_none()
+            && work.streams
+            && step.primitive.target == Some(Buffer::Output)
+            && !targets.is_empty();
         if is_simple {
             for &link in self.to() {
-                let link = &senders[link];
+                let link = &mut senders[link];
                 match self.outbound(link.direct) {
+                    Outbound::Fifo if result.is_some() && skips_slot(link) => {}
                     Outbound::Fifo => targets.push(link.end.fifo.payload(at, len)),
                     Outbound::Write => {
                         let output = link.peer_grant(work.digest).buffer(Buffer::Output as u64);
@@ -348,6 +427,12 @@ impl<const OPERANDS: usize> Slice<'_, OPERANDS> {
                 senders[link].end.write(self.protocol, at, result);
             }
         }
-        Ok(())
+        Ok(result)
     }
+}
+
+/// A stream with nothing queued can take a payload from wherever that lies.
+#[inline(always)]
+fn skips_slot(link: &mut Link<Sender<Mapped>>) -> bool {
+    link.stream.is_some() && link.end.is_drained()
 }

@@ -33,6 +33,8 @@ pub struct Work {
     pub streams: bool,
     /// Whether its folds ask for their lines ahead of time.
     pub looks_ahead: bool,
+    /// Whether slices drive their links' [`Stream`](super::Stream)s themselves. Only under Simple.
+    pub drives_streams: bool,
 }
 
 /// Why a task has not ended.

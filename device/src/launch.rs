@@ -90,6 +90,8 @@ pub struct Work {
     pub root: i32,
     /// The hash from which, with the route's sequence number, the kernel derives the digest.
     pub signature_hash: u64,
+    /// What the host knows the call by, for reports.
+    pub label: u64,
     /// The caller's input.
     pub input: Span,
     /// The caller's output. Empty on a rank that gets no result.
@@ -274,12 +276,12 @@ pub struct Status {
     pub abort: AtomicU32,
     /// The [`Report`] of the first fault, or zero.
     pub fault: AtomicU64,
-    /// The signature hash of the call that faulted, once its kernel has ended.
-    pub fault_signature_hash: AtomicU64,
-    /// The sequence number of the call that faulted, once its kernel has ended.
-    pub fault_sequence: AtomicU64,
+    /// The label of the call that faulted, which may show a little later; or zero.
+    pub fault_label: AtomicU64,
     /// For each channel and role, the [`Report`] of a wait that is taking long, or zero. An abort leaves it.
     pub waits: [[AtomicU64; MAX_ROLES]; MAX_CHANNELS],
+    /// For each channel, the label of the call in which it last waited long.
+    pub labels: [AtomicU64; MAX_CHANNELS],
 }
 
 /// What a kernel waits for, or why it stopped.

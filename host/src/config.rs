@@ -7,7 +7,8 @@ use roundel_device::launch::MAX_CHANNELS;
 use roundel_device::wire::{Format, SLOTS};
 use roundel_transports::{Endpoint, Options, Seat, Settings, Terms};
 
-use crate::{Communicator, Error, Protocol, Result, Transport, UniqueId};
+use crate::signature::Signatures;
+use crate::{AbortHandle, Communicator, Error, Protocol, Result, Transport, UniqueId};
 
 /// Each slot is a whole number of 128-byte lines.
 const BUFFER_UNIT: usize = SLOTS as usize * 128;
@@ -52,6 +53,7 @@ pub struct Config {
     max_blocks: usize,
     timeout: Duration,
     first_step: u64,
+    abort: Option<AbortHandle>,
     /// Later ones win.
     variables: Vec<(String, String)>,
 }
@@ -65,6 +67,7 @@ impl Default for Config {
             max_blocks: MAX_CHANNELS,
             timeout: Duration::from_secs(30 * 60),
             first_step: 0,
+            abort: None,
             variables: Vec::new(),
         }
     }
@@ -105,6 +108,14 @@ impl Config {
     /// so that a rank may save a checkpoint. A rank that has exited is noticed without it.
     pub fn timeout(self, timeout: Duration) -> Self {
         Self { timeout, ..self }
+    }
+
+    /// Lets this handle abort the communicators that are made with these settings, even while they start.
+    pub fn abort_handle(self, handle: &AbortHandle) -> Self {
+        Self {
+            abort: Some(handle.clone()),
+            ..self
+        }
     }
 
     /// Gives one of the `ROUNDEL_` network variables a value, in place of the environment's.
@@ -216,6 +227,8 @@ impl Config {
             settings,
             options,
             timeout: self.timeout,
+            switch: self.abort.as_ref().map(|handle| handle.switch.clone()),
+            narrator: &Signatures,
         })
     }
 }

@@ -19,6 +19,11 @@ impl Error {
         self.0.kind
     }
 
+    /// The one rank that caused it, where there is one: it died, fell silent, never came or aborted.
+    pub fn culprit(&self) -> Option<usize> {
+        self.0.culprit
+    }
+
     #[cold]
     pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
         Self::from_fault(Fault::new(kind, message))

@@ -22,6 +22,7 @@
 // The macro's output names this crate, in the built-in collectives too.
 extern crate self as roundel;
 
+mod abort;
 mod algorithm;
 mod call;
 #[path = "../collectives/mod.rs"]
@@ -40,15 +41,17 @@ pub mod perf;
 mod plan;
 mod request;
 mod rig;
+mod shrink;
 mod signature;
 mod split;
 pub mod topo;
 mod topology;
 mod unique_id;
 
+pub use abort::AbortHandle;
 pub use algorithm::{Algorithm, Ptx, Stage};
 pub use call::Call;
-pub use communicator::{AbortHandle, Communicator};
+pub use communicator::Communicator;
 pub use config::Config;
 pub use element::{Element, Op};
 pub use error::{Error, Result};

@@ -1,11 +1,14 @@
 //! What ranks must agree on for a call, and how to say where they do not.
 
-use roundel_transports::Record;
+use std::collections::BTreeMap;
+use std::sync::Mutex;
+
+use roundel_transports::{Narrator, Record, lock};
 
 use crate::element::Reduction;
 use crate::plan::Plan;
 use crate::request::Request;
-use crate::{Collective, DataType, Protocol};
+use crate::{Algorithm, Collective, DataType, Protocol};
 
 /// A call's signature, without its sequence number, as it travels.
 ///
@@ -111,7 +114,7 @@ pub(crate) fn describe(call: &Record) -> String {
 }
 
 /// Says how two ranks' calls at one place differ, if they do.
-pub(crate) fn disagreement(
+fn disagreement(
     mut calls: [(usize, Record); 2],
     algorithm_name: &dyn Fn(u64) -> Option<&'static str>,
 ) -> Option<String> {
@@ -126,4 +129,40 @@ pub(crate) fn disagreement(
         "ranks disagree on the {field} of {}: rank {low} has {first}, and rank {high} has {second}",
         describe(&call)
     ))
+}
+
+/// The names of the algorithms that this process has registered, by hash.
+static NAMES: Mutex<BTreeMap<u64, &str>> = Mutex::new(BTreeMap::new());
+
+/// Reads signatures for the threads that compare them.
+#[derive(Debug)]
+pub(crate) struct Signatures;
+
+impl Signatures {
+    pub fn learn(algorithm: Algorithm) {
+        lock(&NAMES).insert(algorithm.0.hash, algorithm.name());
+    }
+}
+
+impl Narrator for Signatures {
+    fn describe(&self, call: &Record) -> String {
+        describe(call)
+    }
+
+    fn disagreement(&self, calls: [(usize, Record); 2]) -> Option<String> {
+        disagreement(calls, &|hash| lock(&NAMES).get(&hash).copied())
+    }
+
+    fn needs_all(&self, call: &Record) -> bool {
+        let [what, count, ..] = call.signature;
+        let whole = [
+            Collective::AllReduce,
+            Collective::AllGather,
+            Collective::ReduceScatter,
+        ];
+        count > 0
+            && whole
+                .iter()
+                .any(|&collective| collective as u8 == what as u8)
+    }
 }

@@ -1,6 +1,7 @@
 //! What the tests share.
 
 mod allocations;
+pub mod campaign;
 pub mod custom;
 mod nodes;
 mod processes;

@@ -30,6 +30,8 @@ pub struct Fault {
     pub kind: ErrorKind,
     /// A sentence that reads the same on every rank.
     pub message: String,
+    /// The one rank that caused it, if there is one.
+    pub culprit: Option<usize>,
 }
 
 impl Fault {
@@ -38,7 +40,20 @@ impl Fault {
         Self {
             kind,
             message: message.into(),
+            culprit: None,
         }
+    }
+
+    pub(crate) fn blaming(self, rank: usize) -> Self {
+        Self {
+            culprit: Some(rank),
+            ..self
+        }
+    }
+
+    pub(crate) fn died(rank: usize) -> Self {
+        let message = format!("rank {rank} has exited without destroying its communicator");
+        Self::new(ErrorKind::PeerLost, message).blaming(rank)
     }
 
     /// `rank` needed `peer`, which is gone.
@@ -46,7 +61,7 @@ impl Fault {
         let message = format!(
             "rank {peer} has exited or destroyed its communicator, but rank {rank} needs it"
         );
-        Self::new(ErrorKind::PeerLost, message)
+        Self::new(ErrorKind::PeerLost, message).blaming(peer)
     }
 
     pub(crate) fn system(action: &str, cause: impl Into<std::io::Error>) -> Self {

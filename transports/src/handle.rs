@@ -1,17 +1,22 @@
 //! A rank's fault: seeing it, setting it, and spreading it.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use crate::control::{Address, Answer, Desk, Envelope, Question, Reply, ask};
-use crate::fault::Fault;
+use crate::control::{Address, Answer, Desk, Envelope, Query, Question, Reply, ask_all};
+use crate::fault::{ErrorKind, Fault};
+use crate::lock;
 
 /// How long a question that is only a courtesy, or will be asked again, waits for its answer.
 pub(crate) const BRIEFLY: Duration = Duration::from_millis(50);
 /// The same across a network, where a question takes three round trips.
 const BRIEFLY_AFAR: Duration = Duration::from_millis(400);
-/// How long a failing rank spends telling the others. Those that it misses find out when they wait for it.
-const FAREWELL: Duration = Duration::from_millis(500);
+/// How long a rank spends passing news on. Those that all miss find out when they wait for one that knows.
+const TELLING: Duration = Duration::from_millis(400);
+/// A rank that is connected to more leaves them to the flood.
+const MOST_PARTNERS_TOLD: usize = 64;
 
 /// Lets any thread see or set a rank's fault.
 #[derive(Clone, Debug)]
@@ -35,30 +40,76 @@ impl Handle {
         self.0.fault.get()
     }
 
-    /// Ends the communicator on every rank, and returns the cause: this fault, unless another came first.
-    pub fn fail(&self, fault: Fault) -> Fault {
-        if self.0.fault.set(fault.clone()).is_ok() {
-            tracing::warn!(rank = self.rank(), %fault, "the communicator has failed");
-            self.tell_everyone(&fault);
-        }
-        self.fault().cloned().unwrap_or(fault)
+    /// The same, for returning to the user.
+    #[inline]
+    pub fn check(&self) -> Result<(), Fault> {
+        self.fault()
+            .map_or(Ok(()), |fault| Err(self.fail(fault.clone())))
     }
 
-    pub(crate) fn tell_everyone(&self, fault: &Fault) {
-        let farewell = Instant::now();
-        for peer in (0..self.0.settings.ranks).filter(|&peer| peer != self.rank()) {
-            let (asked, briefly) = (Instant::now(), self.briefly(peer));
-            let is_patient = || asked.elapsed() < briefly && farewell.elapsed() < FAREWELL;
-            let envelope = self.envelope(peer, Question::Fail(fault.clone()));
-            drop(ask(
-                &self.0.id,
-                self.0.address_of(peer),
-                &envelope,
-                is_patient,
-            ));
-            if farewell.elapsed() >= FAREWELL {
-                return;
-            }
+    /// As [`Self::check`], but a rank that has died ends the communicator even if no call has needed it.
+    pub fn poll(&self) -> Result<(), Fault> {
+        match self.0.dead.get() {
+            Some(&dead) => Err(self.fail(Fault::died(dead))),
+            None => self.check(),
+        }
+    }
+
+    /// Ends the communicator on every rank, and returns the cause: this fault, unless another came first.
+    ///
+    /// A rank that gets an error may well exit. So it first tells its peers, which would otherwise blame it.
+    #[cold]
+    pub fn fail(&self, fault: Fault) -> Fault {
+        let fault = self.0.suffer_from(fault);
+        self.spread_fault();
+        fault
+    }
+
+    pub(crate) fn mark_aborted(&self) {
+        let message = format!("rank {} aborted the communicator", self.rank());
+        self.0.aborts.fetch_add(1, Relaxed);
+        self.0
+            .suffer_from(Fault::new(ErrorKind::Aborted, message).blaming(self.rank()));
+    }
+
+    pub(crate) fn spread_fault(&self) {
+        if let Some(fault) = self.fault() {
+            self.0.has_spread.call_once(|| {
+                tracing::warn!(rank = self.rank(), %fault, "the communicator has failed");
+                self.flood(&Question::Fail(fault.clone()));
+            });
+        }
+    }
+
+    /// Tells the ranks at each power of two from this one, and those that may be waiting for it. They do the same,
+    /// so news goes round dead and silent ranks, and reaches all in about log n rounds.
+    pub(crate) fn flood(&self, news: &Question) {
+        let (desk, ranks, started) = (&self.0, self.0.settings.ranks, Instant::now());
+        let hops = (0..ranks.next_power_of_two().ilog2())
+            .flat_map(|power| [1 << power, ranks - (1 << power)]);
+        let mut peers = BTreeSet::from_iter(hops.map(|hop| (desk.rank + hop) % ranks));
+        peers.extend(lock(&desk.partners).iter().take(MOST_PARTNERS_TOLD));
+        let is_starting = desk.members.get().is_none();
+        if is_starting {
+            // Only rank 0 knows where the others are.
+            peers.extend(if desk.rank == 0 { 0..ranks } else { 0..1 });
+        }
+        peers.remove(&desk.rank);
+        while !peers.is_empty() && started.elapsed() < TELLING {
+            let queries = Vec::from_iter(
+                peers
+                    .iter()
+                    .map(|&peer| self.query(peer, news.clone(), TELLING)),
+            );
+            let mut replies =
+                ask_all(&desk.id, &queries, || started.elapsed() < TELLING).into_iter();
+            // A rank that starts a moment late would otherwise wait for the others until its timeout.
+            peers.retain(|_| matches!(replies.next(), Some(Ok(Reply::Nobody))) && is_starting);
+            std::thread::sleep(if peers.is_empty() {
+                Duration::ZERO
+            } else {
+                BRIEFLY / 2
+            });
         }
     }
 
@@ -69,39 +120,52 @@ impl Handle {
         }
     }
 
-    fn envelope(&self, to: usize, question: Question) -> Envelope {
-        Envelope {
-            from: self.rank(),
-            to,
-            question,
+    pub(crate) fn query(&self, peer: usize, question: Question, patience: Duration) -> Query {
+        Query {
+            address: self.0.address_of(peer),
+            envelope: Envelope {
+                from: self.rank(),
+                to: peer,
+                question,
+            },
+            patience,
         }
     }
 
     /// Asks a peer, and takes on its fault if it has one. Gives up at once on an abort.
     pub(crate) fn ask(
         &self,
-        peer: usize,
-        question: Question,
-        patience: Duration,
+        query: Query,
+        is_wanted: impl FnMut() -> bool,
     ) -> Result<Reply, Fault> {
-        self.ask_at(self.0.address_of(peer), peer, question, patience)
+        self.ask_all(&[query], is_wanted)?.remove(0)
     }
 
-    pub(crate) fn ask_at(
+    /// The same for several. The outer error is the communicator's fault.
+    pub(crate) fn ask_all(
         &self,
-        address: Address,
-        peer: usize,
-        question: Question,
-        patience: Duration,
-    ) -> Result<Reply, Fault> {
-        let asked = Instant::now();
-        match ask(&self.0.id, address, &self.envelope(peer, question), || {
-            self.fault().is_none() && asked.elapsed() < patience
-        })? {
-            Reply::Answered(Answer::Failed(fault), _) => {
-                Err(self.0.fault.get_or_init(|| fault).clone())
+        queries: &[Query],
+        mut is_wanted: impl FnMut() -> bool,
+    ) -> Result<Vec<Result<Reply, Fault>>, Fault> {
+        let replies = ask_all(&self.0.id, queries, || {
+            self.fault().is_none() && is_wanted()
+        });
+        for reply in &replies {
+            if let Ok(Reply::Answered(Answer::Failed(fault), _)) = reply {
+                self.0.suffer_from(fault.clone());
             }
-            reply => self.fault().cloned().map_or(Ok(reply), Err),
         }
+        self.fault().cloned().map_or(Ok(replies), Err)
+    }
+
+    /// The fault of needing a peer that is gone, unless word soon comes of why it went.
+    pub(crate) fn lose(&self, peer: usize) -> Fault {
+        let started = Instant::now();
+        while self.fault().is_none() && started.elapsed() < 2 * BRIEFLY {
+            std::thread::sleep(BRIEFLY / 10);
+        }
+        self.fault()
+            .cloned()
+            .unwrap_or_else(|| Fault::peer_lost(self.rank(), peer))
     }
 }

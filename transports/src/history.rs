@@ -5,7 +5,22 @@ use std::sync::atomic::{AtomicU64, fence};
 
 use serde::{Deserialize, Serialize};
 
-const KEPT: usize = 128;
+/// The most calls that are shown to a peer, and all that a CPU's rank keeps.
+const SHOWN: usize = 128;
+/// A GPU's rank may have enqueued this many calls beyond the one that its kernels are in.
+const KEPT_FOR_A_GPU: usize = 4096;
+
+/// Reads signatures, which are the host's own.
+pub trait Narrator: std::fmt::Debug + Send + Sync {
+    /// A call in words.
+    fn describe(&self, call: &Record) -> String;
+
+    /// How two ranks' calls at one place differ, if they do.
+    fn disagreement(&self, calls: [(usize, Record); 2]) -> Option<String>;
+
+    /// Whether it ends on no rank before every rank has begun it.
+    fn needs_all(&self, call: &Record) -> bool;
+}
 
 /// A stream of calls that two or more ranks must issue in the same order.
 ///
@@ -54,7 +69,8 @@ pub struct Record {
 /// A ring that the rank's thread writes on every call, with no lock, and that the control thread reads.
 #[derive(Debug)]
 pub(crate) struct History {
-    entries: Box<[Entry; KEPT]>,
+    /// Their number is a power of two.
+    entries: Box<[Entry]>,
     count: AtomicU64,
 }
 
@@ -67,22 +83,43 @@ struct Entry {
     words: [AtomicU64; 6],
 }
 
-impl Default for History {
-    fn default() -> Self {
-        Self {
-            entries: Box::new(std::array::from_fn(|_| Entry::default())),
-            count: AtomicU64::new(0),
-        }
+impl Entry {
+    fn read(&self) -> Option<(u64, Record)> {
+        let stamp = self.stamp.load(Acquire);
+        let [lane, sequence, signature @ ..] = self.words.each_ref().map(|word| word.load(Relaxed));
+        fence(Acquire);
+        let is_whole = stamp != 0 && self.stamp.load(Relaxed) == stamp;
+        is_whole.then_some((
+            stamp,
+            Record {
+                lane: Lane(lane),
+                sequence,
+                signature,
+            },
+        ))
     }
 }
 
 impl History {
+    pub fn new(is_for_a_gpu: bool) -> Self {
+        let kept = if is_for_a_gpu { KEPT_FOR_A_GPU } else { SHOWN };
+        Self {
+            entries: (0..kept).map(|_| Entry::default()).collect(),
+            count: AtomicU64::new(0),
+        }
+    }
+
+    #[inline]
+    fn entry(&self, number: u64) -> &Entry {
+        &self.entries[number as usize & (self.entries.len() - 1)]
+    }
+
     /// One thread at a time may call this.
     #[inline]
-    pub fn push(&self, record: &Record) {
+    pub fn push(&self, record: &Record) -> u64 {
         let count = self.count.load(Relaxed) + 1;
         self.count.store(count, Relaxed);
-        let (entry, [a, b, c, d]) = (&self.entries[count as usize % KEPT], record.signature);
+        let (entry, [a, b, c, d]) = (self.entry(count), record.signature);
         entry.stamp.store(0, Relaxed);
         fence(Release);
         for (word, value) in entry
@@ -93,33 +130,54 @@ impl History {
             word.store(value, Relaxed);
         }
         entry.stamp.store(count, Release);
+        count
     }
 
+    pub fn get(&self, number: u64) -> Option<Record> {
+        self.entry(number)
+            .read()
+            .filter(|&(stamp, _)| stamp == number)
+            .map(|(_, record)| record)
+    }
+
+    /// In order.
     pub fn of_lane(&self, lane: Lane) -> Vec<Record> {
-        let read = |entry: &Entry| {
-            let stamp = entry.stamp.load(Acquire);
-            let [lane_word, sequence, signature @ ..] =
-                entry.words.each_ref().map(|word| word.load(Relaxed));
-            fence(Acquire);
-            let is_whole = stamp != 0 && entry.stamp.load(Relaxed) == stamp;
-            (is_whole && lane_word == lane.0).then_some(Record {
-                lane,
-                sequence,
-                signature,
-            })
-        };
-        self.entries.iter().filter_map(read).collect()
+        let records = self
+            .entries
+            .iter()
+            .filter_map(Entry::read)
+            .map(|(_, record)| record);
+        let mut records = Vec::from_iter(records.filter(|record| record.lane == lane));
+        records.sort_by_key(|record| record.sequence);
+        records
+    }
+
+    /// The last calls of a lane, up to the one after `sequence`; or if those are forgotten, the next.
+    pub fn window(&self, lane: Lane, sequence: u64) -> Vec<Record> {
+        let mut records = self.of_lane(lane);
+        records.truncate(
+            records
+                .partition_point(|record| record.sequence <= sequence.saturating_add(1))
+                .max(1),
+        );
+        records.split_off(records.len().saturating_sub(SHOWN))
     }
 }
 
-/// The earliest call that two ranks both remember, and made differently.
-pub(crate) fn first_difference(own: &[Record], theirs: &[Record]) -> Option<[Record; 2]> {
-    let rival = |own: &Record| {
-        theirs
-            .iter()
-            .find(|theirs| theirs.sequence == own.sequence && *theirs != own)
+/// The earliest call that two ranks both remember and made differently, and whether each made the other's next.
+pub(crate) fn first_difference(own: &[Record], theirs: &[Record]) -> Option<([Record; 2], bool)> {
+    let at = |calls: &[Record], sequence: u64| {
+        calls.iter().find(|call| call.sequence == sequence).copied()
     };
-    own.iter()
-        .filter_map(|own| Some([*own, *rival(own)?]))
-        .min_by_key(|[own, _]| own.sequence)
+    let pairs = theirs
+        .iter()
+        .filter_map(|&theirs| Some([at(own, theirs.sequence)?, theirs]));
+    let [first, second] = pairs
+        .filter(|[own, theirs]| own != theirs)
+        .min_by_key(|[own, _]| own.sequence)?;
+    let next = |calls| at(calls, first.sequence + 1).map(|call| call.signature);
+    Some((
+        [first, second],
+        next(own) == Some(second.signature) && next(theirs) == Some(first.signature),
+    ))
 }

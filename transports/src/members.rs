@@ -43,6 +43,8 @@ pub(crate) struct Member {
     pub name: String,
     /// Ranks of one machine with different labels count as different nodes.
     pub is_labelled: bool,
+    /// The number in the name of its socket on that machine: its rank, or its old one after shrinking.
+    pub socket: usize,
     /// Where it listens, if the job uses a network.
     pub address: Option<SocketAddr>,
     /// Its RDMA ports, or why it has none.
@@ -330,6 +332,7 @@ mod tests {
             machine: process / 10,
             name: "the same everywhere".into(),
             is_labelled: false,
+            socket: 0,
             address: Some(([127, 0, 0, 1], 1).into()),
             nics: Err("it is a test".into()),
             gpu: Some(gpu),

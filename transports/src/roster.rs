@@ -10,7 +10,30 @@ use crate::members::Member;
 
 const FAN_OUT: usize = 8;
 /// The most ranks that an error names.
-pub(crate) const MOST_NAMED: usize = 16;
+const MOST_NAMED: usize = 16;
+
+pub(crate) fn name_ranks(ranks: &[usize]) -> String {
+    let named = Vec::from_iter(
+        ranks
+            .iter()
+            .take(MOST_NAMED)
+            .map(|rank| format!("rank {rank}")),
+    );
+    named.join(", ")
+        + if ranks.len() > MOST_NAMED {
+            " and others"
+        } else {
+            ""
+        }
+}
+
+pub(crate) fn claimed_twice(rank: usize) -> Fault {
+    Fault::new(
+        ErrorKind::Mismatch,
+        format!("two processes claim rank {rank}"),
+    )
+    .blaming(rank)
+}
 
 pub(crate) fn parent(rank: usize) -> usize {
     rank.saturating_sub(1) / FAN_OUT
@@ -23,6 +46,8 @@ pub(crate) struct Roster {
     missing: BTreeSet<usize>,
     /// Those that have not been told their parent.
     undirected: BTreeSet<usize>,
+    /// Those that have asked since [`Self::take_quiet`].
+    heard: BTreeSet<usize>,
     /// The children that have not had the roster.
     unserved: BTreeSet<usize>,
 }
@@ -34,6 +59,7 @@ impl Roster {
             members: vec![None; known],
             missing: (0..known).collect(),
             undirected: (1..known).collect(),
+            heard: BTreeSet::new(),
             unserved: (rank * FAN_OUT + 1..ranks).take(FAN_OUT).collect(),
         }
     }
@@ -56,9 +82,10 @@ impl Roster {
             .get_mut(rank)
             .ok_or_else(|| mismatch(format!("there is no rank {rank}")))?;
         if *seat.get_or_insert_with(|| member.clone()) != member {
-            return Err(mismatch(format!("two processes claim rank {rank}")));
+            return Err(claimed_twice(rank));
         }
         self.missing.remove(&rank);
+        self.heard.insert(rank);
         Ok(())
     }
 
@@ -75,6 +102,25 @@ impl Roster {
         (0..self.members.len())
             .map(|rank| self.whole(rank).cloned())
             .collect()
+    }
+
+    /// The ranks that have joined and should still be asking, but have not since the last time.
+    pub fn take_quiet(&mut self) -> Vec<usize> {
+        let heard = std::mem::take(&mut self.heard);
+        let joined = self.undirected.difference(&self.missing);
+        joined
+            .filter(|rank| !heard.contains(rank))
+            .copied()
+            .collect()
+    }
+
+    /// The children that have yet to have the roster.
+    pub fn unserved(&self) -> Vec<usize> {
+        self.unserved.iter().copied().collect()
+    }
+
+    pub fn awaits(&self, rank: usize) -> bool {
+        self.undirected.contains(&rank) || self.unserved.contains(&rank)
     }
 
     pub fn mark_directed(&mut self, rank: usize) {

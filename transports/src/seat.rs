@@ -33,6 +33,7 @@ impl Seat {
         &self,
         options: &Options,
         network: &Network,
+        socket: usize,
         address: Option<SocketAddr>,
     ) -> Result<Member, Fault> {
         let host = || {
@@ -46,6 +47,7 @@ impl Seat {
             machine: machine_token(&host()),
             name: options.node.clone().unwrap_or_else(host),
             is_labelled: options.node.is_some(),
+            socket,
             address,
             nics: network.nics(),
             gpu: self.gpu.clone(),

@@ -115,6 +115,7 @@ fn a_launch_has_a_block_for_each_channel_of_its_works() {
         routes: 0,
         route_len: 0,
         root: 0,
+        label: 0,
         signature_hash: 0,
         input: Span::default(),
         output: Span::default(),

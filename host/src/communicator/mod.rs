@@ -5,10 +5,10 @@ mod shorthands;
 use std::cell::{RefCell, RefMut};
 use std::fmt;
 
-use roundel_transports::{Endpoint, Fault, Handle};
+use roundel_transports::{Endpoint, Handle};
 
 use crate::cpu::{Engine, Progress, drive, finish};
-use crate::{Algorithm, Call, Config, Error, ErrorKind, Plan, Result, Transport, UniqueId};
+use crate::{AbortHandle, Algorithm, Call, Config, Error, Plan, Result, Transport, UniqueId};
 
 /// One rank of a job. It can move between threads, and one thread at a time uses it.
 ///
@@ -92,12 +92,20 @@ impl Communicator {
         self.engine().plan(call)
     }
 
-    /// A handle by which another thread can abort this communicator.
-    pub fn abort_handle(&self) -> AbortHandle {
-        AbortHandle(self.handle.clone())
+    /// The error that has ended the communicator, if one has, without making a call.
+    ///
+    /// Within a second it also finds a mismatch among calls that only sent, and a rank that has exited without
+    /// destroying its communicator. Either ends the communicator.
+    pub fn check(&self) -> Result<()> {
+        self.handle.poll().map_err(Error::from_fault)
     }
 
-    /// Ends the communicator on every rank, and frees this one. Their calls return [`ErrorKind::Aborted`].
+    /// A handle by which another thread can abort this communicator.
+    pub fn abort_handle(&self) -> AbortHandle {
+        AbortHandle::of(&self.handle)
+    }
+
+    /// Ends the communicator on every rank, and frees this one. Their calls return [`ErrorKind::Aborted`](crate::ErrorKind).
     pub fn abort(self) {
         self.abort_handle().abort();
     }
@@ -106,9 +114,7 @@ impl Communicator {
     ///
     /// What this rank has sent still reaches its peers. It waits only until their machines have that.
     pub fn destroy(self) -> Result<()> {
-        self.handle
-            .fault()
-            .map_or(Ok(()), |fault| Err(Error::from_fault(fault.clone())))
+        self.engine().endpoint().leave().map_err(Error::from_fault)
     }
 
     #[inline]
@@ -123,30 +129,6 @@ impl fmt::Debug for Communicator {
             .debug_struct("Communicator")
             .field("rank", &self.rank())
             .field("ranks", &self.ranks)
-            .finish()
-    }
-}
-
-/// Aborts a communicator from any thread.
-#[derive(Clone)]
-pub struct AbortHandle(pub(crate) Handle);
-
-impl AbortHandle {
-    /// Makes the communicator's running and later calls return [`ErrorKind::Aborted`], on every rank. It does
-    /// nothing if the communicator has already failed.
-    pub fn abort(&self) {
-        self.0.fail(Fault::new(
-            ErrorKind::Aborted,
-            format!("rank {} aborted the communicator", self.0.rank()),
-        ));
-    }
-}
-
-impl fmt::Debug for AbortHandle {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter
-            .debug_struct("AbortHandle")
-            .field("rank", &self.0.rank())
             .finish()
     }
 }

@@ -1,15 +1,13 @@
 //! Runs queued jobs to their end, or to an error that says why they cannot end.
 
 use std::ops::DerefMut;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use roundel_device::arch::cpu::{Stop, Turn};
-use roundel_transports::{ErrorKind, Fault, Record, Relayed};
+use roundel_device::arch::cpu::Turn;
+use roundel_transports::{Fault, Relayed, Stall};
 
 use super::Engine;
-use super::queue::Failure;
 use super::wait::Wait;
-use crate::signature::{describe, disagreement};
 use crate::{Error, Result};
 
 /// Runs the jobs that were prepared on these ranks since [`Engine::begin`].
@@ -73,9 +71,8 @@ impl<E: DerefMut<Target = Engine>> Started<'_, E> {
     #[inline]
     unsafe fn run(&mut self) -> Result<(), Fault> {
         let mut wait = Wait::default();
-        // A peer may do its part and leave between a poll and an inquiry, so a verdict stands only if it is
-        // reached again after one more poll.
-        let mut verdict = None;
+        // By engine, once the wait is long.
+        let mut stalls = Vec::new();
         loop {
             let spins = if self.0.len() == 1 { wait.spins() } else { 0 };
             let (mut turn, mut is_idle) = (Turn { spins, progress: 0 }, true);
@@ -102,14 +99,10 @@ impl<E: DerefMut<Target = Engine>> Started<'_, E> {
                 return Ok(());
             }
             if turn.progress > 0 {
-                (wait, verdict) = (Wait::default(), None);
-            } else if let Some((first, idle)) = verdict.take() {
-                match self.inquire(idle) {
-                    Some(second) if second == first => return Err(first),
-                    _ => {}
-                }
-            } else if let Some(idle) = wait.pause(turn.spins, |longest| self.sleep(longest)) {
-                verdict = self.inquire(idle).map(|fault| (fault, idle));
+                wait = Wait::default();
+                stalls.clear();
+            } else if let Some(since) = wait.pause(turn.spins, |longest| self.sleep(longest)) {
+                self.inquire(&mut stalls, since)?;
             }
         }
     }
@@ -128,67 +121,12 @@ impl<E: DerefMut<Target = Engine>> Started<'_, E> {
         Relayed::sleep(relays, longest);
     }
 
-    fn inquire(&self, idle: Duration) -> Option<Fault> {
-        self.0.iter().find_map(|engine| engine.inquire(idle).err())
-    }
-}
-
-impl Engine {
-    /// Fails if the peer is gone, or has made other calls.
-    fn compare(&self, peer: usize, call: &Record, waited: Duration) -> Result<(), Fault> {
-        let Some([own, theirs]) = self
-            .endpoint
-            .compare(peer, call.lane, Some(*call), waited)?
-        else {
-            return Ok(());
-        };
-        let difference = disagreement([(self.caller.rank, own), (peer, theirs)], &|hash| {
-            self.registry.name_of(hash)
-        });
-        difference.map_or(Ok(()), |message| {
-            Err(Fault::new(ErrorKind::Mismatch, message))
-        })
-    }
-
     /// Looks for a reason why a long wait will never end.
     #[cold]
-    fn inquire(&self, idle: Duration) -> Result<(), Fault> {
-        let mut waits = Vec::new();
-        for job in self.queue.running() {
-            let mut peers: Vec<_> = job.awaited(&self.kernels).collect();
-            peers.sort_unstable();
-            peers.dedup();
-            waits.extend(peers.into_iter().map(|peer| (peer, job.record)));
-        }
-        waits
-            .iter()
-            .try_for_each(|(peer, call)| self.compare(*peer, call, idle))?;
-        match waits.first() {
-            Some((peer, call)) if idle >= self.endpoint.timeout() => {
-                let (rank, timeout) = (self.caller.rank, self.endpoint.timeout());
-                Err(Fault::new(
-                    ErrorKind::Timeout,
-                    format!(
-                        "rank {rank} waited {timeout:?} for rank {peer} in {}",
-                        describe(call)
-                    ),
-                ))
-            }
-            _ => Ok(()),
-        }
-    }
-
-    #[cold]
-    fn explain(&self, Failure { call, stop }: &Failure) -> Fault {
-        let (rank, described) = (self.caller.rank, describe(call));
-        let Stop::Mismatch { peer } = *stop else {
-            return Fault::new(
-                ErrorKind::Internal,
-                format!("rank {rank} was about to leave a buffer in {described}"),
-            );
-        };
-        self.compare(peer, call, Duration::MAX).err().filter(|fault| fault.kind == ErrorKind::Mismatch).unwrap_or_else(|| {
-            Fault::new(ErrorKind::Mismatch, format!("rank {rank} is in {described}, but rank {peer} sent it data of a different call"))
-        })
+    fn inquire(&mut self, stalls: &mut Vec<Stall>, since: Instant) -> Result<(), Fault> {
+        let unstalled = &self.0[stalls.len()..];
+        stalls.extend(unstalled.iter().map(|engine| engine.endpoint.stall(since)));
+        let mut pairs = self.0.iter_mut().zip(stalls);
+        pairs.try_for_each(|(engine, stall)| stall.inquire(&engine.waits(), true))
     }
 }

@@ -84,7 +84,7 @@ impl Job {
             // and only this job uses the kernel's scratch.
             match unsafe { task.advance(&part.role, &self.work, &mut kernels.links, turn) } {
                 Ok(()) => part.task = None,
-                Err(Stop::Waiting { peer }) => (part.awaited, has_ended) = (peer, false),
+                Err(Stop::Waiting) => has_ended = false,
                 Err(stop) => return Err(stop),
             }
         }
@@ -102,17 +102,6 @@ impl Job {
             unsafe { reducer.divide(output.start(), output.size(), arithmetic.divisor) };
         }
         Ok(has_ended)
-    }
-
-    /// The peers that it waits for.
-    pub fn awaited<'a>(&self, kernels: &'a Kernels) -> impl Iterator<Item = usize> + use<'a> {
-        self.kernel
-            .map(|kernel| &kernels.all[kernel])
-            .into_iter()
-            .flat_map(|kernel| {
-                let unfinished = kernel.parts.iter().filter(|part| part.task.is_some());
-                unfinished.map(|part| part.awaited).chain(kernel.unflushed)
-            })
     }
 
     /// Stops a job that has started. On return, no peer can touch its buffers.

@@ -19,8 +19,6 @@ pub(super) struct Part {
     pub scratch: Span,
     /// While it runs.
     pub task: Option<Task>,
-    /// The peer that it last had to wait for.
-    pub awaited: usize,
 }
 
 /// A rank's part in a plan, whatever the length. It belongs to one lane, so one job at a time uses it.
@@ -91,7 +89,6 @@ impl Kernels {
                     role,
                     scratch,
                     task: None,
-                    awaited: own_rank,
                 });
             }
         }

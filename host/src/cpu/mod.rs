@@ -9,6 +9,7 @@ mod job;
 mod kernels;
 mod prepare;
 mod queue;
+mod stall;
 mod wait;
 
 use roundel_device::arch::cpu::grant::Span;

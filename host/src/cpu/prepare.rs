@@ -21,10 +21,7 @@ impl Engine {
     #[inline]
     pub fn begin(&mut self) -> Result<()> {
         self.queue.clear();
-        self.endpoint
-            .handle()
-            .fault()
-            .map_or(Ok(()), |fault| Err(Error::from_fault(fault.clone())))
+        self.endpoint.handle().check().map_err(Error::from_fault)
     }
 
     /// Queues a call's jobs.

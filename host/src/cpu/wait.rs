@@ -5,13 +5,14 @@
 use std::cell::Cell;
 use std::time::{Duration, Instant};
 
+use roundel_transports::Stall;
+
 const SPINS: u32 = 256;
 const YIELDING: Duration = Duration::from_millis(5);
 const LONGEST_SLEEP: Duration = Duration::from_millis(1);
 /// A yield that takes this long has let another thread run.
 const SLOW_YIELD: Duration = Duration::from_micros(2);
 const FIRST_INQUIRY: Duration = Duration::from_millis(20);
-const BETWEEN_INQUIRIES: Duration = Duration::from_millis(100);
 
 thread_local! {
     /// Whether others want this thread's core, in which case spinning only keeps the awaited peer from running.
@@ -38,10 +39,10 @@ impl Wait {
         }
     }
 
-    /// Lets a little time pass, after a turn that has `spun`. Now and then, returns how long the wait has
-    /// lasted: time to ask why.
+    /// Lets a little time pass, after a turn that has `spun`. Now and then, returns when the wait began:
+    /// time to ask why.
     #[inline]
-    pub fn pause(&mut self, spun: u32, sleep: impl FnOnce(Duration)) -> Option<Duration> {
+    pub fn pause(&mut self, spun: u32, sleep: impl FnOnce(Duration)) -> Option<Instant> {
         self.spins += spun;
         if self.spins() == 0 {
             return self.give_way(sleep);
@@ -52,13 +53,13 @@ impl Wait {
     }
 
     #[inline(never)]
-    fn give_way(&mut self, sleep: impl FnOnce(Duration)) -> Option<Duration> {
+    fn give_way(&mut self, sleep: impl FnOnce(Duration)) -> Option<Instant> {
         let now = Instant::now();
         let (since, next_inquiry) = self.clock.get_or_insert((now, FIRST_INQUIRY));
         let idle = now - *since;
         if idle >= *next_inquiry {
-            *next_inquiry = idle + BETWEEN_INQUIRIES;
-            return Some(idle);
+            *next_inquiry = idle + Stall::PAUSE;
+            return Some(*since);
         }
         if idle < YIELDING {
             std::thread::yield_now();

@@ -60,10 +60,7 @@ impl Config {
         let outfit = Outfit::new(context, &terms.settings).map_err(Error::from_fault)?;
         let endpoint = Endpoint::join(id.0, rank, &outfit.seat, &terms);
         let comm = Communicator::new(outfit, endpoint.map_err(Error::from_fault)?, context, self)?;
-        // Enabling peer access may wait for a kernel of this rank's, which would be waiting for that peer.
-        let ready = comm.engine().endpoint().await_neighbours();
-        ready.map_err(|fault| comm.engine().fail(fault))?;
-        Ok(comm)
+        comm.await_neighbours().map(|()| comm)
     }
 }
 
@@ -83,6 +80,15 @@ impl Communicator {
             context: Arc::clone(context),
             _sweeper: Sweeper,
         })
+    }
+
+    /// Enabling peer access may wait for a kernel of this rank's, which would be waiting for that peer.
+    fn await_neighbours(&self) -> Result<()> {
+        let engine = self.engine();
+        engine
+            .endpoint()
+            .await_neighbours()
+            .map_err(|fault| engine.fail(fault))
     }
 
     /// Makes a rank in each context. Ranks may share one, if each has its own stream.
@@ -156,6 +162,32 @@ impl Communicator {
         self.engine().synchronize()
     }
 
+    /// See [`crate::Communicator::check`]. It does not wait for the rank's kernels, and finds their faults too.
+    pub fn check(&self) -> Result<()> {
+        self.engine().check()?;
+        self.handle.poll().map_err(Error::from_fault)
+    }
+
+    /// See [`crate::Communicator::shrink`]. It ends the rank's kernels, and keeps its context.
+    pub fn shrink(self, without: &[usize]) -> Result<(Self, Vec<usize>)> {
+        let (remnant, settings) =
+            self.with_endpoint(|endpoint| (endpoint.remnant(without), *endpoint.settings()));
+        let (config, context, _sweeper) = (self.config.clone(), Arc::clone(&self.context), Sweeper);
+        drop(self);
+        let regroup = || {
+            let (remnant, outfit) = (remnant?, Outfit::new(&context, &settings)?);
+            Ok((
+                remnant.regroup(&outfit.seat, config.terms_for(Backend::Cuda))?,
+                outfit,
+            ))
+        };
+        let ((endpoint, survivors), outfit) = regroup().map_err(Error::from_fault)?;
+        let comm = Self::new(outfit, endpoint, &context, &config)?;
+        // Should a rank be lost meanwhile, the others need this one's communicator to shrink again.
+        drop(comm.await_neighbours());
+        Ok((comm, survivors))
+    }
+
     /// Lets later calls be captured in a CUDA graph; without this, a capturing stream is refused. All ranks must
     /// capture the same calls, and replay them in the same order.
     ///
@@ -170,7 +202,7 @@ impl Communicator {
 
     /// A handle by which another thread can abort this communicator, and so end its kernels.
     pub fn abort_handle(&self) -> AbortHandle {
-        AbortHandle(self.handle.clone())
+        AbortHandle::of(&self.handle)
     }
 
     /// Ends the communicator and its kernels on every rank, and frees this one.
@@ -180,7 +212,9 @@ impl Communicator {
 
     /// [`Self::synchronize`], and then frees this rank.
     pub fn destroy(self) -> Result<()> {
-        self.synchronize()
+        self.synchronize()?;
+        self.with_endpoint(Endpoint::leave)
+            .map_err(Error::from_fault)
     }
 
     pub(crate) fn with_endpoint<T>(&self, act: impl FnOnce(&Endpoint) -> T) -> T {

@@ -14,7 +14,7 @@ use super::fleet::Fleet;
 use super::memory::DeviceMemory;
 use super::order::Order;
 use super::queue::{Job, Kernel, Queue};
-use super::retire::{self, lock};
+use super::retire;
 use super::routes::{Bound, Routes};
 use super::watch::{Board, Watcher};
 use super::{Call, Device};
@@ -122,15 +122,13 @@ impl Engine {
         self.synchronize()?;
         self.device.load(algorithm).map_err(Error::from_fault)?;
         self.memo = Memo::default();
-        self.registry.register(algorithm)?;
-        lock(&self.watcher.post.algorithms).push(algorithm);
-        Ok(())
+        self.registry.register(algorithm)
     }
 
     pub fn synchronize(&self) -> Result<()> {
         self.order.wait().map_err(|fault| self.fail(fault))?;
         retire::sweep();
-        self.watcher.post.check().map_err(Error::from_fault)?;
+        self.check()?;
         // A graph can be launched at any moment, unseen.
         let flush = |proxy: &Proxy| proxy.flush(self.endpoint(), !self.order.has_graphs());
         self.proxy
@@ -143,6 +141,10 @@ impl Engine {
     pub fn begin(&mut self) -> Result<()> {
         self.queue.clear();
         self.streams.clear();
+        self.check()
+    }
+
+    pub fn check(&self) -> Result<()> {
         self.watcher.post.check().map_err(Error::from_fault)
     }
 
@@ -273,6 +275,7 @@ impl Engine {
             route_len: 0,
             root: key.root as i32,
             signature_hash: signature.hash(),
+            label: 0,
             input: launch::Span::default(),
             output: launch::Span::default(),
             geometry: Geometry::UNUSED,

@@ -111,12 +111,12 @@ impl Queue {
         Ok(())
     }
 
-    /// Numbers the jobs, shows each to `note`, and makes their commands.
-    pub fn lay_out(&mut self, note: impl Fn(&Record)) {
+    /// Numbers the jobs, has `note` label each, and makes their commands.
+    pub fn lay_out(&mut self, note: impl Fn(&Record) -> u64) {
         for job in self.ordered.iter_mut().chain(&mut self.transfers) {
             let sequence = &mut self.sequences[job.record.lane.index(self.rank)];
             job.record.sequence = std::mem::replace(sequence, *sequence + 1);
-            note(&job.record);
+            job.work.label = note(&job.record);
             if job.record.lane == Lane::COLLECTIVES {
                 self.skipped += u64::from(job.kernel.is_none());
                 job.work.signature_hash =

@@ -7,6 +7,7 @@ use roundel_dsl::{CheckError, check_layout, is_covered};
 use rustc_hash::FxHashMap;
 
 use super::cost::Traits;
+use crate::signature::Signatures;
 use crate::topology::Topology;
 use crate::{Algorithm, Collective, Error, Result};
 
@@ -47,6 +48,7 @@ impl Registry {
     }
 
     fn push(&mut self, algorithm: Algorithm, program: Program, deep_chunks: bool) {
+        Signatures::learn(algorithm);
         self.algorithms.push(Registered {
             algorithm,
             program,
@@ -110,12 +112,6 @@ impl Registry {
                 known.join(", ")
             ))
         })
-    }
-
-    pub fn name_of(&self, hash: u64) -> Option<&'static str> {
-        self.all()
-            .find(|known| known.0.hash == hash)
-            .map(Algorithm::name)
     }
 
     pub fn topology(&self, collective: Collective) -> &Topology {

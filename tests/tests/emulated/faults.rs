@@ -7,7 +7,7 @@ use roundel::cuda::Call;
 use roundel::{ErrorKind, Op, Protocol};
 use roundel_tests::custom;
 
-use crate::support::{Rank, config, emulator, on_threads, ranks};
+use crate::support::{Rank, config, emulator, on_threads, ranks, with_buffers};
 
 /// Enqueues an all-reduce, and waits for it.
 fn attempt(rank: &Rank, count: usize, protocol: Protocol) -> roundel::Result<()> {
@@ -96,7 +96,10 @@ fn a_rank_that_never_calls_or_has_left_is_named() {
         let idle = ranks(&config().timeout(Duration::from_millis(300)), 0..2);
         let error = attempt(&idle[0], 100, Protocol::Ll).unwrap_err();
         assert!(
-            error.kind() == ErrorKind::Timeout && error.to_string().contains("for rank 1 to send"),
+            error.kind() == ErrorKind::Timeout
+                && error.to_string().contains(
+                    "for rank 1 to send in collective 1 (all_reduce, float, count 100), at step"
+                ),
             "{error}"
         );
 
@@ -136,5 +139,62 @@ fn nothing_waits_behind_a_spinning_kernel() {
         drop(unrelated);
         enqueue(1);
         assert_eq!(ranks[1].download(&buffers[1]), ranks[1].sum(0, 9000));
+    });
+}
+
+#[test]
+#[cfg_attr(not(has_default_targets), ignore = "needs the default PTX")]
+fn a_mismatch_is_named_behind_hundreds_of_enqueued_calls() {
+    emulator().run(|| {
+        on_threads(&config(), 0..2, |rank| {
+            let (mut buffer, is_odd) = (rank.upload(&[0_f32; 8]), rank.comm.rank() == 1);
+            let enqueued = (0..300).try_for_each(|call| {
+                let protocol = if is_odd && call == 2 {
+                    Protocol::Simple
+                } else {
+                    Protocol::Ll
+                };
+                rank.comm.run(
+                    Call::all_reduce_in_place(&mut buffer, Op::Sum, &rank.stream)
+                        .protocol(protocol),
+                )
+            });
+            let error = enqueued.and_then(|()| rank.comm.synchronize()).unwrap_err();
+            assert!(
+                error
+                    .to_string()
+                    .contains("on the protocol of collective 3"),
+                "{error}"
+            );
+        });
+    });
+}
+
+#[test]
+#[cfg_attr(not(has_default_targets), ignore = "needs the default PTX")]
+fn ungrouped_sends_report_their_cycle_to_a_poll_and_the_ranks_go_on() {
+    emulator().run(|| {
+        on_threads(&with_buffers(config(), 8192), 0..2, |rank| {
+            let (own, mut theirs, peer) = (
+                rank.upload(&[1_f32; 50_000]),
+                rank.blank::<f32>(50_000),
+                1 - rank.comm.rank(),
+            );
+            rank.comm.send(&own, peer, &rank.stream).unwrap();
+            let mut outcome = rank.comm.recv(&mut theirs, peer, &rank.stream);
+            while outcome.is_ok() {
+                std::thread::sleep(Duration::from_millis(10));
+                outcome = rank.comm.check();
+            }
+            let error = outcome.unwrap_err().to_string();
+            assert!(
+                error.contains("wait in a cycle")
+                    && error.contains("to receive in send 1 from rank 0 to rank 1"),
+                "{error}"
+            );
+            let (comm, survivors) = rank.comm.shrink(&[]).unwrap();
+            assert_eq!(survivors, [0, 1]);
+            Rank::new(comm).all_reduce(0, 1000, |call| call);
+        });
     });
 }

@@ -86,10 +86,7 @@ fn a_cut_cable_ends_at_the_deadline() {
             comm.send(&[0_u8], 1).unwrap();
         } else {
             comm.recv(&mut [0_u8], 0).unwrap();
-            let cut = std::process::Command::new("sh")
-                .args(["-c", "PATH=$PATH:/usr/sbin:/sbin ip link set eth0 down"])
-                .status();
-            assert!(cut.unwrap().success());
+            cut_cable();
         }
         assert_fails(
             all_reduce(&comm, 100).and_then(|()| all_reduce(&comm, 100)),
@@ -108,16 +105,43 @@ fn a_stream_that_breaks_between_living_ranks_is_named() {
             .unwrap();
         all_reduce(&comm, 100).unwrap();
         if comm.rank() == 1 {
-            for descriptor in 3..64 {
-                // SAFETY: nothing closes a descriptor meanwhile, and one that is not open only gives an error.
-                let socket = unsafe { std::os::fd::BorrowedFd::borrow_raw(descriptor) };
-                let is_stream = rustix::net::getpeername(socket).is_ok()
-                    && rustix::net::sockopt::tcp_nodelay(socket).is_ok();
-                if is_stream {
-                    rustix::net::shutdown(socket, rustix::net::Shutdown::Both).unwrap();
-                }
-            }
+            roundel_tests::campaign::cut_streams();
         }
         assert_fails(all_reduce(&comm, 100), ErrorKind::PeerLost, "has broken");
     });
+}
+
+#[test]
+#[cfg_attr(not(has_namespaces), ignore = "needs network namespaces")]
+fn only_the_larger_side_of_a_cut_cable_goes_on() {
+    let codes = on_nodes(3, |process| {
+        let comm = join(&process, config().timeout(Duration::from_secs(2)), 3).unwrap();
+        all_reduce(&comm, 100).unwrap();
+        if comm.rank() == 0 {
+            (1..3).for_each(|peer| comm.recv(&mut [0_u8], peer).unwrap());
+            cut_cable();
+            return assert_fails(
+                comm.shrink(&[]),
+                ErrorKind::PeerLost,
+                "too few to go on without rank 1, rank 2",
+            );
+        }
+        comm.send(&[0_u8], 0).unwrap();
+        assert_fails(
+            all_reduce(&comm, 100),
+            ErrorKind::Timeout,
+            "rank 0 does not answer",
+        );
+        let (comm, survivors) = comm.shrink(&[]).unwrap();
+        assert_eq!(survivors, [1, 2]);
+        all_reduce(&comm, 100_000).unwrap();
+    });
+    assert_eq!(codes, [Some(0); 3]);
+}
+
+fn cut_cable() {
+    let cut = std::process::Command::new("sh")
+        .args(["-c", "PATH=$PATH:/usr/sbin:/sbin ip link set eth0 down"])
+        .status();
+    assert!(cut.unwrap().success());
 }

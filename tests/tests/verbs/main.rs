@@ -13,6 +13,7 @@ use roundel::conformance::Suite;
 use roundel::{
     AnyCommunicator, Call, Config, ErrorKind, Op, Protocol, Transport, collectives, cuda,
 };
+use roundel_tests::campaign::{self, Blow, Setting};
 use rustix::process::{Signal, getpid, kill_process};
 use tally::Tally;
 
@@ -289,4 +290,16 @@ fn a_killed_peer_is_named() {
         ends,
         [(Some(PASSED), None), (Some(PASSED), None), (None, Some(9))]
     );
+}
+
+#[test]
+#[ignore = "needs Soft-RoCE: run scripts/check-verbs"]
+fn a_peer_is_killed_at_random_moments() {
+    let setting = Setting {
+        transport: Some(Transport::Ib),
+        on_gpus: false,
+        blows: &[Blow::Kill],
+        deadline: Duration::from_secs(10),
+    };
+    campaign::run(setting, 3, 1);
 }

@@ -1,20 +1,21 @@
-//! Asks one question.
+//! Asks questions, several at a time, so that a silent rank holds up none of the others.
 
 use std::os::fd::OwnedFd;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use roundel_device::wire;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::{self, Errno};
 
-use super::frame::{self, GREETING_LEN, LONGEST_ANSWER, Rebuff, Session};
+use super::frame::{self, GREETING_LEN, LONGEST_ANSWER, Nonce, Rebuff, Session};
 use super::socket::{self, Address};
 use super::{Answer, Envelope};
 use crate::fault::{ErrorKind, Fault};
 use crate::id::{JobId, random};
 
-/// How often a wait for an answer asks whether to go on.
-const PATIENCE_STEP: Duration = Duration::from_millis(5);
+/// How often a wait for an answer asks whether to go on, and a hung-up call is made again.
+const STEP: Duration = Duration::from_millis(5);
+const MOST_AT_ONCE: usize = 16;
 
 /// What came of a question.
 pub(crate) enum Reply {
@@ -26,43 +27,131 @@ pub(crate) enum Reply {
     Silence,
 }
 
-/// Asks for as long as `is_patient` says.
-pub(crate) fn ask(
+pub(crate) struct Query {
+    pub address: Address,
+    pub envelope: Envelope,
+    pub patience: Duration,
+}
+
+/// The replies in order. Those that are missing when they are no longer wanted are silence.
+pub(crate) fn ask_all(
     id: &JobId,
-    address: Address,
-    envelope: &Envelope,
-    is_patient: impl Fn() -> bool,
-) -> Result<Reply, Fault> {
-    let Envelope { from, to, .. } = envelope;
-    let mismatch = |what: String| {
-        Err(Fault::new(
-            ErrorKind::Mismatch,
-            format!("rank {from} and rank {to} at {address} {what}"),
-        ))
-    };
+    queries: &[Query],
+    mut is_wanted: impl FnMut() -> bool,
+) -> Vec<Result<Reply, Fault>> {
+    let mut replies = Vec::from_iter(queries.iter().map(|_| Ok(Reply::Silence)));
+    let (mut unasked, mut open) = (queries.iter().enumerate(), Vec::new());
     loop {
-        match exchange(id, address, envelope, random()?.to_le_bytes(), &is_patient) {
-            Ok(Ending::Answered(answer, file)) => return Ok(Reply::Answered(answer, file)),
+        let fresh = unasked.by_ref().take(MOST_AT_ONCE - open.len());
+        open.extend(fresh.map(|(index, query)| (index, Asking::new(query))));
+        let mut has_moved = false;
+        open.retain_mut(
+            |(index, asking)| match asking.advance(id, &mut has_moved).transpose() {
+                Some(reply) => {
+                    (replies[*index], has_moved) = (reply, true);
+                    false
+                }
+                None => true,
+            },
+        );
+        if open.is_empty() && unasked.len() == 0 || !has_moved && !is_wanted() {
+            return replies;
+        }
+        if !has_moved {
+            let exchanges = open
+                .iter()
+                .filter_map(|(_, asking)| asking.exchange.as_ref());
+            let mut watched = Vec::from_iter(exchanges.map(Exchange::interest));
+            // An interruption only makes the wait shorter.
+            let _ = poll(
+                &mut watched,
+                Some(&Timespec::try_from(STEP).unwrap_or_default()),
+            );
+        }
+    }
+}
+
+/// One question, over as many calls as it takes.
+struct Asking<'a> {
+    query: &'a Query,
+    since: Instant,
+    next_call: Instant,
+    exchange: Option<Exchange>,
+}
+
+impl<'a> Asking<'a> {
+    fn new(query: &'a Query) -> Self {
+        let since = Instant::now();
+        Self {
+            query,
+            since,
+            next_call: since,
+            exchange: None,
+        }
+    }
+
+    fn advance(&mut self, id: &JobId, has_moved: &mut bool) -> Result<Option<Reply>, Fault> {
+        let Query {
+            address,
+            envelope,
+            patience,
+        } = self.query;
+        let Envelope { from, to, .. } = envelope;
+        // Before trying, so that an asker which was itself kept from running still takes what has come.
+        let (is_late, mut has_spoken) =
+            (self.since.elapsed().saturating_sub(STEP) > *patience, false);
+        let exchange = match self.exchange.take() {
+            Some(exchange) => Ok(exchange),
+            None if Instant::now() < self.next_call => return Ok(is_late.then_some(Reply::Silence)),
+            None => {
+                let nonce = random()?.to_le_bytes();
+                address.dial().map(|socket| Exchange::new(socket, nonce))
+            }
+        };
+        let ending = exchange.and_then(|mut exchange| {
+            loop {
+                match exchange.step(id, envelope) {
+                    Ok(None) => has_spoken = true,
+                    Ok(Some(Ending::Answered(Answer::Yes, _))) => {
+                        return Ok(Ending::Answered(Answer::Yes, Some(exchange.socket)));
+                    }
+                    Ok(Some(ending)) => return Ok(ending),
+                    Err(Errno::AGAIN | Errno::INTR) => {
+                        self.exchange = Some(exchange);
+                        return Err(Errno::AGAIN);
+                    }
+                    Err(error) => {
+                        has_spoken = false;
+                        return Err(error);
+                    }
+                }
+            }
+        });
+        *has_moved |= has_spoken;
+        let mismatch = |what: String| {
+            Err(Fault::new(
+                ErrorKind::Mismatch,
+                format!("rank {from} and rank {to} at {address} {what}"),
+            ))
+        };
+        match ending {
+            Ok(Ending::Answered(answer, file)) => Ok(Some(Reply::Answered(answer, file))),
             Ok(Ending::Rebuffed(Rebuff::Stranger)) | Err(Errno::CONNREFUSED) => {
-                return Ok(Reply::Nobody);
+                Ok(Some(Reply::Nobody))
             }
             // Another user's rank is on another node, and can be found through the directory.
             Err(Errno::ACCESS) if id.spans_machines() && matches!(address, Address::Local(..)) => {
-                return Ok(Reply::Nobody);
+                Ok(Some(Reply::Nobody))
             }
             Ok(Ending::Rebuffed(Rebuff::WrongSecret)) => {
-                return mismatch(
-                    "have different secrets; give every rank the same ROUNDEL_SECRET".into(),
-                );
+                mismatch("have different secrets; give every rank the same ROUNDEL_SECRET".into())
             }
-            Ok(Ending::OtherVersion(version)) => {
-                return mismatch(format!(
-                    "speak wire versions {} and {version}",
-                    wire::VERSION
-                ));
-            }
-            // A full backlog, a listener that hung up, or a network that may mend. A rank that is going away
-            // refuses the next try.
+            Ok(Ending::OtherVersion(version)) => mismatch(format!(
+                "speak wire versions {} and {version}",
+                wire::VERSION
+            )),
+            // Nothing yet, a full backlog, a listener that hung up, or a network that may mend. A rank that is going
+            // away refuses the next try.
             Err(
                 Errno::AGAIN
                 | Errno::INTR
@@ -72,17 +161,16 @@ pub(crate) fn ask(
                 | Errno::HOSTUNREACH
                 | Errno::NETUNREACH,
             ) => {
-                if !is_patient() {
-                    return Ok(Reply::Silence);
+                self.next_call = Instant::now() + STEP;
+                if has_spoken && is_late {
+                    self.since += self.since.elapsed().saturating_sub(*patience);
                 }
-                std::thread::sleep(PATIENCE_STEP);
+                Ok((is_late && !has_spoken).then_some(Reply::Silence))
             }
-            Err(error) => {
-                return Err(Fault::system(
-                    &format!("reach rank {to} at {address} from rank {from}"),
-                    error,
-                ));
-            }
+            Err(error) => Err(Fault::system(
+                &format!("reach rank {to} at {address} from rank {from}"),
+                error,
+            )),
         }
     }
 }
@@ -93,64 +181,64 @@ enum Ending {
     OtherVersion(u32),
 }
 
-fn exchange(
-    id: &JobId,
-    address: Address,
-    envelope: &Envelope,
-    nonce: frame::Nonce,
-    is_patient: &impl Fn() -> bool,
-) -> io::Result<Ending> {
-    let (socket, mut bytes) = (address.dial()?, Vec::new());
-    while bytes.len() < GREETING_LEN {
-        retry(&socket, PollFlags::IN, is_patient, || {
-            socket::receive(&socket, &mut bytes, GREETING_LEN)
-        })?;
-    }
-    let (session, question) = match frame::read_greeting(&bytes) {
-        Some((wire::VERSION, theirs)) => Session::ask(id, [theirs, nonce], envelope),
-        Some((version, _)) => return Ok(Ending::OtherVersion(version)),
-        None => return Ok(Ending::Rebuffed(Rebuff::Stranger)),
-    };
-    let mut unsent = &question[..];
-    while !unsent.is_empty() {
-        unsent = &unsent[retry(&socket, PollFlags::OUT, is_patient, || {
-            socket::send(&socket, unsent, None)
-        })?..];
-    }
-    let (mut bytes, mut file) = (Vec::new(), None);
-    while let Some(len) = frame::frame_len(&bytes, LONGEST_ANSWER).filter(|&len| bytes.len() < len)
-    {
-        file = retry(&socket, PollFlags::IN, is_patient, || {
-            socket::receive(&socket, &mut bytes, len)
-        })?
-        .or(file);
-    }
-    Ok(match session.read_answer(&bytes) {
-        Ok(Answer::Yes) => Ending::Answered(Answer::Yes, Some(socket)),
-        Ok(answer) => Ending::Answered(answer, file),
-        Err(rebuff) => Ending::Rebuffed(rebuff),
-    })
+/// One call: the greeting, the question and the answer.
+struct Exchange {
+    socket: OwnedFd,
+    nonce: Nonce,
+    /// From the greeting on.
+    session: Option<Session>,
+    unsent: Vec<u8>,
+    heard: Vec<u8>,
+    file: Option<OwnedFd>,
 }
 
-/// Tries until the socket is ready.
-fn retry<T>(
-    socket: &OwnedFd,
-    event: PollFlags,
-    is_patient: &impl Fn() -> bool,
-    mut attempt: impl FnMut() -> io::Result<T>,
-) -> io::Result<T> {
-    let step = Timespec::try_from(PATIENCE_STEP).map_err(|_| Errno::INVAL)?;
-    loop {
-        match attempt() {
-            Err(Errno::AGAIN | Errno::INTR) => {}
-            outcome => return outcome,
+impl Exchange {
+    fn new(socket: OwnedFd, nonce: Nonce) -> Self {
+        Self {
+            socket,
+            nonce,
+            session: None,
+            unsent: Vec::new(),
+            heard: Vec::new(),
+            file: None,
         }
-        if matches!(
-            poll(&mut [PollFd::new(socket, event)], Some(&step)),
-            Ok(0) | Err(_)
-        ) && !is_patient()
-        {
-            return Err(Errno::TIMEDOUT);
+    }
+
+    fn interest(&self) -> PollFd<'_> {
+        PollFd::new(
+            &self.socket,
+            if self.unsent.is_empty() {
+                PollFlags::IN
+            } else {
+                PollFlags::OUT
+            },
+        )
+    }
+
+    fn step(&mut self, id: &JobId, envelope: &Envelope) -> io::Result<Option<Ending>> {
+        let awaited = match self.session {
+            None => Some(GREETING_LEN),
+            Some(_) => frame::frame_len(&self.heard, LONGEST_ANSWER),
+        };
+        if !self.unsent.is_empty() {
+            self.unsent
+                .drain(..socket::send(&self.socket, &self.unsent, None)?);
+        } else if let Some(len) = awaited.filter(|&len| self.heard.len() < len) {
+            let file = socket::receive(&self.socket, &mut self.heard, len)?;
+            self.file = file.or(self.file.take());
+        } else if let Some(session) = &self.session {
+            return Ok(Some(match session.read_answer(&self.heard) {
+                Ok(answer) => Ending::Answered(answer, self.file.take()),
+                Err(rebuff) => Ending::Rebuffed(rebuff),
+            }));
+        } else {
+            let (session, question) = match frame::read_greeting(&self.heard) {
+                Some((wire::VERSION, theirs)) => Session::ask(id, [theirs, self.nonce], envelope),
+                Some((version, _)) => return Ok(Some(Ending::OtherVersion(version))),
+                None => return Ok(Some(Ending::Rebuffed(Rebuff::Stranger))),
+            };
+            (self.session, self.unsent, self.heard) = (Some(session), question, Vec::new());
         }
+        Ok(None)
     }
 }

@@ -1,20 +1,27 @@
 //! What a rank shares with its control thread, and how that thread answers. No I/O happens here.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::net::SocketAddr;
-use std::sync::atomic::AtomicBool;
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
+use std::sync::{Arc, Mutex, Once, OnceLock, Weak};
+use std::thread::Thread;
 
 use super::{Address, Answer, Envelope, Outcome, Question, Service};
 use crate::connection::Settings;
+use crate::endpoint::{Terms, neighbours};
 use crate::fault::{ErrorKind, Fault};
-use crate::history::History;
+use crate::history::{History, Lane, Narrator, Record};
 use crate::id::JobId;
 use crate::inbox::Inbox;
+use crate::inspect::Status;
+use crate::lifeline::Lifelines;
 use crate::lock;
 use crate::members::{Member, Members};
 use crate::network::Network;
+use crate::regroup::Stage;
 use crate::roster::{self, Roster};
+use crate::seat::Seat;
+use crate::stall::Stance;
 
 #[derive(Debug)]
 pub(crate) struct Desk {
@@ -24,11 +31,30 @@ pub(crate) struct Desk {
     pub own: Member,
     /// The abort flag. The first fault is the cause, and stays.
     pub fault: OnceLock<Fault>,
+    pub has_spread: Once,
+    /// Counts the user's aborts, which can also end a shrinking that an earlier fault led to.
+    pub aborts: AtomicU32,
+    /// The first rank that is known to have died. That is no fault until it is needed, or the user asks.
+    pub dead: OnceLock<usize>,
     pub history: History,
+    pub narrator: &'static dyn Narrator,
+    /// The last collectives of neighbours that have left.
+    pub leavers: Mutex<BTreeMap<usize, Vec<Record>>>,
+    pub stance: Mutex<Option<Stance>>,
+    /// Numbers them.
+    pub stances: AtomicU64,
+    /// The ranks that it has a connection with.
+    pub partners: Mutex<BTreeSet<usize>>,
+    pub lifelines: Lifelines,
+    pub vigil: OnceLock<Thread>,
+    pub is_leaving: AtomicBool,
+    pub stage: Mutex<Stage>,
     pub members: OnceLock<Arc<Members>>,
     /// Until then: the ranks known to be on other machines.
     pub contacts: Mutex<HashMap<usize, SocketAddr>>,
     pub roster: Mutex<Roster>,
+    /// The ranks for which its start-up waits.
+    pub awaited: Mutex<Vec<usize>>,
     /// Whether its backend has finished starting.
     pub is_ready: AtomicBool,
     pub inbox: Inbox,
@@ -36,13 +62,82 @@ pub(crate) struct Desk {
 }
 
 impl Desk {
+    pub fn new(
+        id: JobId,
+        rank: usize,
+        own: Member,
+        network: Network,
+        seat: &Seat,
+        terms: &Terms,
+    ) -> Self {
+        Self {
+            id,
+            rank,
+            settings: terms.settings,
+            own,
+            fault: OnceLock::new(),
+            has_spread: Once::new(),
+            aborts: AtomicU32::new(0),
+            dead: OnceLock::new(),
+            history: History::new(seat.gpu.is_some()),
+            narrator: terms.narrator,
+            leavers: Mutex::default(),
+            stance: Mutex::default(),
+            stances: AtomicU64::new(0),
+            partners: Mutex::default(),
+            lifelines: Lifelines::default(),
+            vigil: OnceLock::new(),
+            is_leaving: AtomicBool::new(false),
+            stage: Mutex::default(),
+            members: OnceLock::new(),
+            contacts: Mutex::default(),
+            roster: Mutex::new(Roster::new(rank, terms.settings.ranks)),
+            awaited: Mutex::default(),
+            is_ready: AtomicBool::new(false),
+            inbox: Inbox::new(Arc::clone(&seat.memory)),
+            network,
+        }
+    }
+
     /// Where a peer's control thread listens.
     pub fn address_of(&self, peer: usize) -> Address {
-        let remote = match self.members.get() {
-            Some(members) => members.all()[peer].address_from(&self.own),
-            None => lock(&self.contacts).get(&peer).copied(),
+        let (remote, socket) = match self.members.get().map(|members| &members.all()[peer]) {
+            Some(member) => (member.address_from(&self.own), member.socket),
+            None => (lock(&self.contacts).get(&peer).copied(), peer),
         };
-        remote.map_or(Address::Local(self.id.name, peer), Address::Tcp)
+        remote.map_or(Address::Local(self.id.name, socket), Address::Tcp)
+    }
+
+    pub fn wake_vigil(&self) {
+        self.vigil.get().into_iter().for_each(Thread::unpark);
+    }
+
+    /// Takes on a fault unless it has one, and returns the one that it has.
+    pub fn suffer_from(&self, fault: Fault) -> Fault {
+        let fault = self.fault.get_or_init(|| fault).clone();
+        self.wake_vigil();
+        fault
+    }
+
+    pub fn mourn(&self, dead: usize) {
+        self.dead.get_or_init(|| dead);
+        self.wake_vigil();
+    }
+
+    fn status(&self, lane: Lane, sequence: u64) -> Outcome {
+        let stance = lock(&self.stance).clone();
+        let waits_elsewhere = stance.is_none() && {
+            let others = Vec::from_iter(neighbours().values().filter_map(Weak::upgrade));
+            others
+                .iter()
+                .any(|other| other.id != self.id && lock(&other.stance).is_some())
+        };
+        Answer::Status(Status {
+            calls: self.history.window(lane, sequence),
+            stance,
+            waits_elsewhere,
+        })
+        .into()
     }
 
     pub fn meet(&self, rank: usize, member: &Member) {
@@ -55,7 +150,7 @@ impl Desk {
 
     fn consider(self: &Arc<Self>, asker: usize, question: Question) -> Result<Outcome, Fault> {
         let desk = Arc::clone(self);
-        let noting = |answer, note: fn(&mut Roster, usize)| Outcome {
+        let noting = |desk: Arc<Self>, answer, note: fn(&mut Roster, usize)| Outcome {
             answer,
             file: None,
             then: Some(Box::new(move |_| note(&mut lock(&desk.roster), asker))),
@@ -67,6 +162,7 @@ impl Desk {
                 roster.join(asker, *member, &settings, &self.settings)?;
                 match roster.whole(roster::parent(asker)) {
                     Some(parent) => noting(
+                        desk,
                         Answer::Parent(Box::new(parent.clone())),
                         Roster::mark_directed,
                     ),
@@ -74,11 +170,28 @@ impl Desk {
                 }
             }
             (Question::Fail(fault), _) => return Err(fault),
-            (Question::Compare(lane), _) => Answer::Calls(self.history.of_lane(lane)).into(),
-            (_, None) => Answer::Later.into(),
-            (Question::Roster, Some(members)) => {
-                noting(Answer::Roster(members.all().to_vec()), Roster::mark_served)
+            (Question::Double, None) => return Err(roster::claimed_twice(self.rank)),
+            (Question::Inspect(lane, sequence), _) => self.status(lane, sequence),
+            (Question::Farewell(calls), _) => {
+                let sequence = calls.last().map_or(0, |last| last.sequence);
+                lock(&self.leavers).insert(asker, calls);
+                self.status(Lane::COLLECTIVES, sequence)
             }
+            (Question::Lifeline, _) => Outcome {
+                then: Some(Box::new(move |socket| desk.lifelines.add(asker, socket))),
+                ..Answer::Yes.into()
+            },
+            (Question::Died(dead), _) => {
+                self.mourn(dead);
+                Answer::No.into()
+            }
+            (Question::Roster, None) => Answer::Absent(lock(&self.awaited).clone()).into(),
+            (_, None) => Answer::Later.into(),
+            (Question::Roster, Some(members)) => noting(
+                desk,
+                Answer::Roster(members.all().to_vec()),
+                Roster::mark_served,
+            ),
             (_, _) if asker >= self.settings.ranks => {
                 return Err(Fault::new(
                     ErrorKind::Mismatch,
@@ -89,7 +202,10 @@ impl Desk {
             (Question::Stream(route), _) => {
                 self.network.line(asker, route).consider(asker < self.rank)
             }
-            (Question::Announce(_) | Question::Locate, _) => Answer::No.into(),
+            (
+                Question::Announce(_) | Question::Locate | Question::Double | Question::Regroup,
+                _,
+            ) => Answer::No.into(),
         })
     }
 }
@@ -107,18 +223,19 @@ impl Service for Desk {
         if to != self.rank {
             return None;
         }
+        if matches!(question, Question::Regroup) {
+            return Some(Answer::Stage(lock(&self.stage).clone()).into());
+        }
         let outcome = self
             .fault
             .get()
             .cloned()
             .map_or_else(|| self.consider(from, question), Err);
-        Some(outcome.unwrap_or_else(|fault| {
-            Answer::Failed(self.fault.get_or_init(|| fault).clone()).into()
-        }))
+        Some(outcome.unwrap_or_else(|fault| Answer::Failed(self.suffer_from(fault)).into()))
     }
 
     fn suffer(&self, mut fault: Fault) {
         fault.message = format!("rank {} {}", self.rank, fault.message);
-        self.fault.get_or_init(|| fault);
+        self.suffer_from(fault.blaming(self.rank));
     }
 }

@@ -1,6 +1,6 @@
 //! The control plane: one question and one answer per short-lived socket.
 //!
-//! No rank holds such a socket to another, so descriptors do not grow with the job, and a refused connection is
+//! No rank holds such a socket to every other, so descriptors do not grow with the job, and a refused connection is
 //! the sign that a rank is gone.
 
 mod client;
@@ -13,15 +13,17 @@ use std::net::SocketAddr;
 
 use serde::{Deserialize, Serialize};
 
-pub(crate) use self::client::{Reply, ask};
+pub(crate) use self::client::{Query, Reply, ask_all};
 pub(crate) use self::desk::Desk;
 pub(crate) use self::server::{Outcome, Server, Service};
 pub(crate) use self::socket::{Address, Listener};
 use crate::connection::{Route, Settings};
 use crate::fault::Fault;
 use crate::history::{Lane, Record};
+use crate::inspect::Status;
 use crate::members::Member;
 use crate::memory::Ticket;
+use crate::regroup::Stage;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Envelope {
@@ -45,8 +47,18 @@ pub(crate) enum Question {
     Connect(Route, Vec<u8>),
     /// May this socket carry our connections on this route?
     Stream(Route),
-    /// From a rank that has waited long: what were your recent calls in this lane?
-    Compare(Lane),
+    /// What do you wait for, and what were your calls in this lane, up to about this number?
+    Inspect(Lane, u64),
+    /// From a rank that is leaving: these were its last collectives. It is answered as an inspection.
+    Farewell(Vec<Record>),
+    /// May this socket stay open, to show how either of us ends?
+    Lifeline,
+    /// That rank has died.
+    Died(usize),
+    /// From a process that found this rank's name taken.
+    Double,
+    /// How far have you come in shrinking?
+    Regroup,
     /// The communicator has failed.
     Fail(Fault),
 }
@@ -66,5 +78,6 @@ pub(crate) enum Answer {
     /// The descriptor comes with it.
     Memory(Ticket),
     Greeting(Vec<u8>),
-    Calls(Vec<Record>),
+    Status(Status),
+    Stage(Stage),
 }

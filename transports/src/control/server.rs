@@ -75,7 +75,7 @@ impl Server {
 
 impl Drop for Server {
     fn drop(&mut self) {
-        // This wakes the thread, and refuses later callers even if a forked child holds the sockets too.
+        // This wakes the thread, and refuses later callers even while a child that is about to exec holds the sockets too.
         let woken = self
             .listeners
             .iter()

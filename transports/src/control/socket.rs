@@ -14,6 +14,8 @@ use rustix::net::{
     sockopt,
 };
 
+use crate::fork::Uninherited;
+
 const FLAGS: SocketFlags = SocketFlags::CLOEXEC.union(SocketFlags::NONBLOCK);
 
 #[derive(Clone, Copy, Debug)]
@@ -66,7 +68,7 @@ impl Address {
 }
 
 #[derive(Debug)]
-pub(crate) struct Listener(pub(super) OwnedFd);
+pub(crate) struct Listener(pub(super) Uninherited);
 
 impl Listener {
     pub fn new(address: Address) -> Result<Self> {
@@ -77,7 +79,7 @@ impl Listener {
         }
         net::bind(&socket, &bound)?;
         net::listen(&socket, 4096)?;
-        Ok(Self(socket))
+        Ok(Self(Uninherited::new(socket)))
     }
 
     /// Where it listens, if that is on TCP.

@@ -8,15 +8,18 @@ use roundel_device::arch::cpu::Direction;
 
 use super::Endpoint;
 use crate::connection::{Connection, Route, Transport};
-use crate::control::{Address, Answer, Question, Reply};
+use crate::control::{Address, Answer, Query, Question, Reply};
 use crate::fault::{ErrorKind, Fault};
+use crate::lock;
 use crate::memory::{HostMemory, Memory};
 use crate::network::Proxy;
+use crate::stall::{Need, Stall, Wait};
 
 impl Endpoint {
     /// The connection from a peer, to be asked for once. It needs nothing of that peer.
     pub fn connect_from(&self, peer: usize, route: Route) -> Result<Connection, Fault> {
         let desk = &self.handle().0;
+        lock(&desk.partners).insert(peer);
         match self.path(peer).transport {
             Transport::Socket => {
                 desk.network
@@ -31,6 +34,7 @@ impl Endpoint {
         let (desk, path) = (&self.handle().0, self.path(peer));
         let (rank, memory) = (desk.rank, &*self.memory);
         tracing::debug!(rank, peer, ?route, ?path, "connecting");
+        lock(&desk.partners).insert(peer);
         let ask = |greeting| {
             self.request(
                 desk.address_of(peer),
@@ -46,12 +50,15 @@ impl Endpoint {
         };
         match path.transport {
             Transport::P2p if path.is_within_process => {
-                let neighbour = self
-                    .neighbour(peer)
-                    .ok_or_else(|| Fault::peer_lost(rank, peer))?;
+                let neighbour = self.neighbour(peer).ok_or_else(|| self.handle.lose(peer))?;
                 // It may still be waiting for the roster.
                 neighbour.members.get_or_init(|| Arc::clone(&self.members));
-                neighbour.open(rank, route)
+                neighbour
+                    .open(rank, route)
+                    .map_err(|fault| match fault.kind {
+                        ErrorKind::PeerLost => self.handle.lose(peer),
+                        _ => fault,
+                    })
             }
             Transport::Socket => {
                 let line = desk.network.line(peer, route);
@@ -100,29 +107,31 @@ impl Endpoint {
         peer: usize,
         question: Question,
     ) -> Result<(Answer, Option<OwnedFd>), Fault> {
-        let (rank, started) = (self.handle().rank(), Instant::now());
-        loop {
-            let left = self.timeout.saturating_sub(started.elapsed());
-            match self
-                .handle()
-                .ask_at(address, peer, question.clone(), left)?
-            {
-                Reply::Nobody => return Err(Fault::peer_lost(rank, peer)),
-                Reply::Answered(Answer::Later, _) if !left.is_zero() => {
-                    std::thread::sleep(
-                        (started.elapsed() / 8)
-                            .clamp(Duration::from_micros(50), Duration::from_millis(10)),
-                    );
-                }
-                Reply::Answered(Answer::Later, _) | Reply::Silence => {
-                    let message = format!(
-                        "rank {peer} at {address} did not answer rank {rank} within {:?}",
-                        self.timeout
-                    );
-                    return Err(Fault::new(ErrorKind::Timeout, message));
-                }
-                Reply::Answered(answer, file) => return Ok((answer, file)),
+        let (started, mut next_inquiry, mut verdict) = (Instant::now(), Stall::PAUSE, Ok(()));
+        let mut stall = self.stall(started);
+        // The question itself is not given up and asked afresh, since its answer is given only once.
+        let mut is_wanted = |verdict: &mut Result<(), Fault>| {
+            if started.elapsed() >= next_inquiry {
+                *verdict = stall.inquire(&[Wait::outside_calls(peer, Need::Connection)], false);
+                next_inquiry = started.elapsed() + Stall::PAUSE;
             }
+            verdict.is_ok()
+        };
+        loop {
+            let query = Query {
+                address,
+                ..self.handle.query(peer, question.clone(), Duration::MAX)
+            };
+            match self.handle.ask(query, || is_wanted(&mut verdict))? {
+                Reply::Nobody => return Err(self.handle.lose(peer)),
+                Reply::Answered(Answer::Later, _) => _ = is_wanted(&mut verdict),
+                Reply::Answered(answer, file) => return Ok((answer, file)),
+                Reply::Silence => {}
+            }
+            verdict.clone()?;
+            std::thread::sleep(
+                (started.elapsed() / 8).clamp(Duration::from_micros(50), Duration::from_millis(10)),
+            );
         }
     }
 

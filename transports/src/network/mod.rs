@@ -38,7 +38,8 @@ const FIRST_WITHOUT_FLUSH: u32 = 90;
 /// One rank's use of the network.
 #[derive(Debug)]
 pub(crate) struct Network {
-    rank: usize,
+    /// Set once it is known.
+    pub rank: usize,
     /// Or why there are none.
     verbs: Result<(Verbs, Vec<Nic>), String>,
     /// The furthest NIC that may reach the GPU's memory.
@@ -55,12 +56,7 @@ pub(crate) struct Network {
 
 impl Network {
     /// Unless it `is_used`, only a GPU's place is looked up.
-    pub fn new(
-        rank: usize,
-        options: &Options,
-        gpu: Option<&Gpu>,
-        is_used: bool,
-    ) -> Result<Self, Fault> {
+    pub fn new(options: &Options, gpu: Option<&Gpu>, is_used: bool) -> Result<Self, Fault> {
         let hardware = if is_used || gpu.is_some() {
             Hardware::find(options)?
         } else {
@@ -81,7 +77,7 @@ impl Network {
             (verbs, nics)
         };
         Ok(Self {
-            rank,
+            rank: 0,
             verbs: verbs.map(with_nics),
             gdr_level: gpu.and(options.gdr_level),
             location: bus_id.map(|gpu| hardware.locate(gpu)).unwrap_or_default(),

@@ -76,8 +76,11 @@ impl<M: Memory> Grant<'_, M> {
     pub fn enter(&self) -> bool {
         let (state, wanted) = (self.offset + STATE, open(self.digest));
         // Polling with a swap would keep taking the line from the owner.
-        self.memory.load(state, Relaxed) == wanted
-            && self.memory.replace(state, wanted, in_use(self.digest)) == wanted
+        self.is_open() && self.memory.replace(state, wanted, in_use(self.digest)) == wanted
+    }
+
+    pub(super) fn is_open(&self) -> bool {
+        self.memory.load(self.offset + STATE, Relaxed) == open(self.digest)
     }
 
     /// The input (0) or output (1) of a grant that the peer has entered.

@@ -4,6 +4,7 @@ mod cache;
 mod express;
 pub mod fifo;
 pub mod grant;
+mod lack;
 mod links;
 mod memory;
 mod recording;
@@ -14,6 +15,7 @@ mod task;
 
 pub use cache::{looks_ahead, streaming_len};
 pub use express::Express;
+pub use lack::Lack;
 pub use links::{Link, Links};
 pub use memory::{Mapped, Memory};
 pub use recording::{Direction, Role};

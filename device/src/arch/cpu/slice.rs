@@ -162,7 +162,7 @@ impl<const OPERANDS: usize> Slice<'_, OPERANDS> {
         for &link in self.to() {
             let link = &mut links.senders[link];
             if !link.end.has_room() {
-                return Err(Stop::Waiting { peer: link.peer });
+                return Err(Stop::Waiting);
             }
         }
         if self.drives_streams() {
@@ -176,7 +176,7 @@ impl<const OPERANDS: usize> Slice<'_, OPERANDS> {
                     return Err(Stop::Mismatch { peer: link.peer });
                 }
                 Some(_) if self.has_arrived(&link.end) => {}
-                _ => return Err(Stop::Waiting { peer: link.peer }),
+                _ => return Err(Stop::Waiting),
             }
         }
         Ok(())
@@ -230,34 +230,30 @@ impl<const OPERANDS: usize> Slice<'_, OPERANDS> {
         has_arrived
     }
 
-    /// The grants that this slice needs, with their owners.
-    fn grants<'a>(&'a self, links: &'a Links) -> impl Iterator<Item = (usize, Grant<'a, Mapped>)> {
+    /// The grants that this slice needs.
+    fn grants<'a>(&'a self, links: &'a Links) -> impl Iterator<Item = Grant<'a, Mapped>> {
         let digest = self.work.digest;
         let read = self.from().iter().map(|&link| &links.receivers[link]);
         let read = read.filter(|link| self.inbound(link.direct) == Inbound::Read);
         let written = self.to().iter().map(|&link| &links.senders[link]);
         let written = written.filter(|link| self.outbound(link.direct) == Outbound::Write);
-        read.map(move |link| (link.peer, link.peer_grant(digest)))
-            .chain(written.map(move |link| (link.peer, link.peer_grant(digest))))
+        read.map(move |link| link.peer_grant(digest))
+            .chain(written.map(move |link| link.peer_grant(digest)))
     }
 
     /// Enters all the grants or none, so that no owner ever waits for a rank that is itself waiting.
     fn enter_grants(&self, links: &Links) -> Result<(), Stop> {
-        let Some((entered, (peer, _))) = self
-            .grants(links)
-            .enumerate()
-            .find(|(_, (_, grant))| !grant.enter())
-        else {
+        let Some(entered) = self.grants(links).position(|grant| !grant.enter()) else {
             return Ok(());
         };
         self.leave_grants(links, entered);
-        Err(Stop::Waiting { peer })
+        Err(Stop::Waiting)
     }
 
     fn leave_grants(&self, links: &Links, entered: usize) {
         self.grants(links)
             .take(entered)
-            .for_each(|(_, grant)| grant.leave());
+            .for_each(|grant| grant.leave());
     }
 
     /// Where a piece lies in a buffer of this rank's, or of a peer's.

@@ -1,6 +1,7 @@
 //! One role on one channel: the outer and inner loops, as a cursor that can stop at any wait.
 
 use super::grant::{Grant, Span};
+use super::lack::{self, Lack};
 use super::links::Links;
 use super::memory::Mapped;
 use super::recording::Role;
@@ -41,10 +42,7 @@ pub struct Work {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Stop {
     /// It needs data, a credit or a grant from a peer.
-    Waiting {
-        /// That peer.
-        peer: usize,
-    },
+    Waiting,
     /// A peer sent data of another call.
     Mismatch {
         /// That peer.
@@ -172,12 +170,21 @@ impl Task {
             for &link in &role.readers {
                 let link = &mut links.senders[link];
                 if link.direct && !link.end.is_drained() {
-                    return Err(Stop::Waiting { peer: link.peer });
+                    return Err(Stop::Waiting);
                 }
             }
             Self::revoke(role, work, links);
         }
         Ok(())
+    }
+
+    /// Each peer that it waits for, what for, and the step of their connection.
+    #[cold]
+    pub fn lacks(&self, role: &Role, work: &Work, links: &mut Links) -> Vec<(usize, Lack, u64)> {
+        match role.steps.get(self.step) {
+            Some(step) => lack::of_primitive(step, work, links),
+            None => lack::of_readers(&role.readers, links),
+        }
     }
 
     /// Closes the role's grants. A peer holds one for a slice at most, and never while it waits.

@@ -51,6 +51,8 @@ fn record(role: u32, link: LinkId, cause: Option<Cause>) -> Outcome {
     let at = offset_of!(Status, waits) as u32 + (channel * MAX_ROLES as u32 + role) * 8;
     // SAFETY: the launch names the latch, and the status, which has a word for each channel and role.
     let must_stop = unsafe {
+        let label = offset_of!(Status, labels) as u32 + channel * 8;
+        ptx::store_relaxed(status + u64::from(label), read(&work().label));
         ptx::store_relaxed(status + u64::from(at), word);
         let abort = ptx::load_relaxed_u32(status + offset_of!(Status, abort) as u64);
         abort | ptx::load_relaxed_u32(block().latch.get()) != 0
@@ -87,14 +89,7 @@ pub fn fault(cause: Cause, peer: u32, step: u32) -> Stop {
                 peer,
                 step,
             };
-            ptx::store_relaxed(
-                field(offset_of!(Status, fault_signature_hash)),
-                read(&work().signature_hash),
-            );
-            ptx::store_relaxed(
-                field(offset_of!(Status, fault_sequence)),
-                block().sequence.get(),
-            );
+            ptx::store_relaxed(field(offset_of!(Status, fault_label)), read(&work().label));
             ptx::store_relaxed(field(offset_of!(Status, fault)), report.encode());
         }
     }

@@ -122,6 +122,10 @@ impl Relay for Sender {
         self.flow.head() >= self.end.staging.tail()
     }
 
+    fn is_in_flight(&self) -> bool {
+        self.flow.head() < self.flow.posted()
+    }
+
     fn interest(&self) -> Option<PollFd<'_>> {
         (!self.is_delivered()).then(|| self.end.completions.interest())
     }

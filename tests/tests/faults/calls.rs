@@ -1,21 +1,12 @@
-//! Ranks that disagree, abort, leave or never call. Each wait ends in an error that names the cause.
+//! Ranks that make different calls, or none.
 
-use std::io::{BufRead, BufReader};
-use std::process::{Command, Stdio};
 use std::sync::Barrier;
 use std::time::Duration;
 
-use roundel::{Call, Communicator, Config, ErrorKind, Op, Protocol, Transport, UniqueId};
+use roundel::{Call, Communicator, Config, ErrorKind, Op, Protocol, Transport, UniqueId, bf16};
 use roundel_tests::on_threads;
 
-const TRANSPORTS: [Transport; 2] = [Transport::P2p, Transport::Shm];
-
-/// A regression then fails as a timeout, where it would otherwise hang.
-fn config(transport: Transport) -> Config {
-    Config::new()
-        .transport(transport)
-        .timeout(Duration::from_secs(60))
-}
+use crate::support::*;
 
 /// Rank 2 of 3 makes an odd call. All ranks stay until each has its error, which must hold these words.
 #[track_caller]
@@ -43,7 +34,12 @@ fn assert_mismatch(
 
 #[test]
 fn different_counts() {
-    for (usual, odd) in [(409_600, 409_598), (2, 4_000_000), (5, 0)] {
+    for (usual, odd) in [
+        (409_600, 409_598),
+        (409_600, 32_768_000),
+        (2, 4_000_000),
+        (5, 0),
+    ] {
         assert_mismatch(
             [
                 "on the count of collective 1",
@@ -61,6 +57,13 @@ fn different_counts() {
 
 #[test]
 fn different_types_ops_and_collectives() {
+    assert_mismatch(
+        ["on the type", "has float, and rank 2 has bfloat16"],
+        |comm, is_odd| match is_odd {
+            true => comm.all_reduce_in_place(&mut [bf16::ONE; 9], Op::Sum),
+            false => comm.all_reduce_in_place(&mut [1_f32; 9], Op::Sum),
+        },
+    );
     assert_mismatch(
         ["on the type", "has float, and rank 2 has int32"],
         |comm, is_odd| match is_odd {
@@ -125,62 +128,6 @@ fn a_receive_of_another_length_than_the_send() {
 }
 
 #[test]
-fn an_abort_from_another_thread_ends_every_wait() {
-    for transport in TRANSPORTS {
-        let mut comms = config(transport).init_all(4).unwrap();
-        let (_idle, handle) = (comms.pop().unwrap(), comms[1].abort_handle());
-        std::thread::scope(|scope| {
-            for comm in comms {
-                scope.spawn(move || {
-                    let error = comm
-                        .all_reduce_in_place(&mut vec![1; 1 << 20], Op::Sum)
-                        .unwrap_err();
-                    assert_eq!(
-                        (error.kind(), error.to_string()),
-                        (ErrorKind::Aborted, "rank 1 aborted the communicator".into())
-                    );
-                    assert_eq!(comm.barrier(), Err(error.clone()));
-                    assert_eq!(comm.destroy(), Err(error));
-                });
-            }
-            std::thread::sleep(Duration::from_millis(50));
-            handle.abort();
-            handle.abort();
-        });
-    }
-}
-
-#[test]
-fn no_peer_writes_a_buffer_after_an_aborted_call_returns() {
-    for delay in 0..20 {
-        on_threads(&config(Transport::P2p), 2, |comm| {
-            let (input, mut output) = (vec![1; 1 << 21], vec![0; 1 << 21]);
-            let handle = comm.abort_handle();
-            let aborter = std::thread::spawn(move || {
-                std::thread::sleep(Duration::from_micros(300 * delay));
-                handle.abort();
-            });
-            while comm
-                .run(
-                    Call::all_reduce(&input, &mut output, Op::Sum)
-                        .algorithm("two_shot")
-                        .protocol(Protocol::Simple),
-                )
-                .is_ok()
-            {}
-            output.fill(-1);
-            aborter.join().unwrap();
-            std::thread::sleep(Duration::from_millis(5));
-            assert!(
-                std::hint::black_box(output)
-                    .iter()
-                    .all(|&value| value == -1)
-            );
-        });
-    }
-}
-
-#[test]
 fn a_rank_that_never_calls_is_named_at_the_timeout() {
     let comms = Config::new()
         .timeout(Duration::from_millis(200))
@@ -192,41 +139,80 @@ fn a_rank_that_never_calls_is_named_at_the_timeout() {
     assert_eq!(error.kind(), ErrorKind::Timeout);
     assert_eq!(
         error.to_string(),
-        "rank 0 waited 200ms for rank 1 in collective 1 (all_reduce, uint32, count 7)"
+        "rank 1 has not made the call: rank 0 waited 200ms for rank 1 to send in collective 1 \
+         (all_reduce, uint32, count 7), at step 0 of channel 0"
     );
 }
 
-const ID_VARIABLE: &str = "FAULTS_TEST_ID";
+/// Each is the root of its own broadcast, so none waits, and each output is right.
+fn only_send(comm: &Communicator) {
+    // News of the mismatch may come first.
+    let _ = comm.broadcast_in_place(&mut [1; 9], comm.rank());
+}
 
 #[test]
-fn a_killed_process_is_named() {
-    if let Ok(id) = std::env::var(ID_VARIABLE) {
-        let comm = config(Transport::Shm)
-            .init_rank(&id.parse().unwrap(), 1, 2)
-            .unwrap();
-        comm.barrier().unwrap();
-        println!("\nready");
-        return comm.recv(&mut [0], 0).unwrap();
+fn ranks_that_only_send_find_the_mismatch_by_polling() {
+    for transport in TRANSPORTS {
+        on_threads(&config(transport), 3, |comm| {
+            only_send(&comm);
+            let error = promptly(|| await_error(|| comm.check()));
+            assert_error(
+                &error,
+                ErrorKind::Mismatch,
+                &["on the root of collective 1"],
+            );
+        });
     }
+}
+
+#[test]
+fn the_last_to_leave_finds_a_mismatch_among_ranks_that_only_sent() {
+    let mut comms = config(Transport::Shm).init_all(2).unwrap();
+    let (first, last) = (comms.remove(0), comms.remove(0));
+    only_send(&first);
+    let mut empty = [0_u8; 0];
+    first.destroy().unwrap();
+    let outcome = last
+        .broadcast_in_place(&mut empty, 1)
+        .and_then(|()| last.destroy());
+    assert_error(
+        &outcome.unwrap_err(),
+        ErrorKind::Mismatch,
+        &["collective 1", "rank 0 has", "rank 1 has"],
+    );
+}
+
+#[test]
+fn calls_in_opposite_orders_are_called_that() {
+    let comms = config(Transport::Shm).init_all(2).unwrap();
+    for comm in &comms {
+        for root in [comm.rank(), 1 - comm.rank()] {
+            let _ = comm.broadcast_in_place::<u8>(&mut [], root);
+        }
+    }
+    assert_error(
+        &await_error(|| comms[0].check()),
+        ErrorKind::Mismatch,
+        &["in the opposite order"],
+    );
+}
+
+#[test]
+fn a_rank_that_is_claimed_twice_ends_the_start_up_for_all() {
     let id = UniqueId::local().unwrap();
-    let mut child = Command::new(std::env::current_exe().unwrap())
-        .args(["--exact", "a_killed_process_is_named", "--nocapture"])
-        .env(ID_VARIABLE, id.to_string())
-        .stdout(Stdio::piped())
-        .spawn()
-        .unwrap();
-    let comm = config(Transport::Shm).init_rank(&id, 0, 2).unwrap();
-    comm.barrier().unwrap();
-    assert!(
-        BufReader::new(child.stdout.as_mut().unwrap())
-            .lines()
-            .any(|line| line.unwrap() == "ready")
-    );
-    child.kill().unwrap();
-    child.wait().unwrap();
-    let error = comm.barrier().unwrap_err();
-    assert_eq!(
-        error.to_string(),
-        "rank 1 has exited or destroyed its communicator, but rank 0 needs it"
-    );
+    let errors = std::thread::scope(|scope| {
+        let threads = [0, 1, 2, 2]
+            .map(|rank| scope.spawn(move || config(Transport::Shm).init_rank(&id, rank, 4)));
+        threads.map(|thread| promptly(|| thread.join().unwrap().unwrap_err()))
+    });
+    for error in errors {
+        assert_eq!(error.culprit(), Some(2), "{error}");
+        assert!(
+            [
+                "two processes claim rank 2",
+                "rank 2 of this unique id is already taken"
+            ]
+            .contains(&&*error.to_string())
+        );
+    }
 }

@@ -1,0 +1,72 @@
+//! A short fault campaign. `scripts/check-faults` runs a long one.
+
+use std::time::Duration;
+
+use gpu_emulator::testing::{Emulator, Link};
+use roundel::Transport;
+use roundel_tests::campaign::{self, Blow, Setting};
+
+const WITHIN_A_NODE: Setting = Setting {
+    transport: Some(Transport::Shm),
+    on_gpus: false,
+    blows: &[Blow::Kill, Blow::Mismatch, Blow::Abort, Blow::Stop],
+    deadline: Duration::from_secs(2),
+};
+
+const OVER_TCP: Setting = Setting {
+    transport: Some(Transport::Socket),
+    blows: &[
+        Blow::Kill,
+        Blow::Mismatch,
+        Blow::Abort,
+        Blow::Cut,
+        Blow::Stop,
+    ],
+    ..WITHIN_A_NODE
+};
+
+#[test]
+fn over_shm() {
+    campaign::run(WITHIN_A_NODE, 12, 6);
+}
+
+#[test]
+fn over_tcp() {
+    campaign::run(OVER_TCP, 12, 6);
+}
+
+fn on_gpus(setting: Setting, runs: u64) {
+    let emulator = Emulator::new()
+        .devices(4)
+        .link(Link::Nvlink)
+        .deadline(Duration::from_secs(3 * 3600));
+    emulator.run(|| {
+        campaign::run(
+            Setting {
+                on_gpus: true,
+                deadline: Duration::from_secs(4),
+                ..setting
+            },
+            runs,
+            3,
+        )
+    });
+}
+
+#[test]
+#[cfg_attr(not(has_default_targets), ignore = "needs the default PTX")]
+fn on_gpus_over_ipc() {
+    on_gpus(
+        Setting {
+            transport: None,
+            ..WITHIN_A_NODE
+        },
+        3,
+    );
+}
+
+#[test]
+#[cfg_attr(not(has_default_targets), ignore = "needs the default PTX")]
+fn on_gpus_over_tcp() {
+    on_gpus(OVER_TCP, 5);
+}

@@ -1,0 +1,100 @@
+//! Survivors go on.
+
+use std::time::Duration;
+
+use roundel::{Communicator, Config, ErrorKind, Op, Transport};
+use roundel_tests::{here, in_processes, on_threads};
+
+use crate::processes::{die, join, stop, with_victim};
+use crate::support::*;
+
+#[track_caller]
+fn assert_works(comm: &Communicator, survivors: &[usize], old_rank: usize) {
+    let mut gathered = vec![0; survivors.len()];
+    comm.all_gather(&[old_rank as u64], &mut gathered).unwrap();
+    assert!(
+        gathered
+            .into_iter()
+            .eq(survivors.iter().map(|&rank| rank as u64))
+    );
+}
+
+#[test]
+fn survivors_of_rank_0_shrink_again_and_split() {
+    with_victim(4, 0, |process| {
+        let comm = join(&process, config(Transport::Socket), 4);
+        if comm.rank() == 0 {
+            die();
+        }
+        comm.barrier().unwrap_err();
+        let (comm, survivors) = comm.shrink(&[]).unwrap();
+        assert_eq!(survivors, [1, 2, 3]);
+        assert_works(&comm, &survivors, process.index);
+        let child = comm.split(Some(0), 0).unwrap().unwrap();
+        assert_works(&child, &survivors, process.index);
+        if comm.rank() != 1 {
+            let (comm, survivors) = comm.shrink(&[1]).unwrap();
+            assert_eq!(survivors, [0, 2]);
+            assert_works(&comm, &[1, 3], process.index);
+        }
+    });
+}
+
+#[test]
+fn all_go_on_after_a_mismatch() {
+    for transport in TRANSPORTS {
+        on_threads(&config(transport), 3, |comm| {
+            let rank = comm.rank();
+            comm.all_reduce_in_place(&mut vec![1; 5 + rank], Op::Sum)
+                .unwrap_err();
+            let (comm, survivors) = comm.shrink(&[]).unwrap();
+            assert_eq!(survivors, [0, 1, 2]);
+            assert_works(&comm, &survivors, rank);
+        });
+    }
+}
+
+#[test]
+fn a_rank_that_was_stopped_learns_that_the_others_went_on() {
+    in_processes(3, here, |process| {
+        let comm = join(&process, Config::new().timeout(Duration::from_secs(1)), 3);
+        if comm.rank() == 0 {
+            stop(4, "CONT");
+            let error = comm.shrink(&[]).unwrap_err();
+            return assert_error(
+                &error,
+                ErrorKind::Aborted,
+                &["shrunk the communicator without rank 0"],
+            );
+        }
+        assert_eq!(comm.barrier().unwrap_err().culprit(), Some(0));
+        let (comm, survivors) = comm.shrink(&[]).unwrap();
+        assert_eq!(survivors, [1, 2]);
+        assert_works(&comm, &survivors, process.index);
+        std::thread::sleep(Duration::from_secs(3));
+    });
+}
+
+#[test]
+fn shrinking_waits_for_a_living_rank_until_an_abort() {
+    let mut comms = config(Transport::Shm).init_all(2).unwrap();
+    let (comm, idle) = (comms.remove(0), comms.remove(0));
+    let handle = comm.abort_handle();
+    let shrinking = std::thread::spawn(move || comm.shrink(&[]).unwrap_err());
+    assert_error(
+        &await_error(|| idle.check()),
+        ErrorKind::Aborted,
+        &["rank 0 is shrinking"],
+    );
+    handle.abort();
+    assert_error(
+        &promptly(|| shrinking.join().unwrap()),
+        ErrorKind::Aborted,
+        &["while it shrank"],
+    );
+    assert_error(
+        &idle.shrink(&[2]).unwrap_err(),
+        ErrorKind::InvalidArgument,
+        &["without rank 2"],
+    );
+}

@@ -1,0 +1,117 @@
+//! A new communicator of the ranks that are left of this one.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::presence::{Doors, Presence};
+use super::{Endpoint, Terms};
+use crate::control::Server;
+use crate::fault::{ErrorKind, Fault};
+use crate::handle::Handle;
+use crate::id::{JobId, derived};
+use crate::members::Members;
+use crate::regroup::Regrouping;
+use crate::seat::Seat;
+use crate::stall::Stall;
+
+/// What a rank needs of its old communicator in order to shrink it.
+#[derive(Debug)]
+pub struct Remnant {
+    handle: Handle,
+    server: Option<Arc<Server>>,
+    without: Vec<usize>,
+    aborts: u32,
+}
+
+impl Endpoint {
+    /// Ends the communicator, if nothing has, to go on without these ranks and any that are lost.
+    pub fn remnant(&self, without: &[usize]) -> Result<Remnant, Fault> {
+        let (handle, ranks) = (self.handle(), self.settings().ranks);
+        let (rank, aborts) = (handle.rank(), handle.0.aborts.load(Relaxed));
+        handle.fail(Fault::new(
+            ErrorKind::Aborted,
+            format!("rank {rank} is shrinking the communicator"),
+        ));
+        if let Some(odd) = without
+            .iter()
+            .find(|&&other| other >= ranks || other == rank)
+        {
+            let message = format!("rank {rank} of {ranks} cannot shrink without rank {odd}");
+            return Err(Fault::new(ErrorKind::InvalidArgument, message));
+        }
+        Ok(Remnant {
+            handle: handle.clone(),
+            server: self
+                .threads
+                .as_ref()
+                .and_then(|threads| threads.presence.server.clone()),
+            without: without.to_vec(),
+            aborts,
+        })
+    }
+}
+
+impl Remnant {
+    /// The rank's place among the survivors, and their old ranks. `terms` are those for a number of ranks.
+    pub fn regroup(
+        self,
+        seat: &Seat,
+        terms: impl Fn(usize) -> Result<Terms, Fault>,
+    ) -> Result<(Endpoint, Vec<usize>), Fault> {
+        let old = &self.handle.0;
+        let (name, old_terms) = (derived(old.id.name, b"shrunk"), terms(old.settings.ranks)?);
+        // They open first, so that the decision is all that a rank needs, and no second step can fail on some.
+        let doors = Doors::open(
+            name,
+            old.rank,
+            old.own.address.map(|own| own.ip()),
+            seat,
+            &old_terms,
+        )?;
+        let all = Regrouping {
+            handle: &self.handle,
+            own: doors.own.clone(),
+            without: &self.without,
+            timeout: old_terms.timeout,
+            aborts: self.aborts,
+        }
+        .agree()?;
+        let survivors = Vec::from_iter(all.iter().map(|member| member.socket));
+        // A leader that was stopped may wake with a decision that is out of date. Its secret then differs.
+        let secret = derived(old.id.secret, format!("shrunk to {survivors:?}").as_bytes());
+        let (id, terms) = (
+            JobId {
+                name,
+                secret,
+                ..old.id
+            },
+            terms(all.len())?,
+        );
+        let rank = survivors.partition_point(|&other| other < old.rank);
+        let members = Arc::new(Members::new(all, &terms.settings)?);
+        let presence = Presence::among(id, rank, doors, Some(&members), seat, &terms)?;
+        greet(&presence.handle, &members, &terms)?;
+        let endpoint = Endpoint::new(presence, self.server, seat, terms.timeout, members)?;
+        Ok((endpoint, survivors))
+    }
+}
+
+/// Waits for the ranks of this process to appear, and shows that the next rank holds the same decision.
+fn greet(handle: &Handle, members: &Members, terms: &Terms) -> Result<(), Fault> {
+    let (rank, ranks) = (handle.rank(), terms.settings.ranks);
+    let greeting = |peer: usize| match members.path(rank, peer).is_within_process {
+        true => Some(handle.inspection(peer, None, terms.timeout)),
+        false => {
+            (peer == (rank + 1) % ranks).then(|| handle.inspection(peer, None, 10 * Stall::PAUSE))
+        }
+    };
+    let queries = Vec::from_iter((0..ranks).filter(|&peer| peer != rank).filter_map(greeting));
+    match handle.inspect(&queries, || true) {
+        Err(_) if handle.fault().is_none() => {
+            let message = "the others have shrunk the communicator in another way while this rank was held up";
+            Err(Fault::new(ErrorKind::Aborted, message))
+        }
+        // The others have their communicator, so this rank needs its own to shrink again with them.
+        _ => Ok(()),
+    }
+}

@@ -1,12 +1,14 @@
 # shellcheck shell=bash
 # Sourced by the other scripts: where tools live, how to install them, and a PATH that includes them.
 
-if [[ -n ${ROUNDEL_CACHE_DIR:-} ]]; then
-    cache=$ROUNDEL_CACHE_DIR
-elif [[ ${XDG_CACHE_HOME:-} == /* ]]; then
-    cache=$XDG_CACHE_HOME/roundel
+# A value without the spaces and quotes round it, as the build reads it.
+tidy() { sed -E "s/^[[:space:]\"']+|[[:space:]\"']+\$//g" <<<"$1"; }
+
+cache=$(tidy "${ROUNDEL_CACHE_DIR:-}")
+if [[ ${XDG_CACHE_HOME:-} == /* ]]; then
+    cache=${cache:-$XDG_CACHE_HOME/roundel}
 else
-    cache=$HOME/.cache/roundel
+    cache=${cache:-$HOME/.cache/roundel}
 fi
 if [[ $cache != /* ]]; then
     echo "ROUNDEL_CACHE_DIR must be an absolute path, not \`$cache\`" >&2
@@ -14,6 +16,8 @@ if [[ $cache != /* ]]; then
 fi
 
 has() { command -v "$1" >/dev/null; }
+
+wants_no_ptx() { [[ $(tidy "${ROUNDEL_PTX_TARGETS:-}") == [Nn][Oo][Nn][Ee] ]]; }
 
 say() { echo "${0##*/}: $*" >&2; }
 

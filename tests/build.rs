@@ -15,7 +15,7 @@ fn main() {
     println!("cargo::rustc-env=ROUNDEL_BUILD_SCRIPT={}", this.display());
 
     println!(
-        "cargo::rustc-check-cfg=cfg(has_ptx, has_sm_90, has_default_targets, has_ptxas, has_namespaces)"
+        "cargo::rustc-check-cfg=cfg(has_ptx, has_sm_90, has_default_targets, has_ptxas, has_namespaces, has_mounts)"
     );
     // `roundel`'s build has already warned if there is no PTX.
     let targets = internals::build_quietly();
@@ -33,6 +33,13 @@ fn main() {
     let probe = Command::new("../scripts/nodes").arg("1").output();
     if probe.is_ok_and(|output| output.status.success()) {
         println!("cargo::rustc-cfg=has_namespaces");
+    }
+
+    let probe = Command::new("unshare")
+        .args("--map-root-user --mount mount -t tmpfs tmpfs /dev/shm".split(' '))
+        .output();
+    if probe.is_ok_and(|output| output.status.success()) {
+        println!("cargo::rustc-cfg=has_mounts");
     }
 
     println!("cargo::rerun-if-env-changed=CUDA_HOME");

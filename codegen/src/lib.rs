@@ -10,8 +10,10 @@ pub mod schedule;
 
 pub use build::{Error, build, compile};
 
-/// For the build scripts of Roundel's own packages.
+/// For Roundel's own build scripts and command.
 #[doc(hidden)]
 pub mod internals {
-    pub use crate::build::{build_quietly, cache_dir, ptx_is_required, rerun_when_created};
+    pub use crate::build::{
+        build_quietly, cache_dir, check_toolchain, ptx_is_required, rerun_when_created,
+    };
 }

@@ -1,18 +1,19 @@
 //! How a communicator is set up.
 
-use std::cell::RefCell;
+use std::sync::Once;
 use std::time::Duration;
 
 use roundel_device::launch::MAX_CHANNELS;
 use roundel_device::wire::{Format, SLOTS};
-use roundel_transports::{Endpoint, Options, Seat, Settings, Terms};
+use roundel_settings::{Scope, Unknown, Variables, names_in};
+use roundel_transports::{Endpoint, Options, Seat, Settings, Terms, warn};
 
 use crate::signature::Signatures;
 use crate::{AbortHandle, Communicator, Error, Protocol, Result, Transport, UniqueId};
 
-/// Each slot is a whole number of 128-byte lines.
-const BUFFER_UNIT: usize = SLOTS as usize * 128;
-const BUFFER_SIZES: std::ops::RangeInclusive<usize> = BUFFER_UNIT..=256 << 20;
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30 * 60);
+/// A century. Any longer one is cut to this, so that adding it to an instant cannot overflow.
+const LONGEST_TIMEOUT: Duration = Duration::from_secs(100 * 365 * 24 * 60 * 60);
 
 const BLOCK_COUNTS: std::ops::RangeInclusive<usize> = 2..=MAX_CHANNELS;
 
@@ -24,7 +25,7 @@ pub(crate) enum Backend {
 
 impl Backend {
     /// As many as one message can describe.
-    fn most_ranks(self) -> usize {
+    pub const fn most_ranks(self) -> usize {
         match self {
             Self::Cpu => 4096,
             Self::Cuda => 256,
@@ -42,7 +43,9 @@ impl Backend {
     }
 }
 
-/// Settings for a new communicator. All but the timeout and the variables must be the same on every rank.
+/// Settings for a new communicator. Those that are not given come from `ROUNDEL_` variables, or else are the defaults.
+///
+/// All but the timeout and the variables must be the same on every rank.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Config {
@@ -51,7 +54,7 @@ pub struct Config {
     /// By protocol, where not the default.
     buffer_sizes: [Option<usize>; 3],
     max_blocks: usize,
-    timeout: Duration,
+    timeout: Option<Duration>,
     first_step: u64,
     abort: Option<AbortHandle>,
     /// Later ones win.
@@ -65,7 +68,7 @@ impl Default for Config {
             direct: true,
             buffer_sizes: [None; 3],
             max_blocks: MAX_CHANNELS,
-            timeout: Duration::from_secs(30 * 60),
+            timeout: None,
             first_step: 0,
             abort: None,
             variables: Vec::new(),
@@ -94,6 +97,7 @@ impl Config {
     }
 
     /// The bytes in the eight slots of each of a protocol's connections: a multiple of 1024, up to 256 MiB.
+    /// It overrides `ROUNDEL_BUFFSIZE`, `ROUNDEL_LL_BUFFSIZE` or `ROUNDEL_LL128_BUFFSIZE`.
     pub fn buffer_size(mut self, protocol: Protocol, bytes: usize) -> Self {
         self.buffer_sizes[protocol as usize] = Some(bytes);
         self
@@ -105,9 +109,13 @@ impl Config {
     }
 
     /// How long start-up, or a call that makes no progress, waits for other ranks. The default is 30 minutes,
-    /// so that a rank may save a checkpoint. A rank that has exited is noticed without it.
+    /// so that a rank may save a checkpoint. A rank that has exited is noticed without it. It overrides
+    /// `ROUNDEL_TIMEOUT`.
     pub fn timeout(self, timeout: Duration) -> Self {
-        Self { timeout, ..self }
+        Self {
+            timeout: Some(timeout),
+            ..self
+        }
     }
 
     /// Lets this handle abort the communicators that are made with these settings, even while they start.
@@ -118,32 +126,27 @@ impl Config {
         }
     }
 
-    /// Gives one of the `ROUNDEL_` network variables a value, in place of the environment's.
+    /// Gives one of a communicator's `ROUNDEL_` variables a value, in place of the environment's.
     pub fn variable(mut self, name: &str, value: &str) -> Self {
         self.variables.push((name.into(), value.into()));
         self
     }
 
     pub(crate) fn options(&self) -> Result<Options> {
-        let asked = RefCell::new(Vec::new());
-        let options = Options::read(|name| {
-            asked.borrow_mut().push(name.to_owned());
+        static WARNED: Once = Once::new();
+        // Not an error, since the name may be another program's or a later version's.
+        WARNED.call_once_force(|_| {
+            for unknown in Unknown::in_environment() {
+                warn(&unknown.to_string());
+            }
+        });
+        (self.variables.iter()).try_for_each(|(name, _)| check_name(name))?;
+        Options::read(|name| {
             let own = self.variables.iter().rfind(|(given, _)| given == name);
             own.map(|(_, value)| value.clone())
-                .or_else(|| Some(std::env::var_os(name)?.to_string_lossy().into()))
-        });
-        let options = options.map_err(Error::from_fault)?;
-        match self
-            .variables
-            .iter()
-            .find(|(name, _)| !asked.borrow().contains(name))
-        {
-            Some((name, _)) => Err(Error::invalid(format!(
-                "there is no variable {name}; there are {}",
-                asked.borrow().join(", ")
-            ))),
-            None => Ok(options),
-        }
+                .or_else(|| Variables::REAL.0(name))
+        })
+        .map_err(Error::from_fault)
     }
 
     /// Starts step counters at `step`, so that tests reach the wrap of LL's flags.
@@ -194,24 +197,22 @@ impl Config {
                 self.max_blocks
             )));
         }
-        let sizes = [0, 1, 2].map(|index| {
-            self.buffer_sizes[index].unwrap_or(backend.buffer_size(Protocol::ALL[index], ranks))
-        });
-        for (protocol, size) in Protocol::ALL.iter().zip(sizes) {
-            if !BUFFER_SIZES.contains(&size) || !size.is_multiple_of(BUFFER_UNIT) {
-                return Err(Error::invalid(format!(
-                    "buffer_size of {} is {size}, but must be a multiple of {BUFFER_UNIT} from {} to {}",
-                    protocol.name(),
-                    BUFFER_SIZES.start(),
-                    BUFFER_SIZES.end()
-                )));
-            }
+        let (options, mut slot_lens) = (self.options()?, [0; 3]);
+        let wished_sizes =
+            [0, 1, 2].map(|index| self.buffer_sizes[index].or(options.buffer_sizes[index]));
+        for (index, &protocol) in Protocol::ALL.iter().enumerate() {
+            let size = wished_sizes[index].unwrap_or(backend.buffer_size(protocol, ranks));
+            Options::check_buffer_size(size).map_err(|why| {
+                Error::invalid(format!(
+                    "buffer_size of {} is {size}, but {why}",
+                    protocol.name()
+                ))
+            })?;
+            slot_lens[index] = (size / SLOTS as usize) as u32;
         }
-        let slot_lens = sizes.map(|size| (size / SLOTS as usize) as u32);
         // A slot over a network costs system calls at both ends, which outweigh the cache.
-        let is_grown =
-            backend == Backend::Cpu && self.buffer_sizes[Protocol::Simple as usize].is_none();
-        let options = self.options()?;
+        let is_grown = backend == Backend::Cpu && wished_sizes[Protocol::Simple as usize].is_none();
+        let timeout = self.timeout.or(options.timeout).unwrap_or(DEFAULT_TIMEOUT);
         let settings = Settings {
             ranks,
             max_blocks: (backend == Backend::Cuda).then_some(self.max_blocks as u32),
@@ -226,9 +227,48 @@ impl Config {
         Ok(Terms {
             settings,
             options,
-            timeout: self.timeout,
+            timeout: timeout.min(LONGEST_TIMEOUT),
             switch: self.abort.as_ref().map(|handle| handle.switch.clone()),
             narrator: &Signatures,
         })
+    }
+}
+
+fn check_name(name: &str) -> Result<()> {
+    if names_in(Scope::Communicator).any(|known| known == name) {
+        return Ok(());
+    }
+    Err(Error::invalid(match Unknown::new(name) {
+        Some(Unknown { nearest, .. }) => {
+            format!("there is no variable {name}; the nearest is {nearest}")
+        }
+        None => format!("{name} is read only from the environment"),
+    }))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_method_wins_over_its_variable() {
+        let typed = Config::new()
+            .variable("ROUNDEL_TIMEOUT", "10 min")
+            .variable("ROUNDEL_BUFFSIZE", " 4 mb ")
+            .variable("ROUNDEL_LL_BUFFSIZE", "8K")
+            .variable("ROUNDEL_LL128_BUFFSIZE", "16384");
+        let given = (typed.clone().timeout(Duration::from_secs(5))).buffer_size(Protocol::Ll, 1024);
+        for backend in [Backend::Cpu, Backend::Cuda] {
+            let read = |config: &Config| {
+                let Terms {
+                    timeout, settings, ..
+                } = config.terms(backend, 2).unwrap();
+                let sizes = [Protocol::Simple, Protocol::Ll, Protocol::Ll128]
+                    .map(|protocol| u64::from(settings.slot_len(protocol)) * SLOTS);
+                (timeout.as_secs(), sizes)
+            };
+            assert_eq!(read(&typed), (600, [4 << 20, 8192, 16384]));
+            assert_eq!(read(&given), (5, [4 << 20, 1024, 16384]));
+        }
     }
 }

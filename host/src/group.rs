@@ -2,8 +2,15 @@
 
 use std::cell::RefMut;
 
+use rustc_hash::FxHashMap;
+
+use crate::call::Operation;
+use crate::config::Backend;
 use crate::cpu::{Engine, drive};
-use crate::{Call, Communicator, Result};
+use crate::{AnyCommunicator, Call, Communicator, Error, Result};
+
+/// The collectives, sends and receives of one rank in one group. Each takes a few hundred bytes.
+const MOST_REQUESTS: usize = 1 << 20;
 
 /// Calls that progress together, so that none has to end before another can start.
 ///
@@ -42,8 +49,10 @@ impl<'a> Group<'a> {
 
     /// Runs every call, and returns when all have ended.
     ///
-    /// If any has a wrong argument, none runs. If one fails, so does each communicator with a call unfinished.
+    /// If any has a wrong argument, or a rank has more than 2^20 collectives, sends and receives, none runs. If one
+    /// fails, so does each communicator with a call unfinished.
     pub fn run(self) -> Result<()> {
+        check_size(self.calls.iter().map(|(comm, call)| (*comm, call)))?;
         let mut engines = gather(
             &self.calls,
             Communicator::engine,
@@ -53,6 +62,33 @@ impl<'a> Group<'a> {
         // SAFETY: `self` holds the calls until this returns.
         unsafe { drive(&mut engines) }
     }
+}
+
+/// Refuses a group that is too large, before any of it is connected.
+#[inline]
+pub(crate) fn check_size<'a>(
+    calls: impl ExactSizeIterator<Item = (&'a (impl AnyCommunicator + 'a), &'a Call<'a>)>,
+) -> Result<()> {
+    if calls.len() <= MOST_REQUESTS / (2 * Backend::Cpu.most_ranks()) {
+        return Ok(());
+    }
+    let mut totals = FxHashMap::default();
+    for (comm, call) in calls {
+        let (rank, ranks) = comm.either().place();
+        let total = totals.entry(std::ptr::from_ref(comm)).or_insert(0);
+        // Every rank counts as the root does, so that all refuse the same group.
+        *total += match call.operation {
+            Operation::AllToAll { .. } => 2 * ranks,
+            Operation::Gather { .. } | Operation::Scatter { .. } => ranks,
+            _ => 1,
+        };
+        if *total > MOST_REQUESTS {
+            return Err(Error::invalid(format!(
+                "rank {rank} has more than {MOST_REQUESTS} collectives, sends and receives in one group; split it"
+            )));
+        }
+    }
+    Ok(())
 }
 
 /// The engine of each communicator that the calls name, begun once and with its calls prepared in order.

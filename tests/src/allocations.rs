@@ -1,7 +1,10 @@
-//! An allocator that counts each thread's allocations.
+//! An allocator that counts each thread's allocations, and the bytes in use.
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+static LIVE_BYTES: AtomicUsize = AtomicUsize::new(0);
 
 thread_local! {
     static ALLOCATIONS: Cell<usize> = const { Cell::new(0) };
@@ -15,17 +18,24 @@ impl Counting {
     pub fn so_far(&self) -> usize {
         ALLOCATIONS.get()
     }
+
+    /// What all threads have allocated and not freed.
+    pub fn live_bytes(&self) -> usize {
+        LIVE_BYTES.load(Relaxed)
+    }
 }
 
 // SAFETY: it only counts, and leaves the work to the system's allocator.
 unsafe impl GlobalAlloc for Counting {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         ALLOCATIONS.set(ALLOCATIONS.get() + 1);
+        LIVE_BYTES.fetch_add(layout.size(), Relaxed);
         // SAFETY: passed on from the caller.
         unsafe { System.alloc(layout) }
     }
 
     unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
+        LIVE_BYTES.fetch_sub(layout.size(), Relaxed);
         // SAFETY: passed on from the caller.
         unsafe { System.dealloc(pointer, layout) }
     }

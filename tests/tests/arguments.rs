@@ -1,6 +1,10 @@
 //! A wrong argument is an error that says what is wrong. It sends nothing, and the communicator works on.
 
-use roundel::{Call, Communicator, Config, ErrorKind, Group, Op, Protocol, collective};
+use std::time::Duration;
+
+use roundel::{
+    Call, Communicator, Config, ErrorKind, Group, Op, Protocol, Transport, UniqueId, collective,
+};
 
 #[track_caller]
 fn assert_refused(result: roundel::Result<()>, message: &str) {
@@ -161,6 +165,113 @@ fn one_wrong_call_keeps_its_whole_group_from_running() {
     comms[0].send(&[6], 1).unwrap();
     comms[1].recv(&mut received, 0).unwrap();
     assert_eq!(received, [6]);
+}
+
+#[test]
+fn a_group_beyond_its_limit_is_refused_before_anything_is_sent() {
+    let comms = Communicator::init_all(8).unwrap();
+    // An all-to-all counts as 16 here.
+    let group_of = |last: Call<'static>, beyond: bool| {
+        let mut group = Group::new();
+        group.push(&comms[1], Call::send(&[5], 0));
+        group.push(&comms[1], last);
+        (0..14 + usize::from(beyond)).for_each(|_| group.push(&comms[1], Call::barrier()));
+        (1..1 << 16).for_each(|_| group.push(&comms[1], Call::all_to_all::<u8>(&[], &mut [])));
+        group.push(&comms[2], Call::barrier());
+        group.run()
+    };
+    assert_refused(
+        group_of(Call::send(&[5], 8), false),
+        "send on rank 1 of 8: peer 8 is out of range",
+    );
+    assert_refused(
+        group_of(Call::send(&[5], 0), true),
+        "rank 1 has more than 1048576 collectives, sends and receives in one group; split it",
+    );
+    let mut received = [0];
+    comms[1].send(&[6], 0).unwrap();
+    comms[0].recv(&mut received, 1).unwrap();
+    assert_eq!(received, [6]);
+}
+
+#[test]
+fn the_largest_numbers_are_refused_like_any_other() {
+    type MakeCall = for<'a> fn(&'a mut [u64], &'a [usize]) -> Call<'a>;
+    const MOST: usize = usize::MAX;
+    for ranks in [1, 2] {
+        let comms = Communicator::init_all(ranks).unwrap();
+        let (comm, counts) = (&comms[0], &[MOST; 2][..ranks]);
+        let calls: [MakeCall; 11] = [
+            |buffer, _| Call::broadcast_in_place(buffer, MOST),
+            |buffer, _| Call::reduce_in_place(buffer, Op::Sum, MOST),
+            |buffer, _| Call::send(buffer, MOST),
+            |buffer, _| Call::recv(buffer, MOST),
+            |buffer, _| Call::gather(&[], buffer, MOST),
+            |buffer, _| Call::scatter(&[], buffer, MOST),
+            |buffer, counts| Call::gather_uneven(&[], buffer, counts, 0),
+            |buffer, counts| Call::scatter_uneven(&[], counts, buffer, 0),
+            |buffer, counts| Call::all_to_all_uneven(&[], counts, buffer, counts),
+            |buffer, _| Call::all_reduce_in_place(buffer, Op::Sum).channels(MOST),
+            |buffer, _| Call::all_reduce_in_place(buffer, Op::Sum).channels((1 << 32) + 1),
+        ];
+        for call in calls {
+            let buffer = &mut [0; 2];
+            let planned = comm.plan(&call(buffer, counts)).unwrap_err();
+            assert_refused(comm.run(call(buffer, counts)), &planned.to_string());
+        }
+        assert_eq!(comm.transport(MOST), None);
+        assert_working(&comms);
+    }
+    for (started, cause) in [
+        (Config::new().init_all(4097), "1 to 4096 ranks, not 4097"),
+        (Config::new().max_blocks(MOST).init_all(2), "max_blocks"),
+        (
+            Config::new()
+                .buffer_size(Protocol::Ll, MOST - 1023)
+                .init_all(2),
+            "buffer_size",
+        ),
+        (Config::new().variable("", "").init_all(2), "no variable"),
+        (
+            Config::new().variable("ROUNDEL_ROOT", "a").init_all(2),
+            "only from the environment",
+        ),
+    ] {
+        let error = started.unwrap_err();
+        assert!(
+            error.kind() == ErrorKind::InvalidArgument && error.to_string().contains(cause),
+            "{error}"
+        );
+    }
+}
+
+#[test]
+fn no_timeout_is_too_long_or_too_short() {
+    for transport in [Transport::Shm, Transport::Socket] {
+        let config = Config::new()
+            .transport(transport)
+            .variable("ROUNDEL_SOCKET_IFNAME", "lo");
+        let (patient, id) = (
+            config.clone().timeout(Duration::MAX),
+            UniqueId::local().unwrap(),
+        );
+        std::thread::scope(|scope| {
+            for rank in 0..2 {
+                let patient = &patient;
+                scope.spawn(move || {
+                    let comm = patient.init_rank(&id, rank, 2).unwrap();
+                    std::thread::sleep(Duration::from_millis(50) * rank as u32);
+                    comm.barrier().and_then(|()| comm.destroy()).unwrap();
+                });
+            }
+        });
+        let hasty = config.timeout(Duration::ZERO);
+        let alone = hasty.init_rank(&UniqueId::local().unwrap(), 1, 2).map(drop);
+        let unanswered = hasty.init_all(2).and_then(|comms| comms[0].barrier());
+        for outcome in [alone, unanswered] {
+            assert_eq!(outcome.unwrap_err().kind(), ErrorKind::Timeout);
+        }
+    }
 }
 
 /// Right wherever the compiler looks.

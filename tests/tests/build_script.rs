@@ -158,6 +158,9 @@ fn variables_silence_the_warning_or_make_it_fatal() {
         ("ROUNDEL_PTX_TARGETS", "none"),
         ("ROUNDEL_REQUIRE_PTX", "1"),
     );
+    let misspelt = package.run(&[none, ("ROUNDEL_CACHEDIR", "/cache")]);
+    misspelt.expect("false []", 1);
+    assert!(misspelt.log.contains("the nearest is ROUNDEL_CACHE_DIR"));
     package.run(&[none]).expect("false []", 0);
     package
         .run(&[require])
@@ -198,9 +201,10 @@ fn ptx_follows_the_right_collectives_in_the_source() {
         ["broadcast_chain.sm_75.ptx", "broadcast_chain.sm_90.ptx"]
     );
 
-    package.write("tests/new.rs", &BROADCAST.replace("chain", "relay"));
+    let from_windows = format!("\u{feff}{}", BROADCAST.replace('\n', "\r\n"));
+    package.write("tests/new.rs", &from_windows.replace("chain", "relay"));
     package
-        .run(&[("ROUNDEL_PTX_TARGETS", " SM_90 ")])
+        .run(&[("ROUNDEL_PTX_TARGETS", " 'SM_90'\r")])
         .expect(r#"true [["sm_90"]]"#, 0);
     assert_eq!(package.readable_ptx(), ["broadcast_relay.sm_90.ptx"]);
 }

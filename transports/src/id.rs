@@ -5,6 +5,7 @@ use std::net::SocketAddr;
 
 use hmac::{Hmac, Mac};
 use roundel_device::wire;
+use roundel_settings::value;
 use rustix::rand::{GetRandomFlags, getrandom};
 use sha2::Sha256;
 
@@ -144,9 +145,9 @@ impl JobId {
         hex::encode(self.to_bytes())
     }
 
-    /// The id that gave this text, which may have spaces around it.
+    /// The id that gave this text, which may have spaces, quotes or a byte order mark around it.
     pub fn from_text(text: &str) -> Result<Self, Fault> {
-        let bytes = hex::decode(text.trim()).map_err(|error| {
+        let bytes = hex::decode(value::tidy(text)).map_err(|error| {
             Fault::new(
                 ErrorKind::InvalidArgument,
                 format!("not a unique id: {error}"),
@@ -160,5 +161,46 @@ impl JobId {
 impl fmt::Debug for JobId {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(formatter, "{:032x}", self.name)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn samples() -> [JobId; 3] {
+        [None, Some("192.0.2.1:20000"), Some("[2001:db8::1]:65535")].map(|address| {
+            JobId::derive(b"job", b"secret", address.map(|text| text.parse().unwrap()))
+        })
+    }
+
+    #[test]
+    fn text_may_come_from_a_windows_editor() {
+        for id in samples() {
+            let saved = format!("\u{feff}\"{}\"\r\n", id.to_text().to_uppercase());
+            assert_eq!(JobId::from_text(&saved), Ok(id));
+        }
+    }
+
+    #[test]
+    fn fuzz_bytes() {
+        fuzz::bytes(2000, &samples().map(JobId::to_bytes), |bytes| {
+            assert!(bytes.len() == JobId::LEN || JobId::from_bytes(bytes).is_err());
+            let mut whole = bytes.to_vec();
+            whole.resize(JobId::LEN, 0);
+            if let Ok(id) = JobId::from_bytes(&whole) {
+                assert_eq!(id.to_bytes()[..44], whole[..44]);
+                assert_eq!(JobId::from_bytes(&id.to_bytes()), Ok(id));
+            }
+        });
+    }
+
+    #[test]
+    fn fuzz_text() {
+        fuzz::text(500, &samples().map(JobId::to_text), |text| {
+            if let Ok(id) = JobId::from_text(text) {
+                assert!(text.to_lowercase().contains(&id.to_text()[..88]));
+            }
+        });
     }
 }

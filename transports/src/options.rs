@@ -1,12 +1,21 @@
-//! The `ROUNDEL_` variables that say how to use the network.
+//! The `ROUNDEL_` variables that a communicator reads.
 
-use std::fmt::Display;
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
+use std::time::Duration;
+
+use roundel_device::wire::SLOTS;
+use roundel_settings::{Variables, value};
 
 use crate::fault::{ErrorKind, Fault};
 use crate::filter::Filter;
 use crate::hardware::Distance;
+
+/// Each slot is a whole number of 128-byte lines.
+const BUFFER_UNIT: usize = SLOTS as usize * 128;
+const BUFFER_SIZES: RangeInclusive<usize> = BUFFER_UNIT..=256 << 20;
+/// That of a host's name. Every rank's travels in one message.
+const LONGEST_LABEL: usize = 255;
 
 /// An IP version.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -17,9 +26,13 @@ pub enum Family {
     V6,
 }
 
-/// One rank's choices. `docs/network.md` describes each variable.
+/// One rank's choices. `docs/settings.md` describes each variable.
 #[derive(Clone, Debug)]
 pub struct Options {
+    /// `ROUNDEL_TIMEOUT`
+    pub timeout: Option<Duration>,
+    /// `ROUNDEL_BUFFSIZE`, `ROUNDEL_LL_BUFFSIZE` and `ROUNDEL_LL128_BUFFSIZE`, in the order of the protocols.
+    pub buffer_sizes: [Option<usize>; 3],
     /// `ROUNDEL_NODE`
     pub node: Option<String>,
     /// `ROUNDEL_TOPOLOGY`
@@ -49,105 +62,100 @@ pub struct Options {
 impl Options {
     /// Reads the variables through `find`.
     pub fn read(find: impl Fn(&str) -> Option<String>) -> Result<Self, Fault> {
-        let variables = Variables(&find);
-        let levels = Distance::ALL.map(|level| (level.name(), Some(level)));
-        let families = [
-            ("AF_INET", Family::V4),
-            ("4", Family::V4),
-            ("AF_INET6", Family::V6),
-            ("6", Family::V6),
-        ];
+        Self::parse(Variables(&find)).map_err(|why| Fault::new(ErrorKind::InvalidArgument, why))
+    }
+
+    fn parse(variables: Variables<'_>) -> Result<Self, String> {
+        let switch =
+            |name| Ok::<_, String>(variables.parse(name, value::switch_or_auto)?.flatten());
+        let buffer_size =
+            |name| variables.parse(name, |text| Self::check_buffer_size(value::size(text)?));
         Ok(Self {
-            node: variables.text("ROUNDEL_NODE"),
+            timeout: variables.parse("ROUNDEL_TIMEOUT", value::timeout)?,
+            buffer_sizes: [
+                buffer_size("ROUNDEL_BUFFSIZE")?,
+                buffer_size("ROUNDEL_LL_BUFFSIZE")?,
+                buffer_size("ROUNDEL_LL128_BUFFSIZE")?,
+            ],
+            node: variables.parse("ROUNDEL_NODE", label)?,
             topology: variables.text("ROUNDEL_TOPOLOGY").map(PathBuf::from),
             interfaces: variables.parse("ROUNDEL_SOCKET_IFNAME", Filter::parse)?,
-            family: variables.choice("ROUNDEL_SOCKET_FAMILY", &families)?,
+            family: variables.parse("ROUNDEL_SOCKET_FAMILY", family)?,
             streams: variables
-                .number("ROUNDEL_SOCKET_STREAMS", 1..=16)?
-                .unwrap_or(2)
-                .into(),
-            ib_is_disabled: variables.switch("ROUNDEL_IB_DISABLE")?.unwrap_or(false),
-            ib_devices: variables.parse("ROUNDEL_IB_HCA", Filter::parse)?,
-            gid_index: variables.number("ROUNDEL_IB_GID_INDEX", 0..=255)?,
-            adaptive_routing: variables.switch("ROUNDEL_IB_ADAPTIVE_ROUTING")?,
-            flush: variables.switch("ROUNDEL_IB_FLUSH")?,
-            cross_nic: variables.switch("ROUNDEL_CROSS_NIC")?,
+                .parse("ROUNDEL_SOCKET_STREAMS", |text| value::number(text, 1..=16))?
+                .unwrap_or(2),
+            ib_is_disabled: switch("ROUNDEL_IB_DISABLE")?.unwrap_or(false),
+            ib_devices: variables.parse("ROUNDEL_IB_HCA", Filter::parse_with_ports)?,
+            gid_index: variables
+                .parse("ROUNDEL_IB_GID_INDEX", |text| value::number(text, 0..=255))?,
+            adaptive_routing: switch("ROUNDEL_IB_ADAPTIVE_ROUTING")?,
+            flush: switch("ROUNDEL_IB_FLUSH")?,
+            cross_nic: switch("ROUNDEL_CROSS_NIC")?,
             gdr_level: variables
-                .choice(
-                    "ROUNDEL_GDR_LEVEL",
-                    &[&[("LOC", None)], &levels[..]].concat(),
-                )?
+                .parse("ROUNDEL_GDR_LEVEL", gdr_level)?
                 .unwrap_or(Some(Distance::Switches)),
         })
     }
+
+    /// The bytes, if a connection's slots can hold just so many; or what they must be.
+    pub fn check_buffer_size(bytes: usize) -> Result<usize, String> {
+        if BUFFER_SIZES.contains(&bytes) && bytes.is_multiple_of(BUFFER_UNIT) {
+            return Ok(bytes);
+        }
+        Err(format!(
+            "must be a multiple of {BUFFER_UNIT} from {} to {}",
+            BUFFER_SIZES.start(),
+            BUFFER_SIZES.end()
+        ))
+    }
 }
 
-struct Variables<'a>(&'a dyn Fn(&str) -> Option<String>);
-
-impl Variables<'_> {
-    /// An empty value is as good as none.
-    fn text(&self, name: &str) -> Option<String> {
-        self.0(name)
-            .map(|text| text.trim().to_owned())
-            .filter(|text| !text.is_empty())
+fn label(text: &str) -> Result<String, String> {
+    if text.len() > LONGEST_LABEL {
+        return Err(format!("must have at most {LONGEST_LABEL} bytes"));
     }
+    Ok(text.to_owned())
+}
 
-    fn parse<T, E: Display>(
-        &self,
-        name: &str,
-        parse: impl Fn(&str) -> Result<T, E>,
-    ) -> Result<Option<T>, Fault> {
-        let read = |text: String| {
-            parse(&text).map_err(|why| {
-                Fault::new(
-                    ErrorKind::InvalidArgument,
-                    format!("{name} is `{text}`, but {why}"),
-                )
-            })
-        };
-        self.text(name).map(read).transpose()
-    }
+fn family(text: &str) -> Result<Family, String> {
+    let (v4, v6) = (Family::V4, Family::V6);
+    let names = [
+        ("AF_INET", v4),
+        ("IPv4", v4),
+        ("4", v4),
+        ("AF_INET6", v6),
+        ("IPv6", v6),
+        ("6", v6),
+    ];
+    value::choice(text, &names)
+}
 
-    fn choice<T: Copy>(&self, name: &str, choices: &[(&str, T)]) -> Result<Option<T>, Fault> {
-        self.parse(name, |text| {
-            let found = choices
-                .iter()
-                .find(|(known, _)| known.eq_ignore_ascii_case(text));
-            let names = || Vec::from_iter(choices.iter().map(|(known, _)| *known)).join(", ");
-            found
-                .map(|&(_, value)| value)
-                .ok_or_else(|| format!("must be one of {}", names()))
-        })
-    }
-
-    /// Nothing for `auto`, which NCCL spells 2.
-    fn switch(&self, name: &str) -> Result<Option<bool>, Fault> {
-        let (yes, no) = (Some(true), Some(false));
-        let choices = [
-            ("0", no),
-            ("1", yes),
-            ("false", no),
-            ("true", yes),
-            ("2", None),
-            ("auto", None),
-        ];
-        self.choice(name, &choices).map(Option::flatten)
-    }
-
-    fn number(&self, name: &str, range: RangeInclusive<u8>) -> Result<Option<u8>, Fault> {
-        self.parse(name, |text| {
-            let number = text.parse().ok().filter(|number| range.contains(number));
-            number.ok_or_else(|| format!("must be from {} to {}", range.start(), range.end()))
-        })
-    }
+fn gdr_level(text: &str) -> Result<Option<Distance>, String> {
+    let levels = Distance::ALL.map(|level| (level.name(), Some(level)));
+    value::choice(text, &[&[("LOC", None)], &levels[..]].concat())
 }
 
 #[cfg(test)]
 mod tests {
+    use std::cell::RefCell;
+
+    use roundel_settings::{Scope, names_in};
+
     use super::*;
 
     fn with(name: &str, value: &str) -> Result<Options, Fault> {
         Options::read(|wanted| (wanted == name).then(|| value.to_owned()))
+    }
+
+    #[test]
+    fn just_the_variables_in_the_table_are_read() {
+        let asked = RefCell::new(Vec::new());
+        let note = |name: &str| {
+            asked.borrow_mut().push(name.to_owned());
+            None
+        };
+        Options::read(note).unwrap();
+        assert_eq!(asked.take(), Vec::from_iter(names_in(Scope::Communicator)));
     }
 
     #[test]
@@ -162,7 +170,7 @@ mod tests {
             Some(Distance::Switches)
         );
         assert_eq!(
-            with("ROUNDEL_CROSS_NIC", "False").unwrap().cross_nic,
+            with("ROUNDEL_CROSS_NIC", "'Off'").unwrap().cross_nic,
             Some(false)
         );
     }
@@ -174,9 +182,24 @@ mod tests {
             (
                 "ROUNDEL_IB_FLUSH",
                 "often",
-                "must be one of 0, 1, false, true, 2, auto",
+                "must be one of 1, 0, on, off, yes, no, true, false, auto, 2",
             ),
             ("ROUNDEL_SOCKET_IFNAME", "^=", "it names nothing"),
+            (
+                "ROUNDEL_IB_HCA",
+                "^mlx5_0:one",
+                "a port must be from 1 to 255",
+            ),
+            (
+                "ROUNDEL_LL_BUFFSIZE",
+                "1000",
+                "must be a multiple of 1024 from 1024 to 268435456",
+            ),
+            (
+                "ROUNDEL_NODE",
+                &"n".repeat(256),
+                "must have at most 255 bytes",
+            ),
         ] {
             assert_eq!(
                 with(name, value).unwrap_err().message,

@@ -8,6 +8,7 @@ use rustix::fs::{
     FallocateFlags, MemfdFlags, SealFlags, fallocate, fcntl_add_seals, fstat, memfd_create,
 };
 use rustix::io::retry_on_intr;
+use rustix::process::{Resource, getrlimit};
 
 use crate::fault::{ErrorKind, Fault};
 use crate::memory::Allocation;
@@ -29,6 +30,15 @@ impl Region {
     /// It has no name, so nothing is left behind by a kill, and the size of `/dev/shm` does not limit it. Its
     /// pages are reserved now, so running out is an error here and never a SIGBUS later.
     pub fn shareable(len: usize) -> Result<(Self, OwnedFd), Fault> {
+        // Beyond this limit the kernel would kill the process.
+        if let Some(most) = getrlimit(Resource::Fsize)
+            .current
+            .filter(|&most| most < len as u64)
+        {
+            let message =
+                format!("cannot reserve {len} bytes of shared memory: `ulimit -f` allows {most}");
+            return Err(Fault::new(ErrorKind::System, message));
+        }
         let create = || {
             let file = memfd_create("roundel", MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?;
             retry_on_intr(|| fallocate(&file, FallocateFlags::empty(), 0, len as u64))?;

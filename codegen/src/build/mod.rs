@@ -12,9 +12,10 @@ use std::collections::HashSet;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::path::Path;
 
-use nvptx_builder::Target;
+use nvptx_builder::{Compiler, Target};
 use roundel_dsl::ir::Program;
 use roundel_dsl::parse::Definition;
+use roundel_settings::{Scope, Unknown, names_in};
 
 pub use error::Error;
 pub use settings::{cache_dir, ptx_is_required};
@@ -64,7 +65,16 @@ pub fn compile(program: &Program, target: &str) -> Result<String, Error> {
     Ok(pipeline.run(&[job])?.remove(0).text)
 }
 
-fn run(warn: impl FnOnce(String)) -> Vec<Target> {
+/// The targets for which a build would make PTX here and now, or why it could not.
+pub fn check_toolchain() -> Result<Vec<Target>, Error> {
+    let ((targets, _), cache_dir) = (settings::wishes()?, cache_dir()?);
+    if !targets.is_empty() {
+        Compiler::find(&cache_dir.unwrap_or_else(std::env::temp_dir))?;
+    }
+    Ok(targets)
+}
+
+fn run(warn: impl Fn(String)) -> Vec<Target> {
     try_build(warn).unwrap_or_else(|error| {
         error
             .to_string()
@@ -74,9 +84,17 @@ fn run(warn: impl FnOnce(String)) -> Vec<Target> {
     })
 }
 
-fn try_build(warn: impl FnOnce(String)) -> Result<Vec<Target>, Error> {
+fn try_build(warn: impl Fn(String)) -> Result<Vec<Target>, Error> {
     println!("cargo::rustc-check-cfg=cfg(roundel_has_ptx)");
     watch::variables(&settings::VARIABLES);
+    for unknown in Unknown::in_environment() {
+        // Others are reported where a program runs.
+        if names_in(Scope::Build).any(|name| name == unknown.nearest) {
+            // Cargo repeats a warning until the script runs again.
+            watch::variables(&[&unknown.name]);
+            warn(unknown.to_string());
+        }
+    }
     let settings = Settings::from_env()?;
     if settings.targets.is_empty() {
         output::write(&settings, &[])?;

@@ -4,6 +4,7 @@ use std::env;
 use std::path::PathBuf;
 
 use nvptx_builder::Target;
+use roundel_settings::{Variables, value};
 
 use super::Error;
 
@@ -26,15 +27,21 @@ pub(super) struct Settings {
     pub out_dir: PathBuf,
 }
 
+/// The targets, and whether they are required.
+pub(super) fn wishes() -> Result<(Vec<Target>, bool), Error> {
+    let targets = parse_targets(&text(TARGETS))?;
+    let require_ptx = require_ptx(Variables::REAL)?;
+    if require_ptx && targets.is_empty() {
+        return Err(Error::Setting(format!(
+            "{REQUIRE_PTX} is set, but {TARGETS} is `none`"
+        )));
+    }
+    Ok((targets, require_ptx))
+}
+
 impl Settings {
     pub fn from_env() -> Result<Self, Error> {
-        let targets = parse_targets(&text(TARGETS))?;
-        let require_ptx = parse_switch(REQUIRE_PTX, &text(REQUIRE_PTX))?;
-        if require_ptx && targets.is_empty() {
-            return Err(Error::Setting(format!(
-                "{REQUIRE_PTX} is set, but {TARGETS} is `none`"
-            )));
-        }
+        let (targets, require_ptx) = wishes()?;
         let from_cargo = |name| {
             path(name).ok_or_else(|| {
                 Error::Setting(format!("{name} is not set; call `build` from a build.rs"))
@@ -52,7 +59,14 @@ impl Settings {
 
 /// The folder that holds the user's cached PTX and tools, unless the user has no home.
 pub fn cache_dir() -> Result<Option<PathBuf>, Error> {
-    match path(CACHE_DIR) {
+    let tidy = |dir: PathBuf| {
+        dir.to_str()
+            .map_or(dir.clone(), |text| value::tidy(text).into())
+    };
+    match path(CACHE_DIR)
+        .map(tidy)
+        .filter(|dir| !dir.as_os_str().is_empty())
+    {
         // Cargo runs each build script in its own package, so a relative path would name many folders.
         Some(dir) if dir.is_relative() => Err(Error::Setting(format!(
             "{CACHE_DIR} must be an absolute path, not `{}`",
@@ -68,7 +82,7 @@ pub fn cache_dir() -> Result<Option<PathBuf>, Error> {
 
 /// Whether a missing tool must fail the build.
 pub fn ptx_is_required() -> bool {
-    parse_switch(REQUIRE_PTX, &text(REQUIRE_PTX)).unwrap_or(true)
+    require_ptx(Variables::REAL).unwrap_or(true)
 }
 
 fn path(variable: &str) -> Option<PathBuf> {
@@ -78,14 +92,13 @@ fn path(variable: &str) -> Option<PathBuf> {
 }
 
 fn text(variable: &str) -> String {
-    env::var_os(variable)
-        .unwrap_or_default()
-        .to_string_lossy()
-        .into_owned()
+    Variables::REAL.text(variable).unwrap_or_default()
 }
 
 fn parse_targets(list: &str) -> Result<Vec<Target>, Error> {
-    let names: Vec<_> = list.split(',').flat_map(str::split_whitespace).collect();
+    let names: Vec<_> = (list.split([',', ';']).map(value::tidy))
+        .flat_map(str::split_whitespace)
+        .collect();
     let names = match names[..] {
         [] => &DEFAULT_TARGETS[..],
         [name] if name.eq_ignore_ascii_case("none") => &[],
@@ -101,14 +114,9 @@ fn parse_targets(list: &str) -> Result<Vec<Target>, Error> {
     Ok(targets)
 }
 
-fn parse_switch(variable: &str, value: &str) -> Result<bool, Error> {
-    match value.trim().to_ascii_lowercase().as_str() {
-        "" | "0" | "false" => Ok(false),
-        "1" | "true" => Ok(true),
-        _ => Err(Error::Setting(format!(
-            "{variable} must be 0 or 1, not `{value}`"
-        ))),
-    }
+fn require_ptx(variables: Variables<'_>) -> Result<bool, Error> {
+    let switch = variables.parse(REQUIRE_PTX, value::switch);
+    Ok(switch.map_err(Error::Setting)?.unwrap_or(false))
 }
 
 #[cfg(test)]
@@ -127,7 +135,7 @@ mod tests {
     fn target_lists_are_forgiving() {
         assert_eq!(targets(" "), DEFAULT_TARGETS);
         assert_eq!(
-            targets(" SM_100 , sm_80 sm_90A,sm_80,"),
+            targets(" SM_100 ; sm_80 sm_90A,'sm_80',\r"),
             ["sm_80", "sm_90a", "sm_100"]
         );
         assert!(targets(" None ").is_empty());
@@ -142,7 +150,25 @@ mod tests {
                 "{message}"
             );
         }
-        let message = parse_switch(REQUIRE_PTX, "maybe").unwrap_err().to_string();
-        assert_eq!(message, "ROUNDEL_REQUIRE_PTX must be 0 or 1, not `maybe`");
+        let required = |typed: &str| require_ptx(Variables(&|_| Some(typed.into())));
+        assert!(required("\"Yes\"\r").unwrap() && !required("off").unwrap());
+        let message = required("maybe").unwrap_err().to_string();
+        assert!(message.starts_with("ROUNDEL_REQUIRE_PTX is `maybe`, but must be one of"));
+    }
+
+    #[test]
+    fn fuzz_target_lists() {
+        fuzz::text(
+            500,
+            &["sm_75,sm_90", "SM_100f sm_90a; sm_80", "none"],
+            |list| match parse_targets(list) {
+                Ok(found) if found.is_empty() => assert!(list.to_lowercase().contains("none")),
+                Ok(found) => {
+                    assert!(found.is_sorted_by(|a, b| a < b));
+                    assert_eq!(parse_targets(&targets(list).join(",")).unwrap(), found);
+                }
+                Err(error) => assert!(error.to_string().starts_with(TARGETS)),
+            },
+        );
     }
 }

@@ -1,6 +1,7 @@
 //! The language, from source text to the checker's verdict.
 
 mod accepted;
+mod fuzzing;
 mod layout;
 mod manual;
 mod mutation;

@@ -9,8 +9,8 @@ use anyhow::{Context, Result, ensure};
 use roundel::UniqueId;
 
 // The id holds the job's secret, and other users can read a command line.
-const ID: &str = "ROUNDEL_TENSOR_PARALLEL_ID";
-const RANK: &str = "ROUNDEL_TENSOR_PARALLEL_RANK";
+const ID: &str = "TENSOR_PARALLEL_ID";
+const RANK: &str = "TENSOR_PARALLEL_RANK";
 
 /// Returns once every rank has succeeded, or one has failed. The others then end with the process.
 pub fn threads(

@@ -8,8 +8,8 @@ use anyhow::{Context, Result, ensure};
 use roundel::UniqueId;
 
 // The id holds the job's secret, and other users can read a command line.
-const ID: &str = "ROUNDEL_WEIGHTS_ID";
-const RANK: &str = "ROUNDEL_WEIGHTS_RANK";
+const ID: &str = "WEIGHTS_ID";
+const RANK: &str = "WEIGHTS_RANK";
 
 /// The job and rank of a process that [`run_ranks`] started.
 pub fn place() -> Result<Option<(UniqueId, usize)>> {

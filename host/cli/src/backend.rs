@@ -4,19 +4,22 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
+use clap::builder::EnumValueParser;
 use roundel::cuda::cudarc::driver::{CudaContext, result};
 use roundel::{
     AbortHandle, AnyCommunicator, Communicator, Config, Launcher, Transport, UniqueId, cuda,
 };
 
+use crate::values::Tidied;
+
 /// The flags that say where ranks run, and how they are linked.
 #[derive(clap::Args, Clone, Copy)]
 pub struct Placement {
     /// What runs the collectives; auto takes the GPUs if there are any
-    #[arg(long, value_enum, ignore_case = true, default_value = "auto")]
+    #[arg(long, value_parser = Tidied(EnumValueParser::<Wish>::new()), ignore_case = true, default_value = "auto")]
     backend: Wish,
     /// What each rank runs on [default: the ranks of mpirun, srun or torchrun, else threads]
-    #[arg(long = "launch", value_name = "LAUNCH", value_enum, ignore_case = true)]
+    #[arg(long = "launch", value_name = "LAUNCH", value_parser = Tidied(EnumValueParser::<Launch>::new()), ignore_case = true)]
     wished_launch: Option<Launch>,
     /// Set by [`Self::settle`].
     #[arg(skip = Launch::Threads)]
@@ -110,7 +113,7 @@ impl Placement {
 }
 
 /// Opens no context, since the GPU may be another process's.
-fn device_name(ordinal: usize) -> Result<String> {
+pub fn device_name(ordinal: usize) -> Result<String> {
     (result::device::get(ordinal as i32).and_then(result::device::get_name))
         .with_context(|| format!("cannot query GPU {ordinal}"))
 }

@@ -5,6 +5,7 @@ use std::process::ExitCode;
 
 use anyhow::{Result, anyhow, bail, ensure};
 use roundel_dsl::parse::Definition;
+use roundel_settings::value::tidy;
 
 use crate::output;
 use crate::source::{Source, title};
@@ -47,7 +48,7 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
         }
     }
     if errors.is_empty() {
-        let definition = pick(&source, &definitions, arguments.name.as_deref())?;
+        let definition = pick(&source, &definitions, arguments.name.as_deref().map(tidy))?;
         match definition.check() {
             Ok(_) => {
                 output::print(text(definition, arguments)?.trim_end())?;
@@ -93,5 +94,5 @@ fn text(definition: &Definition, arguments: &Arguments) -> Result<String> {
         title(definition)
     );
     // The message already tells its causes.
-    roundel_codegen::compile(program, &arguments.target).map_err(|error| anyhow!("{error}"))
+    roundel_codegen::compile(program, tidy(&arguments.target)).map_err(|error| anyhow!("{error}"))
 }

@@ -3,6 +3,7 @@
 mod backend;
 mod check;
 mod conformance;
+mod doctor;
 mod emit;
 mod output;
 mod perf;
@@ -33,6 +34,8 @@ enum Command {
     Conformance(conformance::Arguments),
     /// Print the hardware, and a job's nodes, rings, trees and links
     Topo(topo::Arguments),
+    /// Check this machine and the ROUNDEL_ variables, and say how to cure what is wrong
+    Doctor,
     /// Run the checker on every collective in a Rust file
     Check(check::Arguments),
     /// Check a collective, and print a stage of its compilation
@@ -56,6 +59,7 @@ fn main() -> ExitCode {
             })
         }
         Command::Topo(arguments) => topo::run(arguments, child_rank),
+        Command::Doctor => doctor::run(),
         Command::Check(arguments) => check::run(&arguments),
         Command::Emit(arguments) => emit::run(&arguments),
     };

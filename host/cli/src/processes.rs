@@ -116,7 +116,12 @@ impl Children {
         let watcher = move || {
             let mut bytes = Vec::new();
             let _ = errors.read_to_end(&mut bytes);
-            let message = String::from_utf8_lossy(&bytes).trim().to_owned();
+            let text = String::from_utf8_lossy(&bytes);
+            // What it warned of is not why it ended.
+            let lines = text
+                .lines()
+                .filter(|line| !line.starts_with("roundel: warning: "));
+            let message = Vec::from_iter(lines).join("\n").trim().to_owned();
             let _ = events.send(Event::Ended { rank, message });
         };
         thread::Builder::new().spawn(watcher).map(drop)

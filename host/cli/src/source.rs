@@ -1,8 +1,9 @@
 //! A file of collectives, and errors that point into it.
 
-use std::io::IsTerminal;
+use std::fs::File;
+use std::io::{IsTerminal, Read};
 use std::path::Path;
-use std::{env, fs, io};
+use std::{env, io};
 
 use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
 use anyhow::{Context, Result, bail, ensure};
@@ -10,6 +11,9 @@ use proc_macro2::Span;
 use roundel_dsl::parse::{self, Definition};
 
 use crate::output;
+
+/// So that a wrong path, such as a device's, is an error and no endless read.
+const MOST_BYTES: u64 = 16 << 20;
 
 pub struct Source {
     pub path: String,
@@ -19,9 +23,17 @@ pub struct Source {
 
 impl Source {
     pub fn read(path: &Path) -> Result<Self> {
-        let bytes = fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
+        let mut bytes = Vec::new();
+        File::open(path)
+            .and_then(|file| file.take(MOST_BYTES + 1).read_to_end(&mut bytes))
+            .with_context(|| format!("cannot read {}", path.display()))?;
         let path = path.display().to_string();
-        if bytes.starts_with(b"\xff\xfe") || bytes.starts_with(b"\xfe\xff") {
+        ensure!(
+            bytes.len() as u64 <= MOST_BYTES,
+            "{path} is larger than {} MiB",
+            MOST_BYTES >> 20
+        );
+        if roundel_settings::text::is_utf16(&bytes) {
             bail!("{path} is UTF-16, but Rust source must be saved as UTF-8");
         }
         if bytes.contains(&b'\r') && !bytes.contains(&b'\n') {

@@ -5,19 +5,18 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
-use clap::builder::RangedU64ValueParser;
 use roundel::topo::{Hardware, Map};
 use roundel::{Communicator, Config, cuda};
 
 use crate::backend::{Launch, Placement, Rank};
-use crate::output;
 use crate::processes::{self, Job};
+use crate::{output, values};
 
 #[derive(clap::Args)]
 #[command(args_override_self = true)]
 pub struct Arguments {
     /// Also describe a job of this many ranks [default: the launcher's, else no job]
-    #[arg(long, value_name = "N", value_parser = RangedU64ValueParser::<usize>::new().range(1..=4096))]
+    #[arg(long, value_name = "N", value_parser = values::ranks())]
     ranks: Option<usize>,
     #[command(flatten)]
     placement: Placement,

@@ -1,7 +1,13 @@
 //! The values of flags. Names match in any case, and `-` is `_`.
 
+use std::ffi::OsStr;
+
+use clap::builder::{PossibleValue, RangedU64ValueParser, TypedValueParser};
+use clap::{Arg, Command};
 use roundel::perf::{Benchmark, Operator};
 use roundel::{Collective, DataType, Protocol, Transport};
+use roundel_settings::value::{self, tidy};
+pub use roundel_settings::value::{duration, size, timeout};
 
 type Parsed<T> = Result<T, String>;
 
@@ -22,16 +28,14 @@ impl<T> Choice<T> {
 }
 
 pub fn normalise(name: &str) -> String {
-    name.trim().to_ascii_lowercase().replace('-', "_")
+    tidy(name).to_ascii_lowercase().replace('-', "_")
 }
 
 fn find<T: Copy>(text: &str, all: &[T], name: fn(T) -> &'static str) -> Parsed<T> {
-    let key = |name: &str| normalise(name).replace('_', "");
-    let found = all.iter().find(|&&value| key(name(value)) == key(text));
-    found.copied().ok_or_else(|| {
-        let names = Vec::from_iter(all.iter().map(|&value| name(value)));
-        format!("expected one of {}", names.join(", "))
-    })
+    value::choice(
+        text,
+        &Vec::from_iter(all.iter().map(|&each| (name(each), each))),
+    )
 }
 
 fn choice<T>(text: &str, one: impl FnOnce() -> Parsed<T>) -> Parsed<Choice<T>> {
@@ -78,69 +82,42 @@ pub fn data_type(text: &str) -> Parsed<Choice<DataType>> {
 }
 
 pub fn root(text: &str) -> Parsed<Choice<usize>> {
-    match text.trim() {
+    match tidy(text) {
         // nccl-tests' other way to say `all`.
         "-1" => Ok(Choice::All),
-        rank => choice(text, || rank.parse().map_err(|_| "expected a rank".into())),
+        rank => choice(text, || rank.parse().map_err(|_| "must be a rank".into())),
     }
 }
 
-/// Bytes. Every suffix is a power of 1024, as in nccl-tests.
-pub fn size(text: &str) -> Parsed<usize> {
-    let text = text.trim().to_ascii_lowercase();
-    let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
-    let malformed = || "expected a size such as 8, 4K, 1.5M, 1G or 4MiB".to_owned();
-    let shift = match unit {
-        "" | "b" => 0,
-        "k" | "kb" | "kib" => 10,
-        "m" | "mb" | "mib" => 20,
-        "g" | "gb" | "gib" => 30,
-        "t" | "tb" | "tib" => 40,
-        _ => return Err(malformed()),
-    };
-    let number = number.trim_end();
-    let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
-    let digits = [whole, fraction].concat();
-    if digits.is_empty() || !digits.bytes().all(|byte| byte.is_ascii_digit()) {
-        return Err(malformed());
+pub fn ranks() -> Tidied<RangedU64ValueParser<usize>> {
+    Tidied(RangedU64ValueParser::new().range(1..=4096))
+}
+
+/// One of clap's parsers, given its value without the spaces and quotes round it.
+#[derive(Clone)]
+pub struct Tidied<P>(pub P);
+
+impl<P: TypedValueParser> TypedValueParser for Tidied<P> {
+    type Value = P::Value;
+
+    fn parse_ref(
+        &self,
+        command: &Command,
+        flag: Option<&Arg>,
+        value: &OsStr,
+    ) -> Result<P::Value, clap::Error> {
+        let tidied = value.to_str().map_or(value, |text| tidy(text).as_ref());
+        self.0.parse_ref(command, flag, tidied)
     }
-    let bytes = || {
-        let scaled = digits.parse::<u128>().ok()?.checked_mul(1 << shift)?;
-        let divisor = 10_u128.checked_pow(fraction.len().try_into().ok()?)?;
-        usize::try_from(scaled / divisor).ok()
-    };
-    bytes().ok_or_else(|| format!("a size has at most {} bytes", usize::MAX))
+
+    fn possible_values(&self) -> Option<Box<dyn Iterator<Item = PossibleValue> + '_>> {
+        self.0.possible_values()
+    }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn sizes_are_read_as_people_write_them() {
-        for (text, bytes) in [
-            ("0", 0),
-            ("8", 8),
-            ("8B", 8),
-            ("4k", 4096),
-            ("4 KB", 4096),
-            ("4MiB", 4 << 20),
-            ("128m", 128 << 20),
-            ("1.5M", 3 << 19),
-            (".5G", 1 << 29),
-            ("18446744073709551615", usize::MAX),
-        ] {
-            assert_eq!(size(text), Ok(bytes), "{text}");
-        }
-        for text in [
-            "", "K", ".", "-8", "1e6", "1,024", "1.2.3", "4Mi", "4é", "nan",
-        ] {
-            assert!(size(text).unwrap_err().contains("such as"), "{text}");
-        }
-        for text in ["18446744073709551616", "16777216T", &"9".repeat(50)] {
-            assert!(size(text).unwrap_err().contains("at most"), "{text}");
-        }
-    }
 
     #[test]
     fn every_type_has_its_nccl_name_and_its_rust_name() {

@@ -37,6 +37,8 @@ use crate::rig::Rig;
 use crate::topology::Topology;
 use crate::{Algorithm, AnyCommunicator, Config, DataType, Error, Protocol, Transport};
 
+const MOST_RANK_COUNTS: usize = Backend::Cpu.most_ranks();
+
 /// Runs the whole suite on an algorithm, which need not be registered.
 pub fn check(algorithm: Algorithm) -> Result<Report, Failure> {
     Suite::new(algorithm).run()
@@ -77,7 +79,8 @@ impl Suite {
     /// Tries these numbers of ranks, instead of 1 to 9 and 16.
     pub fn ranks(self, ranks: impl IntoIterator<Item = usize>) -> Self {
         Self {
-            ranks: Vec::from_iter(ranks),
+            // One too many, so that an endless range is refused and not collected.
+            ranks: Vec::from_iter(ranks.into_iter().take(MOST_RANK_COUNTS + 1)),
             ..self
         }
     }
@@ -137,6 +140,10 @@ impl Suite {
         let mut report = Report::new(self.algorithm);
         if self.ranks.is_empty() {
             return Err(Failure::of_suite(self, "the list of rank counts is empty"));
+        }
+        if self.ranks.len() > MOST_RANK_COUNTS {
+            let why = format!("the list has more than {MOST_RANK_COUNTS} rank counts");
+            return Err(Failure::of_suite(self, why));
         }
         if self.contexts.as_ref().is_some_and(Vec::is_empty) {
             return Err(Failure::of_suite(self, "the list of contexts is empty"));

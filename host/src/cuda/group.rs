@@ -30,6 +30,7 @@ impl<'a> Group<'a> {
 
     /// Enqueues every call. If any has a wrong argument, none is enqueued.
     pub fn run(self) -> Result<()> {
+        crate::group::check_size(self.calls.iter().map(|(comm, call)| (*comm, &call.inner)))?;
         let mut engines = crate::group::gather(
             &self.calls,
             Communicator::engine,

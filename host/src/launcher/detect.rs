@@ -2,8 +2,9 @@
 
 use std::fs;
 
+use roundel_settings::Variables;
+
 use super::Launcher;
-use super::variables::Variables;
 use crate::{Error, Result};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -103,12 +104,15 @@ pub(super) fn detect(variables: Variables<'_>) -> Result<Option<Launcher>> {
     else {
         return Ok(None);
     };
-    if kind == Kind::Srun && variables.number("SLURM_STEP_ID")? >= Some(SPECIAL_STEPS) {
+    let read = |name| {
+        let whole = |text: &str| text.parse::<usize>().map_err(|_| "must be a whole number");
+        variables.parse(name, whole).map_err(Error::invalid)
+    };
+    if kind == Kind::Srun && read("SLURM_STEP_ID")? >= Some(SPECIAL_STEPS) {
         return Ok(None);
     }
     let names = kind.numbers();
-    let number =
-        |index: usize| (variables.number(names[index])?).ok_or_else(|| kind.missing(names[index]));
+    let number = |index: usize| read(names[index])?.ok_or_else(|| kind.missing(names[index]));
     let numbers @ [rank, ranks, local_rank, spread] =
         [number(0)?, number(1)?, number(2)?, number(3)?];
     for index in [0, 2] {

@@ -58,4 +58,20 @@ mod tests {
             assert_eq!(first(list), Err(MALFORMED), "{list}");
         }
     }
+
+    #[test]
+    fn fuzz_lists() {
+        let samples = [
+            "tux",
+            "gpu-a[007-120,200],login",
+            "rack[0-63]_blade[08-41]-ib",
+        ];
+        fuzz::text(2000, &samples, |list| {
+            if let Ok(host) = first(list) {
+                assert!((1..=list.len()).contains(&host.len()));
+                assert_eq!(first(&host).as_ref(), Ok(&host));
+                assert_eq!(first(&format!("{list},other[1-2]")), Ok(host));
+            }
+        });
+    }
 }

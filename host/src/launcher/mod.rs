@@ -6,17 +6,16 @@ mod root;
 mod secret;
 #[cfg(test)]
 mod tests;
-mod variables;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use cudarc::driver::CudaContext;
+use roundel_settings::Variables;
 use roundel_transports::{Directory, JobId};
 
 use self::detect::Kind;
 use self::root::Root;
-use self::variables::Variables;
 use crate::{Communicator, Config, Error, Result, UniqueId, cuda};
 
 /// How often this process has joined. All ranks count alike, so each communicator gets its own id.

@@ -3,12 +3,12 @@
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs};
 use std::ops::Range;
 
+use roundel_settings::{Variables, value};
 use roundel_transports::{Family, Options};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::detect::Kind;
 use super::hostlist;
-use super::variables::Variables;
 use crate::{Error, ErrorKind, Result};
 
 /// Below the ephemeral ports, Kubernetes' node ports and `torchrun`'s defaults.
@@ -44,14 +44,15 @@ impl Root {
         let held = Vec::from_iter(holders.iter().copied().filter_map(held));
         let holder = |port| Some(held.iter().find(|held| held.1 == port)?.0);
 
-        let named = variables.parse("ROUNDEL_ROOT", |text| {
-            let (host, port) = split_port(text)
-                .ok_or("must be a host or host:port, with a port from 1 to 65535")?;
-            match port.and_then(holder) {
-                Some(name) => Err(format!("that port is {name}; choose another, or none")),
-                None => Ok((host.to_owned(), port)),
-            }
-        })?;
+        let named = variables
+            .parse("ROUNDEL_ROOT", |text| {
+                let (host, port) = value::host_and_port(text)?;
+                match port.and_then(holder) {
+                    Some(name) => Err(format!("that port is {name}; choose another, or none")),
+                    None => Ok((host, port)),
+                }
+            })
+            .map_err(Error::invalid)?;
         let (source, host, port) = if let Some((host, port)) = named {
             ("ROUNDEL_ROOT", host, port)
         } else if let Some(host) = variables.text("MASTER_ADDR") {
@@ -62,7 +63,9 @@ impl Root {
             )
         // Under `mpirun` the step is that of its daemons, and need not start at rank 0's node.
         } else if kind == Kind::Srun
-            && let Some(host) = variables.parse("SLURM_STEP_NODELIST", hostlist::first)?
+            && let Some(host) = variables
+                .parse("SLURM_STEP_NODELIST", hostlist::first)
+                .map_err(Error::invalid)?
         {
             ("SLURM_STEP_NODELIST", host, None)
         } else {
@@ -143,17 +146,4 @@ pub(super) fn choose(
             ip,
         )
     })
-}
-
-fn split_port(text: &str) -> Option<(&str, Option<u16>)> {
-    let (host, port) = match text.strip_prefix('[') {
-        _ if text.parse::<Ipv6Addr>().is_ok() => (text, None),
-        Some(rest) => match rest.split_once(']')? {
-            (host, "") => (host, None),
-            (host, rest) => (host, Some(rest.strip_prefix(':')?)),
-        },
-        None => (text.split_once(':')).map_or((text, None), |(host, port)| (host, Some(port))),
-    };
-    let port = port.map(str::parse).transpose().ok()?;
-    (!host.is_empty() && port != Some(0)).then_some((host, port))
 }

@@ -5,8 +5,9 @@ use std::io::{self, Read, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
+use roundel_settings::{Variables, text};
+
 use super::detect::Kind;
-use super::variables::Variables;
 use crate::{Error, ErrorKind, Result};
 
 const CURE: &str = "export ROUNDEL_SECRET to all ranks instead";
@@ -56,6 +57,8 @@ fn read(path: &Path) -> io::Result<Vec<u8>> {
     }
     let mut bytes = Vec::new();
     File::open(path)?.take(4096).read_to_end(&mut bytes)?;
+    // A copy that an editor has saved is the same key. One that is not text is taken as it is.
+    let bytes = text::decode(&bytes).map_or(bytes, String::into_bytes);
     let key = bytes.trim_ascii();
     if key.len() < SHORTEST_KEY {
         return Err(io::Error::other(format!(
@@ -132,6 +135,18 @@ mod tests {
             fs::metadata(folder.join("key")).unwrap().mode() & 0o777,
             0o600
         );
+    }
+
+    #[test]
+    fn a_key_saved_by_a_windows_editor_is_the_same_key() {
+        let home = tempfile::tempdir().unwrap();
+        let key = at_home(home.path()).unwrap();
+        let saved = format!("\u{feff}{}\r\n", str::from_utf8(&key).unwrap());
+        let utf16 = Vec::from_iter(saved.encode_utf16().flat_map(u16::to_le_bytes));
+        for bytes in [saved.into_bytes(), utf16] {
+            fs::write(home.path().join(".config/roundel/key"), bytes).unwrap();
+            assert_eq!(at_home(home.path()).unwrap(), key);
+        }
     }
 
     #[test]

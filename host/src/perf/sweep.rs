@@ -3,7 +3,10 @@
 use std::ops::RangeInclusive;
 
 use super::{Benchmark, Operator};
+use crate::config::Backend;
 use crate::{Algorithm, Call, DataType, Error, Protocol, Result};
+
+const MOST_ROOTS: usize = Backend::Cpu.most_ranks();
 
 /// How each size follows from the last.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -111,7 +114,8 @@ impl Sweep {
 
     /// The roots, if the benchmark has one.
     pub fn roots(mut self, roots: impl IntoIterator<Item = usize>) -> Self {
-        self.roots = Vec::from_iter(roots);
+        // One too many, so that an endless range is refused and not collected.
+        self.roots = Vec::from_iter(roots.into_iter().take(MOST_ROOTS + 1));
         self
     }
 
@@ -155,6 +159,7 @@ impl Sweep {
                 "sizes that grow by a factor cannot start at 0".into()
             }
             _ if self.iterations == 0 => "there must be at least 1 timed iteration".into(),
+            _ if self.roots.len() > MOST_ROOTS => format!("a sweep has at most {MOST_ROOTS} roots"),
             _ if self.series().is_empty() => "a sweep needs a type, an operator and a root".into(),
             _ => match self.roots.iter().find(|&&root| root >= ranks) {
                 Some(root) => format!("root {root} is out of range: ranks are 0 to {}", ranks - 1),

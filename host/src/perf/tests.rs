@@ -194,6 +194,10 @@ fn what_cannot_run_is_refused() {
     for (outcome, cause) in [
         (sweep.run(17), "cannot force"),
         (sweep.clone().data_types([]).run(2), "needs a type"),
+        (
+            sweep.clone().roots(0..usize::MAX).run(2),
+            "at most 4096 roots",
+        ),
         (sweep.run_threads(some_ranks, |_| ()), "every rank"),
         (
             sweep.run_threads(Vec::<Communicator>::new(), |_| ()),

@@ -20,6 +20,7 @@ fn a_suite_that_could_try_nothing_fails() {
         (suite().ranks([]), "rank counts is empty"),
         (suite().protocols([]), "is empty"),
         (suite().data_types([]), "is empty"),
+        (suite().ranks(1..), "more than 4096 rank counts"),
         (suite().ranks([0]), "not 0"),
         (suite().ranks([usize::MAX]), "a communicator has 1 to"),
     ] {

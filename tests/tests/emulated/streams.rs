@@ -231,3 +231,23 @@ fn a_communicator_gives_everything_back() {
         }
     });
 }
+
+#[test]
+#[cfg_attr(not(has_default_targets), ignore = "needs the default PTX")]
+fn a_group_beyond_its_limit_launches_nothing() {
+    emulator().run(|| {
+        let ranks = ranks(&config(), 0..2);
+        let (Rank { comm, stream }, launches) = (&ranks[0], calls("cuLaunchKernel"));
+        // SAFETY: it is empty.
+        let empty = || unsafe { RawSlice::<u8>::new(0, 0, stream) };
+        let (input, mut outputs) = (empty(), Vec::from_iter((0..1 << 18).map(|_| empty())));
+        let mut group = Group::new();
+        group.push(comm, Call::barrier(stream));
+        for output in &mut outputs {
+            group.push(comm, Call::all_to_all(&input, output, stream));
+        }
+        let error = group.run().unwrap_err().to_string();
+        assert!(error.starts_with("rank 0 has more than 1048576"), "{error}");
+        assert_eq!(calls("cuLaunchKernel"), launches);
+    });
+}

@@ -10,7 +10,8 @@ use roundel_tests::{here, in_processes};
 
 use crate::support::*;
 
-/// Where an id's bytes hold its secret, and then its address.
+/// Where an id's bytes hold its name, its secret, and then its address.
+const NAME: usize = 12;
 const SECRET: usize = 28;
 const ADDRESS: usize = 44;
 
@@ -50,6 +51,13 @@ fn start_up_completes_among_strays() {
             "{error}"
         );
 
+        let mut other_job = id.to_bytes();
+        other_job[NAME] ^= 1;
+        let error = over_sockets()
+            .init_rank(&UniqueId::from_bytes(&other_job).unwrap(), 1, 2)
+            .unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::Mismatch, "{error}");
+
         join(1).join().unwrap().unwrap();
         first.join().unwrap().unwrap();
     });
@@ -84,7 +92,7 @@ fn another_wire_version_is_named() {
         .init_rank(&UniqueId::from_bytes(&bytes).unwrap(), 1, 2)
         .unwrap_err();
     assert!(
-        error.kind() == ErrorKind::Mismatch && error.to_string().contains("wire versions 1 and 99"),
+        error.kind() == ErrorKind::Mismatch && error.to_string().contains(" and 99"),
         "{error}"
     );
     assert_eq!(server.join().unwrap(), 0, "it must be sent nothing");

@@ -6,6 +6,8 @@
 mod client;
 mod desk;
 mod frame;
+#[cfg(test)]
+mod frame_fuzz;
 mod server;
 mod socket;
 

@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
+use roundel_settings::text;
 use serde::Serialize;
 use serde_json::Value;
 
@@ -15,6 +16,10 @@ const FORMAT_VERSION: u64 = 1;
 const VERSION_FIELD: &str = "format_version";
 /// So that a wrong path, such as a device's, is an error and no endless read.
 const MOST_BYTES: u64 = 4 << 20;
+/// NUMA nodes, GPUs or RDMA devices. Each is compared with every other.
+const MOST_OF_A_KIND: usize = 4096;
+/// A NIC's name or a slot's path, whose steps travel in a rank's first message.
+const LONGEST_NAME: usize = 1024;
 
 pub(super) fn read(path: &Path) -> Result<Hardware, Fault> {
     let mut bytes = Vec::new();
@@ -28,16 +33,12 @@ pub(super) fn read(path: &Path) -> Result<Hardware, Fault> {
         })
 }
 
-fn parse(bytes: &[u8]) -> Result<Hardware, String> {
+pub(super) fn parse(bytes: &[u8]) -> Result<Hardware, String> {
     if bytes.len() as u64 > MOST_BYTES {
         return Err(format!("it is larger than {} MiB", MOST_BYTES >> 20));
     }
-    if bytes.starts_with(b"\xff\xfe") || bytes.starts_with(b"\xfe\xff") {
-        return Err("it is UTF-16; save it as UTF-8".into());
-    }
-    let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
-    let mut document: Value =
-        serde_json::from_slice(bytes).map_err(|error| format!("it is not JSON: {error}"))?;
+    let mut document: Value = serde_json::from_str(&text::decode(bytes)?)
+        .map_err(|error| format!("it is not JSON: {error}"))?;
     // The version comes first, since another's fields may mean anything.
     match (document.as_object_mut()).and_then(|fields| fields.remove(VERSION_FIELD)) {
         Some(version) if version == FORMAT_VERSION => {}
@@ -52,14 +53,36 @@ fn parse(bytes: &[u8]) -> Result<Hardware, String> {
             ));
         }
     }
-    let hardware = serde_path_to_error::deserialize(document)
+    let mut hardware: Hardware = serde_path_to_error::deserialize(document)
         .map_err(|error| format!("at `{}`: {}", error.path(), error.inner()))?;
+    // With a stray space, a name would silently match no device.
+    for nic in (hardware.rdma_devices.iter_mut()).chain(&mut hardware.interfaces) {
+        nic.name = nic.name.trim().to_owned();
+    }
     check(&hardware).map(|()| hardware)
 }
 
 fn check(hardware: &Hardware) -> Result<(), String> {
+    for (field, len) in [
+        ("numa_nodes", hardware.numa_nodes.len()),
+        ("gpus", hardware.gpus.len()),
+        ("rdma_devices", hardware.rdma_devices.len()),
+    ] {
+        if len > MOST_OF_A_KIND {
+            return Err(format!(
+                "`{field}` has {len} entries; the limit is {MOST_OF_A_KIND}"
+            ));
+        }
+    }
     let nics = hardware.rdma_devices.iter().chain(&hardware.interfaces);
-    for slot in (hardware.gpus.iter()).chain(nics.filter_map(|nic| nic.slot.as_ref())) {
+    let slots = (hardware.gpus.iter()).chain(nics.clone().filter_map(|nic| nic.slot.as_ref()));
+    let mut names = (nics.map(|nic| &nic.name)).chain(slots.clone().map(|slot| &slot.path));
+    if let Some(name) = names.find(|name| name.len() > LONGEST_NAME) {
+        return Err(format!(
+            "`{name:.40}...` has more than {LONGEST_NAME} bytes"
+        ));
+    }
+    for slot in slots {
         if !slot.is_well_formed() {
             return Err(format!(
                 "`{}` is not a PCIe path such as `pci0000:00/0000:00:01.0/0000:01:00.0`",

@@ -177,18 +177,39 @@ fn one_processor_is_no_numa() {
 fn a_saved_file_opens_after_a_windows_editor() {
     for hardware in [open(SAMPLE).unwrap(), sysfs::discover(Path::new("/sys"))] {
         let edited = format!("\u{feff}{}", hardware.to_json().replace('\n', "\r\n"));
+        let utf16 = Vec::from_iter(edited.encode_utf16().flat_map(u16::to_le_bytes));
         assert_eq!(open_bytes(edited).unwrap(), hardware);
+        assert_eq!(open_bytes(utf16).unwrap(), hardware);
     }
+}
+
+#[test]
+fn spaces_round_a_name_are_dropped() {
+    let padded = (fs::read_to_string(SAMPLE).unwrap()).replace("mlx5_0", " mlx5_0 ");
+    assert_eq!(open_bytes(padded).unwrap(), open(SAMPLE).unwrap());
 }
 
 #[test]
 fn a_bad_file_is_explained() {
     let sample = fs::read_to_string(SAMPLE).unwrap();
-    let edit = |from, to| sample.replacen(from, to, 1).into_bytes();
+    let edit = |from: &str, to: &str| sample.replacen(from, to, 1).into_bytes();
     for (bytes, cause) in [
         (vec![], "it is not JSON"),
         (b"<system/>".to_vec(), "line 1 column 1"),
-        (b"\xff\xfe{\0".to_vec(), "UTF-16"),
+        (b"{\n\xe9".to_vec(), "not UTF-8 at line 2"),
+        (vec![b'['; 100_000], "recursion limit"),
+        (edit("mlx5_0", &"m".repeat(70_000)), "more than 1024 bytes"),
+        (
+            edit("pci0000:40/", &"pci0000:40/".repeat(100)),
+            "more than 1024 bytes",
+        ),
+        (
+            edit(
+                "\"gpus\": [",
+                &format!("\"gpus\": [{}", "{\"path\": \"\"},".repeat(4096)),
+            ),
+            "entries; the limit is 4096",
+        ),
         (b"[1]".to_vec(), "it has no format_version"),
         (vec![b' '; 5 << 20], "larger than 4 MiB"),
         (
@@ -214,4 +235,22 @@ fn a_bad_file_is_explained() {
     }
     let fault = open(format!("{SAMPLE}.missing")).unwrap_err();
     assert!(fault.message.contains("cannot be read"), "{fault}");
+}
+
+#[test]
+fn fuzz_files() {
+    fuzz::text(1000, &[fs::read_to_string(SAMPLE).unwrap()], |text| {
+        let Ok(hardware) = super::file::parse(text.as_bytes()) else {
+            return;
+        };
+        assert!(hardware.to_string().contains("RDMA device"));
+        for gpu in hardware.gpus.iter().map(super::Slot::name) {
+            assert_ne!(hardware.locate(gpu), super::Location::default());
+            hardware.numa_node(gpu);
+            hardware.distance("mlx5_0", Some(gpu));
+        }
+        hardware.distance("mlx5_0", None);
+        let saved = super::file::parse(hardware.to_json().as_bytes()).unwrap();
+        assert_eq!(saved.gpus.len(), hardware.gpus.len());
+    });
 }

@@ -262,4 +262,6 @@ impl Unpacker {
 }
 
 #[cfg(test)]
+mod fuzzing;
+#[cfg(test)]
 mod tests;

@@ -1,5 +1,6 @@
 //! Chooses the address at which a rank listens.
 
+use std::fmt;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
 
 use crate::fault::{ErrorKind, Fault};
@@ -19,18 +20,108 @@ const VIRTUAL: [&str; 10] = [
     "tailscale",
 ];
 
-/// The address by which other machines are likeliest to reach this one.
+/// One address of an interface that is up.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Interface {
+    name: String,
+    address: IpAddr,
+}
+
+impl Interface {
+    /// What counts against it, the gravest first. The first three make it unlikely to reach another machine.
+    fn demerits(&self) -> [Option<&'static str>; 5] {
+        let is_link_local = matches!(self.address, IpAddr::V4(address) if address.is_link_local());
+        let is_virtual = VIRTUAL.iter().any(|prefix| self.name.starts_with(prefix));
+        [
+            self.address.is_loopback().then_some("loopback"),
+            is_link_local.then_some("link-local"),
+            is_virtual.then_some("a bridge or tunnel"),
+            (!self.name.starts_with("ib")).then_some("not InfiniBand"),
+            self.address.is_ipv6().then_some("IPv6"),
+        ]
+    }
+
+    /// What it is, if other machines are unlikely to reach it.
+    pub fn drawback(&self) -> Option<&'static str> {
+        self.demerits()[..3].iter().find_map(|demerit| *demerit)
+    }
+
+    /// Why it may not be chosen at all.
+    fn bar(&self, options: &Options) -> Option<&'static str> {
+        let filter = options.interfaces.as_ref();
+        if filter.is_some_and(|filter| !filter.admits(&self.name, None)) {
+            return Some("left out by ROUNDEL_SOCKET_IFNAME");
+        }
+        if !admits(options.family, self.address) {
+            return Some("left out by ROUNDEL_SOCKET_FAMILY");
+        }
+        // Such an address means nothing without its interface's number, which differs between machines.
+        matches!(self.address, IpAddr::V6(address) if address.is_unicast_link_local())
+            .then_some("link-local")
+    }
+}
+
+impl fmt::Display for Interface {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{} {}", self.name, self.address)
+    }
+}
+
+/// The interface by which other machines are likeliest to reach this one.
+#[derive(Clone, Debug)]
+pub struct InterfaceChoice {
+    /// The best that the options admit.
+    pub chosen: Interface,
+    /// The others, each with why it lost.
+    pub passed_over: Vec<(Interface, &'static str)>,
+}
+
+impl InterfaceChoice {
+    /// Among this machine's interfaces.
+    pub fn new(options: &Options) -> Result<Self, Fault> {
+        let all = if_addrs::get_if_addrs()
+            .map_err(|error| Fault::system("list the network interfaces", error))?;
+        // Loopback's state is "unknown", as is that of some tunnels.
+        let up = all
+            .into_iter()
+            .filter(|interface| interface.is_oper_up() || interface.is_loopback())
+            .map(|interface| Interface {
+                address: interface.ip(),
+                name: interface.name,
+            });
+        Self::among(&Vec::from_iter(up), options)
+    }
+
+    fn among(all: &[Interface], options: &Options) -> Result<Self, Fault> {
+        let usable = all.iter().filter(|each| each.bar(options).is_none());
+        let Some(chosen) = usable.min_by_key(|each| each.demerits()) else {
+            let listed = Vec::from_iter(all.iter().map(Interface::to_string)).join(", ");
+            let filter = options
+                .interfaces
+                .as_ref()
+                .map_or("unset".into(), |filter| format!("`{filter}`"));
+            let family = options.family.map_or("", |_| " and ROUNDEL_SOCKET_FAMILY");
+            let message = format!(
+                "no interface suits ROUNDEL_SOCKET_IFNAME, which is {filter}{family}; this machine has {listed}"
+            );
+            return Err(Fault::new(ErrorKind::InvalidArgument, message));
+        };
+        let explain = |other: &Interface| {
+            let mut pairs = other.demerits().into_iter().zip(chosen.demerits());
+            let worse = pairs.find_map(|(theirs, own)| theirs.filter(|_| own.is_none()));
+            let reason = other.bar(options).or(worse);
+            (other.clone(), reason.unwrap_or("as good, but listed later"))
+        };
+        Ok(Self {
+            passed_over: Vec::from_iter(all.iter().filter(|&other| other != chosen).map(explain)),
+            chosen: chosen.clone(),
+        })
+    }
+}
+
+/// The address of the [`InterfaceChoice`].
 pub fn default_address(options: &Options) -> Result<IpAddr, Fault> {
-    let all = if_addrs::get_if_addrs()
-        .map_err(|error| Fault::system("list the network interfaces", error))?;
-    // Loopback's state is "unknown", as is that of some tunnels.
-    let up = all
-        .into_iter()
-        .filter(|interface| interface.is_oper_up() || interface.is_loopback());
-    choose(
-        &Vec::from_iter(up.map(|interface| (interface.name.clone(), interface.ip()))),
-        options,
-    )
+    InterfaceChoice::new(options).map(|choice| choice.chosen.address)
 }
 
 /// Unless the options choose, it is the one that leads to the directory. With none, the job is on one machine.
@@ -69,41 +160,11 @@ fn admits(family: Option<Family>, address: IpAddr) -> bool {
     family.is_none_or(|family| (family == Family::V4) == address.is_ipv4())
 }
 
-fn choose(all: &[(String, IpAddr)], options: &Options) -> Result<IpAddr, Fault> {
-    let is_usable = |(name, address): &&(String, IpAddr)| {
-        // Such an address means nothing without its interface's number, which differs between machines.
-        let needs_scope = matches!(address, IpAddr::V6(address) if address.is_unicast_link_local());
-        let is_wanted = options
-            .interfaces
-            .as_ref()
-            .is_none_or(|filter| filter.admits(name, None));
-        is_wanted && admits(options.family, *address) && !needs_scope
-    };
-    let demerit = |(name, address): &&(String, IpAddr)| {
-        let is_link_local = matches!(address, IpAddr::V4(address) if address.is_link_local());
-        let is_virtual = VIRTUAL.iter().any(|prefix| name.starts_with(prefix));
-        (
-            address.is_loopback(),
-            is_link_local,
-            is_virtual,
-            !name.starts_with("ib"),
-            address.is_ipv6(),
-        )
-    };
-    all.iter().filter(is_usable).min_by_key(demerit).map(|(_, address)| *address).ok_or_else(|| {
-        let listed = Vec::from_iter(all.iter().map(|(name, address)| format!("{name} {address}"))).join(", ");
-        let filter = options.interfaces.as_ref().map_or("unset".into(), |filter| format!("`{filter}`"));
-        let family = options.family.map_or("", |_| " and ROUNDEL_SOCKET_FAMILY");
-        let message = format!("no interface suits ROUNDEL_SOCKET_IFNAME, which is {filter}{family}; this machine has {listed}");
-        Fault::new(ErrorKind::InvalidArgument, message)
-    })
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    fn chosen(interfaces: &str, family: &str) -> Result<String, String> {
+    fn choice(interfaces: &str, family: &str) -> Result<InterfaceChoice, Fault> {
         let all = [
             ("lo", "127.0.0.1"),
             ("docker0", "172.17.0.1"),
@@ -117,10 +178,36 @@ mod tests {
             "ROUNDEL_SOCKET_FAMILY" => Some(family.into()),
             _ => None,
         };
-        let all = all.map(|(name, address)| (name.into(), address.parse().unwrap()));
-        choose(&all, &Options::read(find).unwrap())
-            .map(|address| address.to_string())
+        let all = all.map(|(name, address)| Interface {
+            name: name.into(),
+            address: address.parse().unwrap(),
+        });
+        InterfaceChoice::among(&all, &Options::read(find).unwrap())
+    }
+
+    fn chosen(interfaces: &str, family: &str) -> Result<String, String> {
+        choice(interfaces, family)
+            .map(|choice| choice.chosen.address.to_string())
             .map_err(|fault| fault.message)
+    }
+
+    #[test]
+    fn each_loser_has_its_reason() {
+        let reasons = |filter| {
+            let losers = choice(filter, "").unwrap().passed_over;
+            Vec::from_iter(losers.into_iter().map(|(_, reason)| reason))
+        };
+        assert_eq!(
+            reasons(""),
+            [
+                "loopback",
+                "a bridge or tunnel",
+                "link-local",
+                "link-local",
+                "IPv6"
+            ]
+        );
+        assert_eq!(reasons("=lo"), ["left out by ROUNDEL_SOCKET_IFNAME"; 5]);
     }
 
     #[test]

@@ -4,8 +4,7 @@ use std::num::NonZero;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use clap::builder::RangedU64ValueParser;
-use clap::{ArgAction, value_parser};
+use clap::ArgAction;
 use roundel::conformance::Suite;
 use roundel::{Algorithm, Collective, Protocol, collectives};
 
@@ -30,7 +29,7 @@ pub struct Arguments {
         value_name = "N,...",
         action = ArgAction::Set,
         value_delimiter = ',',
-        value_parser = RangedU64ValueParser::<usize>::new().range(1..=4096)
+        value_parser = values::ranks()
     )]
     pub ranks: Vec<usize>,
     #[command(flatten)]
@@ -42,11 +41,11 @@ pub struct Arguments {
     #[arg(long, value_name = "N", default_value_t = 0)]
     pub seed: u64,
     /// Go on with the next seed for as long as another round should end within this time
-    #[arg(long, value_name = "SECONDS", default_value_t = 0)]
-    budget: u64,
+    #[arg(long, value_name = "TIME", default_value = "0", value_parser = values::duration)]
+    budget: Duration,
     /// How long a call may make no progress
-    #[arg(long, value_name = "SECONDS", default_value_t = 60, value_parser = value_parser!(u64).range(1..=86_400))]
-    timeout: u64,
+    #[arg(long, value_name = "TIME", default_value = "60s", value_parser = values::timeout)]
+    timeout: Duration,
 }
 
 impl Arguments {
@@ -61,11 +60,11 @@ impl Arguments {
     }
 
     pub fn budget(&self) -> Duration {
-        Duration::from_secs(self.budget)
+        self.budget
     }
 
     pub fn timeout(&self) -> Duration {
-        Duration::from_secs(self.timeout)
+        self.timeout
     }
 
     /// A suite for each algorithm chosen.

@@ -1,6 +1,5 @@
 //! The flags of `roundel perf`.
 
-use clap::builder::RangedU64ValueParser;
 use roundel::perf::{Benchmark, Operator, Step, Sweep};
 use roundel::{DataType, Protocol};
 
@@ -52,7 +51,7 @@ pub struct Arguments {
     #[arg(short = 'r', long, default_value = "0", value_parser = values::root)]
     root: Choice<usize>,
     /// The number of ranks [default: the launcher's, else 2]
-    #[arg(long = "ranks", value_name = "N", value_parser = RangedU64ValueParser::<usize>::new().range(1..=4096))]
+    #[arg(long = "ranks", value_name = "N", value_parser = values::ranks())]
     wished_ranks: Option<usize>,
     /// Set by [`Self::settle`].
     #[arg(skip)]

@@ -67,5 +67,6 @@ fn a_file_that_cannot_be_checked_is_refused() {
         with_file("check mine.rs", contents).refusal(cause);
     }
     Outcome::of(&mut roundel("check absent.rs")).refusal("cannot read absent.rs");
+    Outcome::of(&mut roundel("check /dev/zero")).refusal("larger than 16 MiB");
     Outcome::of(&mut roundel("check .")).refusal("cannot read .");
 }

@@ -2,11 +2,13 @@
 
 mod check;
 mod conformance;
+mod doctor;
 mod emit;
 mod emulated;
 mod launchers;
 mod perf;
 mod processes;
+mod settings;
 mod topo;
 
 use std::path::PathBuf;

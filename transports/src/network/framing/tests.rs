@@ -5,9 +5,9 @@ use roundel_device::wire::{self, FIRST_SLOT};
 use super::*;
 use crate::memory::{HostMemory, Memory};
 
-const FIRST: u64 = (1 << 32) - 20;
+pub(super) const FIRST: u64 = (1 << 32) - 20;
 
-fn staging() -> Staging {
+pub(super) fn staging() -> Staging {
     let counters = HostMemory
         .allocate(Format::connection_len(256), &[])
         .unwrap();

@@ -6,6 +6,8 @@ mod absent;
 mod address;
 #[cfg(any(feature = "ib", test))]
 mod flow;
+#[cfg(any(feature = "ib", test))]
+mod greeting;
 #[cfg(feature = "ib")]
 mod verbs;
 
@@ -25,6 +27,11 @@ pub struct Port {
     pub number: u8,
     /// RoCE and InfiniBand cannot reach each other.
     pub is_roce: bool,
+}
+
+/// The ports that a rank would use, or why there are none.
+pub fn usable_ports(options: &crate::Options) -> Result<Vec<Port>, String> {
+    Verbs::open(options).map(|verbs| verbs.ports())
 }
 
 /// How one end of a connection works.

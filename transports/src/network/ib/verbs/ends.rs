@@ -8,9 +8,9 @@ use roundel_device::wire::SLOTS;
 use rustix::event::PollFd;
 
 use super::completions::{Completion, Purpose, Work};
-use super::pair::Remote;
 use super::prepared::{FLUSH_LEN, Prepared};
 use crate::network::ib::flow::{Inflow, OutOfTurn, Outflow};
+use crate::network::ib::greeting::Remote;
 use crate::network::relay::Relay;
 
 /// Above this, adaptive routing may spread a plain write over many paths, but not one with an immediate.

@@ -7,7 +7,6 @@ use rdma_mummy_sys::{
     ibv_post_recv, ibv_post_send, ibv_recv_wr, ibv_send_flags, ibv_send_wr, ibv_sge, ibv_wr_opcode,
     rdma_t,
 };
-use serde::{Deserialize, Serialize};
 use sideway::ibverbs::AccessFlags;
 use sideway::ibverbs::address::AddressHandleAttribute;
 use sideway::ibverbs::device_context::Mtu;
@@ -20,6 +19,7 @@ use super::{cannot, check};
 use crate::memory::Allocation;
 use crate::network::ib::address::Heading;
 use crate::network::ib::flow::QUEUE_DEPTH;
+use crate::network::ib::greeting::{Identity, Remote};
 
 /// Seven would mean for ever: on every NIC when the receiver is not ready, and on Soft-RoCE when it is silent.
 const RETRIES: u8 = 6;
@@ -32,13 +32,6 @@ pub(super) struct Registered {
     // It is withdrawn from the NIC before the memory is let go.
     region: Arc<MemoryRegion>,
     _memory: Allocation,
-}
-
-/// A place in registered memory, as the other side of a queue pair names it.
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-pub(super) struct Remote {
-    pub address: u64,
-    pub key: u32,
 }
 
 impl Registered {
@@ -78,14 +71,6 @@ impl Registered {
     pub fn start(&self) -> u64 {
         self.region.get_ptr() as u64
     }
-}
-
-/// What the other side of a queue pair must know of it.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub(super) struct Identity {
-    number: u32,
-    /// Random, so that late packets for an earlier holder of the number are not taken for this one's.
-    first_packet: u32,
 }
 
 #[derive(Debug)]

@@ -3,17 +3,17 @@
 use std::io;
 
 use roundel_device::wire::SLOTS;
-use serde::{Deserialize, Serialize};
 use sideway::ibverbs::AccessFlags;
 use sideway::ibverbs::device_context::Mtu;
 
 use super::completions::{Completions, Purpose, Work};
 use super::devices::Nic;
 use super::ends::{Receiver, Sender};
-use super::pair::{Identity, Pair, Registered, Remote};
+use super::pair::{Pair, Registered};
 use crate::memory::{HostMemory, Memory};
 use crate::network::ib::Terms;
 use crate::network::ib::address::Address;
+use crate::network::ib::greeting::{Greeting, Remote, Shape};
 use crate::network::relay::{Relay, Staging};
 
 /// The bytes that a flush reads.
@@ -46,25 +46,6 @@ pub(crate) struct Prepared {
     is_sender: bool,
     /// Once they have met.
     peer: Option<Address>,
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-struct Greeting {
-    shape: Shape,
-    address: Address,
-    mtu: Mtu,
-    /// Forward, then reverse.
-    lanes: Vec<[Identity; 2]>,
-    /// A receiver's first slot.
-    slots: Option<Remote>,
-}
-
-/// What both ends must agree on.
-#[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
-struct Shape {
-    lanes: usize,
-    slot_len: u32,
-    first_step: u64,
 }
 
 impl LoopBack {
@@ -179,22 +160,8 @@ impl Prepared {
     /// Connects the lanes, and finds the peer's slots if it is the receiver.
     pub(super) fn meet(&mut self, greeting: &[u8]) -> io::Result<Option<Remote>> {
         let invalid = |why: String| io::Error::new(io::ErrorKind::InvalidData, why);
-        let peer = postcard::from_bytes::<Greeting>(greeting)
-            .ok()
-            .filter(|peer| peer.lanes.len() == peer.shape.lanes)
-            .ok_or_else(|| invalid("the peer's greeting is malformed".into()))?;
-        if peer.slots.is_some() != self.is_sender {
-            return Err(invalid(
-                "a connection needs one sender and one receiver".into(),
-            ));
-        }
-        if peer.shape != self.shape() {
-            return Err(invalid(format!(
-                "this end has {:?}, but its peer has {:?}",
-                self.shape(),
-                peer.shape
-            )));
-        }
+        let peer =
+            Greeting::<Mtu>::read(greeting, &self.shape(), self.is_sender).map_err(invalid)?;
         let heading = self.nic.address.heading(&peer.address).map_err(invalid)?;
         let mtu = self.nic.mtu.min(peer.mtu);
         for (lane, [forward, reverse]) in self.lanes.iter_mut().zip(peer.lanes) {

@@ -1,0 +1,36 @@
+//! The interface that a job across machines would use.
+
+use roundel_transports::{InterfaceChoice, Options};
+
+use super::finding::{Finding, Verdict};
+
+pub fn check(options: &Options) -> Vec<Finding> {
+    let is_asked = options.interfaces.is_some() || options.family.is_some();
+    let cure = "bring up an interface that reaches the other machines, and name it in ROUNDEL_SOCKET_IFNAME";
+    let InterfaceChoice {
+        chosen,
+        passed_over,
+    } = match InterfaceChoice::new(options) {
+        Ok(choice) => choice,
+        Err(why) if is_asked => {
+            let cure =
+                "name one of those, or unset ROUNDEL_SOCKET_IFNAME and ROUNDEL_SOCKET_FAMILY";
+            return vec![Finding::new(Verdict::Failed, why, cure)];
+        }
+        // A job on one machine needs none.
+        Err(why) => return vec![Finding::new(Verdict::Warning, why, cure)],
+    };
+    let (verdict, mut fact) = match chosen.drawback() {
+        None => (Verdict::Ok, format!("a job would listen on {chosen}")),
+        Some(kind) => (
+            Verdict::Warning,
+            format!(
+                "a job would listen on {chosen}, which is {kind} and may not reach other machines"
+            ),
+        ),
+    };
+    for (other, reason) in passed_over {
+        fact += &format!("\nnot {other}: {reason}");
+    }
+    vec![Finding::new(verdict, fact, cure)]
+}

@@ -1,0 +1,72 @@
+//! The `ROUNDEL_` variables, and a launcher's.
+
+use roundel::Launcher;
+use roundel_settings::{Scope, Unknown, VARIABLES, Variables, value};
+use roundel_transports::{Fault, Hardware, Options};
+
+use super::finding::{Finding, Verdict};
+
+/// What the valid variables ask for, so that a bad one hides no other finding.
+pub fn valid_options() -> Result<Options, Fault> {
+    Options::read(|name| Variables::REAL.0(name).filter(|_| read_alone(name).is_ok()))
+}
+
+fn read_alone(name: &str) -> Result<Options, Fault> {
+    Options::read(|asked| Variables::REAL.0(asked).filter(|_| asked == name))
+}
+
+pub fn check() -> Vec<Finding> {
+    let mut findings = Vec::new();
+    // The build's are judged with the toolchain.
+    for &(name, scope) in VARIABLES {
+        if matches!(scope, Scope::Communicator | Scope::Launcher)
+            && let Some(text) = Variables::REAL.text(name)
+        {
+            findings.push(match validate(name) {
+                Ok(()) if name == "ROUNDEL_SECRET" => Finding::ok(format!("{name} is set")),
+                Ok(()) => Finding::ok(format!("{name} is `{text}`")),
+                Err(why) => Finding::new(
+                    Verdict::Failed,
+                    why,
+                    format!("correct it, or `unset {name}`"),
+                ),
+            });
+        }
+    }
+    findings.extend(Unknown::in_environment().iter().map(|unknown| {
+        let cure = format!("rename it to {}, or unset it", unknown.nearest);
+        Finding::new(Verdict::Warning, unknown, cure)
+    }));
+    if findings.is_empty() {
+        findings.push(Finding::ok("none is set for jobs"));
+    }
+    findings.extend(
+        Launcher::detect()
+            .transpose()
+            .map(|launcher| match launcher {
+                Ok(launcher) => Finding::ok(format!(
+                    "{} started this process as rank {} of {}",
+                    launcher.name(),
+                    launcher.rank(),
+                    launcher.ranks()
+                )),
+                Err(why) => Finding::new(
+                    Verdict::Failed,
+                    why,
+                    "pass on all of the launcher's variables, or unset them all",
+                ),
+            }),
+    );
+    findings
+}
+
+fn validate(name: &str) -> Result<(), String> {
+    if name == "ROUNDEL_ROOT" {
+        return Variables::REAL.parse(name, value::host_and_port).map(drop);
+    }
+    let options = read_alone(name).map_err(|fault| fault.message)?;
+    if options.topology.is_some() {
+        Hardware::find(&options).map_err(|fault| fault.message)?;
+    }
+    Ok(())
+}

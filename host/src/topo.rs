@@ -76,7 +76,8 @@ impl Map {
     }
 
     fn new(members: &Members) -> Self {
-        let layouts = Topology::of(members).layouts().clone();
+        let topology = Topology::of(members);
+        let layouts = [0, 1].map(|channel| topology.layout(channel).clone());
         let pairs = graphs(&layouts)
             .into_iter()
             .flat_map(|(.., edges)| edges)

@@ -8,7 +8,10 @@ use roundel_transports::{Members, Transport};
 
 /// The arrangement of ranks on each channel.
 #[derive(Clone, Debug)]
-pub(crate) struct Topology([Layout; 2]);
+pub(crate) struct Topology(Vec<Layout>);
+
+/// The most rings that channels take in turn.
+const MOST_RINGS: usize = 16;
 
 impl Topology {
     pub fn single_node(ranks: usize) -> Self {
@@ -20,43 +23,83 @@ impl Topology {
         if members.gpu(0).is_none() {
             return Self::across(node_of);
         }
-        Self::arranged(node_of, |node| {
-            let is_closed = node.len() == node_of.len();
-            let order = order::cheapest(node.len(), is_closed, |a, b| {
-                link_cost(members, node[a], node[b])
+        let cost = |a, b| link_cost(members, a, b);
+        let mut nodes = by_node(node_of);
+        for node in &mut nodes {
+            let order = order::cheapest(node.len(), node.len() == node_of.len(), |a, b| {
+                cost(node[a], node[b])
             });
-            order.into_iter().map(|index| node[index]).collect()
-        })
+            *node = order.into_iter().map(|index| node[index]).collect();
+        }
+        if nodes.len() > 1 && members.network() == Some(Transport::Ib) {
+            return Self::on_rails(node_of, &nodes, |node| {
+                node.len() < 3 || cost(node[0], node[node.len() - 1]) == 0
+            });
+        }
+        Self::with_rings(node_of, 2, |_| nodes.concat())
     }
 
     pub fn across(node_of: &[usize]) -> Self {
-        Self::arranged(node_of, <[usize]>::to_vec)
+        let ring = by_node(node_of).concat();
+        Self::with_rings(node_of, 2, |_| ring.clone())
     }
 
-    /// The ring enters and leaves each node once, and visits its ranks as `arrange` orders them.
-    fn arranged(node_of: &[usize], arrange: impl Fn(&[usize]) -> Vec<usize>) -> Self {
-        let mut ranks = Vec::from_iter(0..node_of.len());
-        ranks.sort_by_key(|&rank| node_of[rank]);
-        let ring = Vec::from_iter(
-            ranks
-                .chunk_by(|&a, &b| node_of[a] == node_of[b])
-                .flat_map(arrange),
-        );
-        Self([TreeSide::A, TreeSide::B].map(|side| Layout::new(node_of, &ring, side)))
+    /// Each ring leaves a node at its next GPU, and so by another NIC, if the node's order `is_round`. Every other
+    /// node is visited backwards, so that a ring enters at the place where it left the last, on the same rail.
+    fn on_rails(
+        node_of: &[usize],
+        nodes: &[Vec<usize>],
+        is_round: impl Fn(&[usize]) -> bool,
+    ) -> Self {
+        let longest = nodes
+            .iter()
+            .filter(|node| is_round(node))
+            .map(Vec::len)
+            .max();
+        Self::with_rings(
+            node_of,
+            longest.unwrap_or(1).next_multiple_of(2).min(MOST_RINGS),
+            |turn| {
+                let visit = |(index, node): (usize, &Vec<usize>)| {
+                    let mut order = node.clone();
+                    order.rotate_left(if is_round(node) { turn % node.len() } else { 0 });
+                    if index % 2 == 1 {
+                        order.reverse();
+                    }
+                    order
+                };
+                nodes.iter().enumerate().flat_map(visit).collect()
+            },
+        )
+    }
+
+    /// `count` is even, since channels also alternate between the two trees.
+    fn with_rings(node_of: &[usize], count: usize, ring: impl Fn(usize) -> Vec<usize>) -> Self {
+        let layout = |turn| Layout::new(node_of, &ring(turn), [TreeSide::A, TreeSide::B][turn % 2]);
+        Self((0..count).map(layout).collect())
     }
 
     pub fn ranks(&self) -> usize {
         self.0[0].ranks()
     }
 
-    /// Channels alternate between the two trees.
     pub fn layout(&self, channel: u32) -> &Layout {
-        &self.0[channel as usize % 2]
+        &self.0[channel as usize % self.0.len()]
     }
 
-    pub fn layouts(&self) -> &[Layout; 2] {
+    pub fn layouts(&self) -> &[Layout] {
         &self.0
     }
+}
+
+/// A ring enters and leaves each node once.
+fn by_node(node_of: &[usize]) -> Vec<Vec<usize>> {
+    let mut ranks = Vec::from_iter(0..node_of.len());
+    ranks.sort_by_key(|&rank| node_of[rank]);
+    ranks
+        .chunk_by(|&a, &b| node_of[a] == node_of[b])
+        .map(<[usize]>::to_vec)
+        .collect()
 }
 
 /// Of a link between two GPUs of one node. Each drawback outweighs a whole ring of lesser ones.
@@ -146,5 +189,29 @@ impl Place for Position<'_> {
 
     fn node_rank(&self, node: i32, local_rank: i32) -> i32 {
         self.layout.node_ranks(node as usize)[local_rank as usize] as i32
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn rings_leave_each_node_by_every_gpu_in_turn_and_keep_to_their_rails() {
+        let node_of = Vec::from_iter((0..32).map(|rank| rank / 8));
+        for is_round in [true, false] {
+            let topology = Topology::on_rails(&node_of, &by_node(&node_of), |_| is_round);
+            let mut senders = std::collections::BTreeSet::new();
+            for ring in (0..8).map(|channel| topology.layout(channel).ring()) {
+                let hops = (0..32).map(|at| [ring[at], ring[(at + 1) % 32]]);
+                let crossings = Vec::from_iter(hops.filter(|[from, to]| from / 8 != to / 8));
+                assert!(
+                    crossings.len() == 4 && crossings.iter().all(|[from, to]| from % 8 == to % 8),
+                    "{ring:?}"
+                );
+                senders.extend(crossings.iter().map(|[from, _]| *from));
+            }
+            assert_eq!(senders.len(), if is_round { 32 } else { 4 });
+        }
     }
 }

@@ -3,11 +3,19 @@
 use std::collections::HashMap;
 use std::net::{IpAddr, SocketAddr};
 use std::sync::{Arc, Mutex};
+use std::time::Instant;
 
-use crate::control::{Address, Answer, Envelope, Listener, Outcome, Question, Server, Service};
-use crate::fault::Fault;
+use crate::control::{
+    Address, Answer, Envelope, Listener, Outcome, Query, Question, Reply, Server, Service, ask_all,
+};
+use crate::endpoint::Terms;
+use crate::fault::{ErrorKind, Fault};
+use crate::handle::BRIEFLY;
 use crate::id::{JobId, derived, random};
+use crate::join::ATTEMPT;
 use crate::lock;
+use crate::stall::Warnings;
+use crate::switch::Switch;
 
 /// Serves until dropped.
 #[derive(Debug)]
@@ -19,6 +27,8 @@ pub struct Directory {
 #[derive(Clone, Copy)]
 enum Jobs {
     One(JobId),
+    /// What ranks work out from a launcher, and the salt that sets their job apart from its namesakes.
+    Launched(JobId, u128),
     /// Any whose secret comes from its name and this key, so that an id which is never used costs nothing.
     Keyed(u128),
 }
@@ -30,8 +40,19 @@ struct Listing {
 }
 
 impl Directory {
-    /// Serves one job at an address that its ranks have agreed on.
-    pub fn host(address: SocketAddr, id: &JobId) -> Result<Self, Fault> {
+    /// Serves a launcher's job at an address that its ranks have agreed on, and gives the id for them to join.
+    ///
+    /// A launcher's name for a job may be unique only on the machine of rank 0, while sockets bear it on all. So
+    /// the other ranks get the id from [`JobId::fetch`].
+    pub fn host_launched(address: SocketAddr, id: &JobId) -> Result<(Self, JobId), Fault> {
+        let salt = random()?;
+        Ok((
+            Self::start(address, Jobs::Launched(*id, salt))?,
+            id.salted(salt),
+        ))
+    }
+
+    pub(crate) fn host(address: SocketAddr, id: &JobId) -> Result<Self, Fault> {
         Self::start(address, Jobs::One(*id))
     }
 
@@ -54,6 +75,55 @@ impl Directory {
 }
 
 impl JobId {
+    fn salted(&self, salt: u128) -> Self {
+        Self {
+            name: derived(salt, &self.name.to_le_bytes()),
+            ..*self
+        }
+    }
+
+    /// Waits for [`Directory::host_launched`] to serve this id, and gives the one to join.
+    pub fn fetch(&self, rank: usize, terms: &Terms) -> Result<Self, Fault> {
+        let Some(directory) = self.directory else {
+            return Ok(*self);
+        };
+        let (started, mut warnings) = (Instant::now(), Warnings::before(terms.timeout));
+        let is_wanted = || !terms.switch.as_ref().is_some_and(Switch::is_thrown);
+        let complaint = |waited| {
+            format!("rank 0 did not join within {waited:?}, or cannot be found through {directory}")
+        };
+        let envelope = Envelope {
+            from: rank,
+            to: 0,
+            question: Question::Salt,
+        };
+        let query = [Query {
+            address: Address::Tcp(directory),
+            envelope,
+            patience: ATTEMPT.min(terms.timeout),
+        }];
+        loop {
+            if let Reply::Answered(Answer::Salt(salt), _) =
+                ask_all(self, &query, is_wanted).remove(0)?
+            {
+                return Ok(self.salted(salt));
+            }
+            let waited = started.elapsed();
+            if !is_wanted() {
+                return Err(Fault::aborted(rank));
+            } else if waited >= terms.timeout {
+                return Err(Fault::new(ErrorKind::Timeout, complaint(terms.timeout)).blaming(0));
+            } else if let Some(due) = warnings.due(waited) {
+                crate::warn(&format!(
+                    "{}; the timeout is {:?}",
+                    complaint(due),
+                    terms.timeout
+                ));
+            }
+            std::thread::sleep((waited / 8).clamp(BRIEFLY / 50, 2 * BRIEFLY));
+        }
+    }
+
     /// A fresh id that other machines can use while this process lives. All its ids for one address share a
     /// thread and a port.
     pub fn reachable_at(host: IpAddr) -> Result<Self, Fault> {
@@ -87,6 +157,9 @@ impl Service for Listing {
     fn secret(&self, name: u128) -> Option<u128> {
         match self.jobs {
             Jobs::One(id) => (id.name == name).then_some(id.secret),
+            Jobs::Launched(id, salt) => [id.name, id.salted(salt).name]
+                .contains(&name)
+                .then_some(id.secret),
             Jobs::Keyed(key) => Some(derived(key, &name.to_le_bytes())),
         }
     }
@@ -97,6 +170,9 @@ impl Service for Listing {
             Question::Announce(Some(address)) => drop(roots.insert(name, address)),
             Question::Announce(None) => drop(roots.remove(&name)),
             Question::Locate => {}
+            Question::Salt if let Jobs::Launched(_, salt) = self.jobs => {
+                return Some(Answer::Salt(salt).into());
+            }
             _ => return None,
         }
         Some(

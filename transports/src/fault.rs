@@ -51,6 +51,14 @@ impl Fault {
         }
     }
 
+    pub(crate) fn aborted(rank: usize) -> Self {
+        Self::new(
+            ErrorKind::Aborted,
+            format!("rank {rank} aborted the communicator"),
+        )
+        .blaming(rank)
+    }
+
     pub(crate) fn died(rank: usize) -> Self {
         let message = format!("rank {rank} has exited without destroying its communicator");
         Self::new(ErrorKind::PeerLost, message).blaming(rank)

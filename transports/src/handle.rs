@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use crate::control::{Address, Answer, Desk, Envelope, Query, Question, Reply, ask_all};
-use crate::fault::{ErrorKind, Fault};
+use crate::fault::Fault;
 use crate::lock;
 
 /// How long a question that is only a courtesy, or will be asked again, waits for its answer.
@@ -66,10 +66,8 @@ impl Handle {
     }
 
     pub(crate) fn mark_aborted(&self) {
-        let message = format!("rank {} aborted the communicator", self.rank());
         self.0.aborts.fetch_add(1, Relaxed);
-        self.0
-            .suffer_from(Fault::new(ErrorKind::Aborted, message).blaming(self.rank()));
+        self.0.suffer_from(Fault::aborted(self.rank()));
     }
 
     pub(crate) fn spread_fault(&self) {

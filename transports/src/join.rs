@@ -15,7 +15,7 @@ use crate::roster::{self, Roster, name_ranks};
 use crate::stall::Warnings;
 
 /// How long one question may take before it is asked afresh.
-const ATTEMPT: Duration = Duration::from_secs(2);
+pub(crate) const ATTEMPT: Duration = Duration::from_secs(2);
 /// How often a rank looks whether those that it expects to hear from are alive.
 const BETWEEN_ROLL_CALLS: Duration = Duration::from_millis(250);
 /// Bounds the rate at which a large job's ranks together ask rank 0.

@@ -1,6 +1,6 @@
 //! Where the ranks of a communicator live, and so how each pair is linked. All ranks work it out alike.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::net::SocketAddr;
 
 use roundel_device::wire::Protocol;
@@ -210,9 +210,29 @@ impl Members {
     pub fn rails(&self) -> usize {
         self.all
             .iter()
-            .map(|member| nics::nearest(member.nics()))
+            .map(|member| nics::nearest(member.nics()).count())
             .min()
             .unwrap_or(0)
+    }
+
+    /// The same for rings of GPUs, which can leave a node at any of them.
+    pub fn ring_rails(&self) -> usize {
+        let mut ports = HashMap::<_, HashSet<_>>::new();
+        for (member, node) in self
+            .all
+            .iter()
+            .zip(&self.nodes)
+            .filter(|(member, _)| member.gpu.is_some())
+        {
+            ports.entry(node).or_default().extend(
+                nics::nearest(member.nics()).map(|nic| (&nic.port.device, nic.port.number)),
+            );
+        }
+        ports
+            .values()
+            .map(HashSet::len)
+            .min()
+            .unwrap_or_else(|| self.rails())
     }
 
     /// How many address spaces the ranks live in.

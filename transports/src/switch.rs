@@ -27,6 +27,10 @@ impl Switch {
         }
     }
 
+    pub(crate) fn is_thrown(&self) -> bool {
+        lock(&self.0).is_thrown
+    }
+
     /// Its ranks that still exist.
     pub fn ranks(&self) -> Vec<Handle> {
         lock(&self.0)

@@ -16,6 +16,7 @@ use roundel_transports::{Directory, JobId};
 
 use self::detect::Kind;
 use self::root::Root;
+use crate::config::Backend;
 use crate::{Communicator, Config, Error, Result, UniqueId, cuda};
 
 /// How often this process has joined. All ranks count alike, so each communicator gets its own id.
@@ -74,21 +75,27 @@ impl Launcher {
         );
         let secret = [&secret::find(self.kind, variables)?, name.as_bytes()].join(&0);
         let derive = |directory| UniqueId(JobId::derive(name.as_bytes(), &secret, directory));
-        if self.is_on_one_machine {
+        // Ranks of one machine need an address too, if each has a container of its own.
+        if self.is_on_one_machine && variables.text("ROUNDEL_ROOT").is_none() {
             return join(&derive(None));
         }
         let root = Root::find(self.kind, &name, variables)?;
-        let addresses = root.resolve(&config.options()?)?;
+        let terms = config.terms_of(Backend::Cpu, self.rank, self.ranks)?;
+        let addresses = root.resolve(&terms.options, self.rank == 0)?;
         let id = derive(Some(addresses.dial));
-        let directory = (self.rank == 0).then(|| Directory::host(addresses.listen, &id.0));
-        let _directory = directory.transpose().map_err(|fault| {
+        if self.rank > 0 {
+            return join(&UniqueId(
+                id.0.fetch(self.rank, &terms).map_err(Error::from_fault)?,
+            ));
+        }
+        let (_directory, id) = Directory::host_launched(addresses.listen, &id.0).map_err(|fault| {
             let message = format!(
                 "{fault}; {} gives `{}` as rank 0's host, and ROUNDEL_ROOT=HOST:PORT names another place",
                 root.source, root.host
             );
             Error::new(fault.kind, message)
         })?;
-        join(&id)
+        join(&UniqueId(id))
     }
 }
 

@@ -1,6 +1,6 @@
 //! Where rank 0 of a job on several machines waits for the others.
 
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs, UdpSocket};
 use std::ops::Range;
 
 use roundel_settings::{Variables, value};
@@ -91,7 +91,7 @@ impl Root {
         Ok(Self { host, port, source })
     }
 
-    pub fn resolve(&self, options: &Options) -> Result<Addresses> {
+    pub fn resolve(&self, options: &Options, is_here: bool) -> Result<Addresses> {
         let failure = |why: &dyn std::fmt::Display| {
             let message = format!(
                 "cannot resolve `{}`, which {} gives as rank 0's host: {why}",
@@ -100,27 +100,37 @@ impl Root {
             Error::new(ErrorKind::System, message)
         };
         let found = (&*self.host, self.port).to_socket_addrs();
-        let found = found
-            .map_err(|error| failure(&error))?
-            .map(|address| address.ip());
-        let chosen = choose(found, options.family).ok_or_else(|| failure(&"it has no address"))?;
-        self.addresses(chosen, || {
-            roundel_transports::default_address(options).map_err(Error::from_fault)
-        })
+        let found = Vec::from_iter(
+            found
+                .map_err(|error| failure(&error))?
+                .map(|address| address.ip()),
+        );
+        let chosen = choose(found.iter().copied(), options.family)
+            .ok_or_else(|| failure(&"it has no address"))?;
+        let has_rivals = found
+            .iter()
+            .any(|&other| other != chosen && other.is_ipv4() == chosen.is_ipv4());
+        let own = || roundel_transports::default_address(options).map_err(Error::from_fault);
+        let is_doubtful = is_here
+            && (has_rivals && own().is_ok_and(|own| found.contains(&own))
+                || UdpSocket::bind((chosen, 0)).is_err());
+        self.addresses(chosen, is_doubtful, own)
     }
 
     /// Many systems map their own name to 127.0.1.1, while other machines know it by an address that this one
-    /// cannot guess. Rank 0 then listens on all, unless the user asked for loopback.
+    /// cannot guess. Rank 0 then listens on all, unless the user asked for loopback. So it does if the address
+    /// `is_doubtful`: one of several, or not this machine's own, as behind NAT.
     pub fn addresses(
         &self,
         resolved: IpAddr,
+        is_doubtful: bool,
         own: impl FnOnce() -> Result<IpAddr>,
     ) -> Result<Addresses> {
         let is_literal =
             self.host.parse::<IpAddr>().is_ok() || self.host.eq_ignore_ascii_case("localhost");
         // Not `MASTER_ADDR`, which the first node's `torchrun` may give as `localhost` while it listens everywhere.
         let is_meant = is_literal && self.source == "ROUNDEL_ROOT";
-        let is_misleading = resolved.is_loopback() && !is_meant;
+        let is_misleading = (resolved.is_loopback() || is_doubtful) && !is_meant;
         let dial = if is_misleading { own()? } else { resolved };
         let listen = match dial {
             _ if !is_misleading || dial.is_loopback() => dial,
@@ -132,7 +142,7 @@ impl Root {
     }
 }
 
-/// The same on every machine, whatever order its resolver gives.
+/// The same whatever order the resolver gives.
 pub(super) fn choose(
     found: impl Iterator<Item = IpAddr>,
     family: Option<Family>,

@@ -196,12 +196,19 @@ fn a_name_that_its_own_machine_takes_for_loopback_is_still_reachable() {
             port: 1,
             source: "ROUNDEL_ROOT",
         };
-        let found = root.addresses(ip(resolved), || Ok(ip(own))).unwrap();
+        let found = root.addresses(ip(resolved), false, || Ok(ip(own))).unwrap();
         assert_eq!([found.dial.ip(), found.listen.ip()], expected.map(ip));
     }
     let master = root(Kind::Torchrun, &["MASTER_ADDR=localhost"]).unwrap();
-    let found = master.addresses(ip("127.0.0.1"), || Ok(ip("192.0.2.7")));
+    let found = master.addresses(ip("127.0.0.1"), false, || Ok(ip("192.0.2.7")));
     assert_eq!(found.unwrap().listen.ip(), ip("0.0.0.0"));
+    let found = master
+        .addresses(ip("198.51.100.1"), true, || Ok(ip("192.0.2.7")))
+        .unwrap();
+    assert_eq!(
+        [found.dial.ip(), found.listen.ip()],
+        ["192.0.2.7", "0.0.0.0"].map(ip)
+    );
     let found = ["fe80::1", "2001:db8::1", "192.0.2.9", "192.0.2.7"].map(ip);
     assert_eq!(choose(found.into_iter(), None), Some(found[3]));
     assert_eq!(choose(found.into_iter(), Some(Family::V6)), Some(found[1]));

@@ -26,6 +26,7 @@ impl Network {
             None => members.network(),
         }?;
         let stripes = match transport {
+            Transport::Ib if lane == Lane::COLLECTIVES => members.ring_rails() as u64,
             Transport::Ib => members.rails() as u64,
             _ => endpoint.settings().streams.into(),
         };

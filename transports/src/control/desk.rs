@@ -203,7 +203,11 @@ impl Desk {
                 self.network.line(asker, route).consider(asker < self.rank)
             }
             (
-                Question::Announce(_) | Question::Locate | Question::Double | Question::Regroup,
+                Question::Announce(_)
+                | Question::Locate
+                | Question::Salt
+                | Question::Double
+                | Question::Regroup,
                 _,
             ) => Answer::No.into(),
         })

@@ -41,6 +41,8 @@ pub(crate) enum Question {
     Announce(Option<SocketAddr>),
     /// To the directory: where does rank 0 listen?
     Locate,
+    /// To a launcher's directory: what sets this job apart?
+    Salt,
     /// To rank 0, at start-up.
     Join(Box<Member>, Settings),
     /// To a rank's parent in the tree down which the roster spreads.
@@ -73,6 +75,7 @@ pub(crate) enum Answer {
     Yes,
     No,
     Located(SocketAddr),
+    Salt(u128),
     Absent(Vec<usize>),
     /// All have joined, and this member will have the roster.
     Parent(Box<Member>),

@@ -32,7 +32,8 @@ use crate::options::Options;
 
 /// A send takes these logical channels in turn, so that one is busy while the other waits for a completion.
 const LANES_OF_A_SEND: usize = 2;
-/// From sm_90, a GPU orders a NIC's writes before the host's without help.
+/// From sm_90, a GPU orders a NIC's writes before the host's without help. But on Grace machines the two can
+/// come by different buses.
 const FIRST_WITHOUT_FLUSH: u32 = 90;
 
 /// One rank's use of the network.
@@ -81,7 +82,9 @@ impl Network {
             verbs: verbs.map(with_nics),
             gdr_level: gpu.and(options.gdr_level),
             location: bus_id.map(|gpu| hardware.locate(gpu)).unwrap_or_default(),
-            gpu_needs_flush: gpu.is_some_and(|gpu| gpu.capability < FIRST_WITHOUT_FLUSH),
+            gpu_needs_flush: gpu.is_some_and(|gpu| {
+                gpu.capability < FIRST_WITHOUT_FLUSH || cfg!(target_arch = "aarch64")
+            }),
             forced_flush: options.flush,
             cores: bus_id
                 .and_then(|gpu| hardware.numa_node(gpu))

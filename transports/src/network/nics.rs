@@ -13,12 +13,10 @@ pub(crate) struct Nic {
     pub distance: Distance,
 }
 
-/// How many are as near as any.
-pub(crate) fn nearest(nics: &[Nic]) -> usize {
+/// Those that are as near as any.
+pub(crate) fn nearest(nics: &[Nic]) -> impl Iterator<Item = &Nic> {
     let least = nics.iter().map(|nic| nic.distance).min();
-    nics.iter()
-        .filter(|nic| Some(nic.distance) == least)
-        .count()
+    nics.iter().filter(move |nic| Some(nic.distance) == least)
 }
 
 /// An index into each list. Successive turns go round the best pairs.
@@ -31,11 +29,12 @@ pub(crate) fn choose(
     let pairs =
         (0..far.len()).flat_map(|shift| (0..near.len()).map(move |a| [a, (a + shift) % far.len()]));
     let usable = pairs.filter(|&[a, b]| {
-        near[a].port.is_roce == far[b].port.is_roce && (a == b || cross_nic != Some(false))
+        near[a].port.fabric == far[b].port.fabric && (a == b || cross_nic != Some(false))
     });
     let cost = |[a, b]: [usize; 2]| {
         (
             near[a].distance as u32 + far[b].distance as u32,
+            near[a].port.fabric,
             a != b && cross_nic.is_none(),
         )
     };
@@ -48,13 +47,14 @@ pub(crate) fn choose(
 mod tests {
     use super::*;
     use crate::hardware::Distance::{Switch, System};
+    use crate::network::ib::Fabric;
 
-    fn nics(distances: &[Distance], is_roce: bool) -> Vec<Nic> {
+    fn nics(distances: &[Distance], fabric: Fabric) -> Vec<Nic> {
         let nic = |&distance| Nic {
             port: Port {
                 device: "nic".into(),
                 number: 1,
-                is_roce,
+                fabric,
             },
             distance,
         };
@@ -64,9 +64,9 @@ mod tests {
     #[test]
     fn channels_spread_over_the_nearest_ports_and_cross_rails_only_if_they_may() {
         let (alike, left, right) = (
-            nics(&[Switch; 2], true),
-            nics(&[Switch, System], true),
-            nics(&[System, Switch], true),
+            nics(&[Switch; 2], Fabric::RoceV4),
+            nics(&[Switch, System], Fabric::RoceV4),
+            nics(&[System, Switch], Fabric::RoceV4),
         );
         for (ends, cross_nic, expected) in [
             ([&alike, &alike], None, [[0, 0], [1, 1], [0, 0]]),
@@ -80,6 +80,17 @@ mod tests {
                 expected
             );
         }
-        assert_eq!(choose([&alike, &nics(&[Switch], false)], None, 0), None);
+        for other in [Fabric::InfiniBand, Fabric::RoceLinkLocal] {
+            assert_eq!(choose([&alike, &nics(&[Switch], other)], None, 0), None);
+        }
+        let mixed = [
+            nics(&[Switch], Fabric::RoceV4),
+            nics(&[Switch], Fabric::InfiniBand),
+        ]
+        .concat();
+        assert_eq!(
+            [0, 1].map(|turn| choose([&mixed; 2], None, turn)),
+            [Some([1, 1]); 2]
+        );
     }
 }

@@ -161,6 +161,28 @@ fn slurms_variables_join_several_nodes() {
 }
 
 #[test]
+fn two_jobs_of_one_name_that_share_machines_stay_apart() {
+    let site = Site::new();
+    // The second job runs while the first one's rank 0 is waiting.
+    let tasks = (site.srun(2, 1).into_iter())
+        .flat_map(|task| [1, 2].map(|host| format!("{task} ROUNDEL_ROOT=127.0.0.{host}")));
+    let mut tasks = Vec::from_iter(tasks)
+        .into_iter()
+        .map(|task| site.command(&task, PERF));
+    let mut waiting = tasks.next().unwrap();
+    let first = thread::spawn(move || Outcome::of(&mut waiting));
+    let [root, late, other] = [(); 3].map(|()| tasks.next().unwrap());
+    thread::sleep(std::time::Duration::from_millis(300));
+    let mut outcomes = together([root, other].into_iter());
+    outcomes.extend(together([late].into_iter()));
+    outcomes.push(first.join().unwrap());
+    assert!(
+        outcomes.iter().all(|outcome| outcome.code == Some(0)),
+        "{outcomes:#?}"
+    );
+}
+
+#[test]
 fn a_secret_in_the_environment_needs_no_home() {
     let site = Site::new();
     let tasks = site

@@ -4,6 +4,8 @@ use std::net::Ipv6Addr;
 
 use serde::{Deserialize, Serialize};
 
+use super::Fabric;
+
 /// An entry in a port's table of GIDs.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Entry {
@@ -54,6 +56,15 @@ pub(super) fn choose(table: &[Entry], is_roce: bool, wanted: Option<u8>) -> Opti
 }
 
 impl Address {
+    pub fn fabric(&self) -> Fabric {
+        match self.gid {
+            _ if !self.is_roce => Fabric::InfiniBand,
+            gid if gid.to_ipv4_mapped().is_some() => Fabric::RoceV4,
+            gid if gid.is_unicast_link_local() => Fabric::RoceLinkLocal,
+            _ => Fabric::RoceV6,
+        }
+    }
+
     /// How to reach `peer` from here, or why it cannot be done.
     pub fn heading(&self, peer: &Self) -> Result<Heading, String> {
         if self.is_roce != peer.is_roce {
@@ -142,6 +153,17 @@ mod tests {
             let gid = is_global.then_some(peer.gid);
             assert_eq!(here.heading(&peer), Ok(Heading { lid, gid }));
         }
+    }
+
+    #[test]
+    fn a_fabric_goes_by_the_link_and_the_kind_of_address() {
+        let fabrics =
+            ["::ffff:10.0.0.1", "fd00::6", "fe80::6"].map(|gid| address(true, 0, gid).fabric());
+        assert_eq!(
+            fabrics,
+            [Fabric::RoceV4, Fabric::RoceV6, Fabric::RoceLinkLocal]
+        );
+        assert_eq!(address(false, 4, "fe80::6").fabric(), Fabric::InfiniBand);
     }
 
     #[test]

@@ -25,8 +25,18 @@ pub struct Port {
     pub device: String,
     /// Counted from 1.
     pub number: u8,
-    /// RoCE and InfiniBand cannot reach each other.
-    pub is_roce: bool,
+    /// It reaches only ports on the same.
+    pub fabric: Fabric,
+}
+
+/// The earlier is the likelier to be meant for a job's data.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Fabric {
+    InfiniBand,
+    RoceV4,
+    RoceV6,
+    /// IPv6 too, as a port has before it is given any address.
+    RoceLinkLocal,
 }
 
 /// The ports that a rank would use, or why there are none.

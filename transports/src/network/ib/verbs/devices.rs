@@ -142,19 +142,20 @@ fn open_ports(device: &Device, options: &Options) -> io::Result<Vec<io::Result<N
             )),
             None => refuse(format!("port {number} has no GID")),
         })?;
+        let address = Address {
+            is_roce,
+            lid: attributes.lid(),
+            gid: entry.gid,
+        };
         Ok(Nic {
             port: Port {
                 device: device.name(),
                 number,
-                is_roce,
+                fabric: address.fabric(),
             },
             context: context.clone(),
             domain: domain.clone(),
-            address: Address {
-                is_roce,
-                lid: attributes.lid(),
-                gid: entry.gid,
-            },
+            address,
             gid_index: entry.index,
             mtu: attributes.active_mtu(),
             routes_adaptively: options.adaptive_routing.unwrap_or(!is_roce),

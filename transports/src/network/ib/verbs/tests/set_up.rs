@@ -13,7 +13,7 @@ fn the_options_choose_ports_and_gids() {
     let port = |device: &str| Port {
         device: device.into(),
         number: 1,
-        is_roce: true,
+        fabric: crate::network::ib::Fabric::RoceV4,
     };
     let verbs = open(&[]).unwrap();
     assert_eq!(verbs.ports(), [port("rxe0"), port("rxe1")]);

@@ -64,7 +64,7 @@ mod tests {
 
     #[test]
     fn the_manual_has_a_row_for_each_variable_under_its_scope() {
-        let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/settings.md");
+        let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/settings.md");
         let (page, mut documented) = (std::fs::read_to_string(path).unwrap(), Vec::new());
         for section in page.split("\n## ") {
             let scope = match section.lines().next().unwrap() {

@@ -2,6 +2,7 @@
 
 use proc_macro2::{Literal, TokenStream};
 use quote::{format_ident, quote};
+use roundel_dsl::Report;
 use roundel_dsl::parse::{self, Definition};
 
 const FORGOTTEN_BUILD_SCRIPT: &str = "this package has no PTX for its collectives: add `roundel-codegen` to \
@@ -38,11 +39,17 @@ fn expand(definition: &Definition) -> syn::Result<TokenStream> {
         visibility,
         attributes,
         cpu_only,
+        on_request,
         ..
     } = definition;
     let ir = postcard::to_stdvec(program).map_err(|error| syn::Error::new(ident.span(), error))?;
     let (ir, name, hash) = (Literal::byte_string(&ir), &program.name, program.hash());
-    let (reproducible, deep_chunks) = (report.reproducible, report.deep_chunks);
+    let Report {
+        reproducible,
+        in_rank_order,
+        rounds_once,
+        deep_chunks,
+    } = report;
     let collective = format_ident!("{}", format!("{:?}", program.collective));
     let (body, rust) = (
         crate::schedule::lower(program),
@@ -81,8 +88,13 @@ fn expand(definition: &Definition) -> syn::Result<TokenStream> {
                 ir: #ir,
                 hash: #hash,
                 rust: #rust,
-                reproducible: #reproducible,
-                deep_chunks: #deep_chunks,
+                report: ::roundel::__private::Report {
+                    reproducible: #reproducible,
+                    in_rank_order: #in_rank_order,
+                    rounds_once: #rounds_once,
+                    deep_chunks: #deep_chunks,
+                },
+                on_request: #on_request,
                 record: ::roundel::__private::record::<generated::Body>,
                 ptx: #ptx,
             };

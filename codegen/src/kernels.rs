@@ -3,7 +3,7 @@
 use proc_macro2::TokenStream;
 use quote::{format_ident, quote};
 use roundel_device::entry::Entry;
-use roundel_dsl::ir::{Collective, Outbound, Peers, Program, Statement, Transfer};
+use roundel_dsl::ir::{Buffer, Collective, Outbound, Peers, Program, Statement, Transfer};
 
 pub use roundel_device::launch::MAX_THREADS;
 
@@ -52,7 +52,13 @@ fn uses(body: &[Statement]) -> TokenStream {
     let is_fan = |peers: &Peers| !matches!(peers, Peers::List(ranks) if ranks.len() <= 1);
     let fans = any_transfer(body, &|found| is_fan(&found.from) || is_fan(&found.to));
     let ranges = any_transfer(body, &|found| found.end.is_some());
-    let wide_folds = any_transfer(body, &|found| found.primitive.wide);
+    let accumulator = any_transfer(body, &|found| found.primitive.uses(Buffer::Accumulator));
+    let wide_folds = accumulator || any_transfer(body, &|found| found.primitive.wide);
+    let accumulator = accumulator.then(|| {
+        quote!(
+            const ACCUMULATOR: bool = true;
+        )
+    });
     // Each direct receive meets one of these.
     let direct_forms = any_transfer(body, &|found| {
         matches!(
@@ -66,6 +72,7 @@ fn uses(body: &[Statement]) -> TokenStream {
             const RANGES: bool = #ranges;
             const WIDE_FOLDS: bool = #wide_folds;
             const DIRECT_FORMS: bool = #direct_forms;
+            #accumulator
         }
     }
 }

@@ -55,6 +55,11 @@ impl DataType {
         )
     }
 
+    /// Whether it is a floating-point type narrower than `f32`, which a wide fold widens.
+    pub const fn is_narrow_float(self) -> bool {
+        self.is_float() && self.size() < 4
+    }
+
     /// Its name in nccl-tests.
     pub const fn name(self) -> &'static str {
         match self {
@@ -89,6 +94,7 @@ pub enum Fold {
 ///
 /// A pre-multiplied sum and a float average scale each input as it is read. An integer average divides the
 /// channel's share of the output once all its roles have ended, so no schedule can divide twice or not at all.
+/// A wide average scales the `f32` total, and so needs a schedule that rounds once.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(C)]
 pub struct Arithmetic {
@@ -102,4 +108,6 @@ pub struct Arithmetic {
     pub divisor: u32,
     /// Whether `scale` applies.
     pub scaled: bool,
+    /// Whether `scale` is instead an `f32` that multiplies the total of a wide fold just before it is rounded.
+    pub scales_total: bool,
 }

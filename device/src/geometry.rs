@@ -8,6 +8,11 @@ use crate::schedule::Buffer;
 /// Shares, chunks and slices start at multiples of this, so aligned buffers move in whole packs.
 pub const PACK: u32 = 16;
 
+/// The most bytes of accumulator for each byte of data: fp8 becomes `f32`.
+const WIDENING: u32 = 4;
+/// The CPU widens this many bytes at a time, so a slice's part of the accumulator has room for a whole number.
+pub const WIDENED_BLOCK: u32 = 64;
+
 /// Where chunks lie in the caller's buffers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[repr(u32)]
@@ -138,7 +143,7 @@ impl Geometry {
         (pass.chunk_len - skip).min(self.slice_len)
     }
 
-    /// Where a piece starts in a buffer.
+    /// Where a piece starts in a buffer that holds elements: any but the accumulator.
     #[inline(always)]
     pub fn locate(&self, piece: &Piece, buffer: Buffer) -> u64 {
         match (buffer, self.blocks) {
@@ -154,6 +159,30 @@ impl Geometry {
     #[inline(always)]
     pub fn scratch_len(&self) -> u32 {
         self.chunks * self.chunk_len
+    }
+
+    /// The room that each slice has in the CPU's accumulator.
+    #[inline(always)]
+    pub fn accumulator_pitch(&self) -> u32 {
+        self.slice_len.next_multiple_of(WIDENED_BLOCK) * WIDENING
+    }
+
+    /// How far before its end a piece's room starts in a GPU's accumulator, which has no padding.
+    #[inline(always)]
+    pub fn total_from_end(&self, piece: &Piece) -> u32 {
+        (self.chunk_len - piece.skip) * WIDENING
+    }
+
+    /// Where a piece's room starts in the CPU's accumulator.
+    #[inline(always)]
+    pub fn locate_total(&self, piece: &Piece) -> u32 {
+        piece.skip / self.slice_len * self.accumulator_pitch()
+    }
+
+    /// The accumulator that one channel needs, if its schedule uses one.
+    #[inline(always)]
+    pub fn accumulator_len(&self) -> u32 {
+        self.chunk_len / self.slice_len * self.accumulator_pitch()
     }
 }
 

@@ -202,7 +202,8 @@ impl Route {
     ///
     /// `sequence` is a `u64` of device memory, which each call uses for its digest and then increments. It
     /// belongs to the channel in a collective, and to the connection's end in a send or receive. `scratch` has
-    /// room for [`Geometry::scratch_len`] bytes, if the schedule uses any.
+    /// room for [`Geometry::scratch_len`] bytes, if the schedule uses any, and comes after
+    /// [`Geometry::accumulator_len`] bytes, if it uses the accumulator.
     pub fn encode(
         at: &impl crate::schedule::Place,
         links: &[Link],

@@ -124,6 +124,11 @@ pub enum Buffer {
     Output = 1,
     /// Room for one pass, reused by the next.
     Scratch = 2,
+    /// Room for one chunk at a time, which holds floats narrower than `f32` unrounded, as `f32`.
+    ///
+    /// A primitive that uses it moves one chunk and folds wide, with it as the first operand. One that writes it
+    /// sends nothing.
+    Accumulator = 3,
 }
 
 /// How data arrives. The direct forms fall back to the FIFO on links without direct access.

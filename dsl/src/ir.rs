@@ -167,6 +167,11 @@ pub enum Buffer {
     Output,
     /// Room for one pass, reused by the next.
     Scratch,
+    /// Room for one chunk at a time, which holds floats narrower than `f32` unrounded, as `f32`.
+    ///
+    /// A primitive that uses it moves one chunk and folds wide, with it as the first operand. One that writes it
+    /// sends nothing.
+    Accumulator,
 }
 
 /// How data arrives. The direct forms fall back to the FIFO on links without direct access.

@@ -58,6 +58,11 @@ impl Primitive {
         self.inbound.is_some() && self.source.is_some()
     }
 
+    /// Whether it reads or writes this buffer.
+    pub fn uses(self, buffer: Buffer) -> bool {
+        [self.source, self.target].contains(&Some(buffer))
+    }
+
     /// Its name in the language. Only IR that the parser did not make can lack one.
     pub(crate) fn name(self) -> Option<&'static str> {
         let plain = of(

@@ -15,6 +15,8 @@ pub struct Profile {
     pub widest_range: usize,
     /// Whether any rank uses the scratch buffer.
     pub uses_scratch: bool,
+    /// Whether any rank uses the accumulator.
+    pub uses_accumulator: bool,
     /// The messages on the longest chain of dependencies.
     pub depth: usize,
     /// Each rank's work.
@@ -51,6 +53,7 @@ fn measure(case: Case<'_>) -> Result<Profile, Fault> {
         chunks: trace.chunks,
         widest_range: 1,
         uses_scratch: false,
+        uses_accumulator: false,
         depth: 0,
         ranks: vec![Load::default(); case.layout.ranks()],
     };
@@ -65,8 +68,8 @@ fn measure(case: Case<'_>) -> Result<Profile, Fault> {
         depths[event.strand][event.index] = depth;
         profile.depth = profile.depth.max(depth);
         profile.widest_range = profile.widest_range.max(step.chunks.count);
-        profile.uses_scratch |=
-            [step.primitive.source, step.primitive.target].contains(&Some(Buffer::Scratch));
+        profile.uses_scratch |= step.primitive.uses(Buffer::Scratch);
+        profile.uses_accumulator |= step.primitive.uses(Buffer::Accumulator);
         profile.ranks[pass.rank(event)].add(step);
     }
     Ok(profile)

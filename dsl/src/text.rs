@@ -110,6 +110,7 @@ impl Display for Buffer {
             Self::Input => "input",
             Self::Output => "output",
             Self::Scratch => "scratch",
+            Self::Accumulator => "accumulator",
         })
     }
 }

@@ -1,6 +1,8 @@
 //! The built-in algorithms. They are written in the same language as yours, and run by the same code.
 
 mod one_shot_all_reduce;
+mod ordered_all_reduce;
+mod ordered_reduce_scatter;
 mod ring_all_gather;
 mod ring_all_reduce;
 mod ring_broadcast;
@@ -9,8 +11,12 @@ mod ring_reduce_scatter;
 mod send_recv;
 mod tree_all_reduce;
 mod two_shot_all_reduce;
+mod wide_all_reduce;
+mod wide_reduce_scatter;
 
 pub use one_shot_all_reduce::*;
+pub use ordered_all_reduce::*;
+pub use ordered_reduce_scatter::*;
 pub use ring_all_gather::*;
 pub use ring_all_reduce::*;
 pub use ring_broadcast::*;
@@ -19,6 +25,8 @@ pub use ring_reduce_scatter::*;
 pub use send_recv::*;
 pub use tree_all_reduce::*;
 pub use two_shot_all_reduce::*;
+pub use wide_all_reduce::*;
+pub use wide_reduce_scatter::*;
 
 /// Every built-in algorithm. Where two would cost the same, the earlier is chosen.
 pub fn all() -> Vec<crate::Algorithm> {
@@ -32,5 +40,9 @@ pub fn all() -> Vec<crate::Algorithm> {
         ring_broadcast(),
         ring_reduce(),
         send_recv(),
+        ordered_all_reduce(),
+        ordered_reduce_scatter(),
+        wide_all_reduce(),
+        wide_reduce_scatter(),
     ]
 }

@@ -4,10 +4,11 @@ use std::fmt;
 
 use roundel_device::arch::cpu::Role;
 use roundel_device::schedule::{self, Schedule};
+use roundel_dsl::Report;
 use roundel_dsl::ir::{self, Collective, Program};
 
 use crate::topology::Position;
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Result, Summation};
 
 // The checker proves its properties for the FIFO and the limits that kernels really have.
 const _: () = assert!(
@@ -25,8 +26,8 @@ pub struct Definition {
     pub ir: &'static [u8],
     pub hash: u64,
     pub rust: &'static str,
-    pub reproducible: bool,
-    pub deep_chunks: bool,
+    pub report: Report,
+    pub on_request: bool,
     pub record: fn(&Position<'_>, u32) -> Vec<Role>,
     pub ptx: Ptx,
 }
@@ -76,7 +77,18 @@ impl Algorithm {
 
     /// Whether its order of reduction depends on the number of ranks alone.
     pub const fn is_reproducible(self) -> bool {
-        self.0.reproducible
+        self.0.report.reproducible
+    }
+
+    /// Whether it combines floats as a summation asks. [`Summation::Reproducible`] asks for rank order, which is
+    /// more than [`Self::is_reproducible`].
+    pub fn serves(self, summation: Summation) -> bool {
+        summation.unmet_by(self.0.report).is_none()
+    }
+
+    /// Whether it runs only if it is forced, or if a call's summation needs what it offers.
+    pub const fn is_on_request(self) -> bool {
+        self.0.on_request
     }
 
     /// Its kernels.

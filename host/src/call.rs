@@ -5,7 +5,7 @@ use std::marker::PhantomData;
 use roundel_device::arch::cpu::grant::Span;
 
 use crate::element::Reduction;
-use crate::{Collective, DataType, Element, Op, Protocol};
+use crate::{Collective, DataType, Element, Op, Protocol, Summation};
 
 /// One operation, for [`Communicator::run`](crate::Communicator::run) or a [`Group`](crate::Group).
 ///
@@ -19,6 +19,8 @@ pub struct Call<'a> {
     pub(crate) reduction: Reduction,
     /// The bits of a pre-multiplied sum's factor.
     pub(crate) factor: u64,
+    /// Nothing for the communicator's.
+    pub(crate) summation: Option<Summation>,
     pub(crate) force: Force<'a>,
     borrow: PhantomData<&'a mut [u8]>,
 }
@@ -95,6 +97,7 @@ impl<'a> Call<'a> {
             buffers,
             reduction: Reduction::None,
             factor: 0,
+            summation: None,
             force: Force::default(),
             borrow: PhantomData,
         }
@@ -264,6 +267,12 @@ impl<'a> Call<'a> {
             reduction: Reduction::Barrier,
             ..Self::new(Operation::Barrier, Buffers::apart::<u8>(&[], &mut []))
         }
+    }
+
+    /// Chooses how floats are combined. All ranks must choose the same. A call that only moves data ignores it.
+    pub fn summation(mut self, summation: Summation) -> Self {
+        self.summation = Some(summation);
+        self
     }
 
     /// Forces an algorithm, by name. All ranks must force the same.

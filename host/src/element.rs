@@ -3,6 +3,8 @@
 use roundel_device::arch::cpu::reduce::reciprocal;
 use roundel_device::element::{Arithmetic, DataType, Fold};
 
+use crate::Summation;
+
 /// One of NCCL's twelve element types.
 pub trait Element: bytemuck::Pod + Send + Sync + sealed::Sealed {
     /// The type, as a value.
@@ -28,7 +30,8 @@ elements!(
     half::f16 => F16, f32 => F32, f64 => F64, half::bf16 => Bf16, float8::F8E4M3 => F8E4M3, float8::F8E5M2 => F8E5M2
 );
 
-/// A reduction, with NCCL's arithmetic. Integers wrap, and floats round after every pairwise operation.
+/// A reduction, with NCCL's arithmetic. Integers wrap, and floats round after every pairwise
+/// operation, unless the [`Summation`] is wide.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
 pub enum Op<T> {
@@ -40,7 +43,8 @@ pub enum Op<T> {
     Max,
     /// The least; NaN only if all are.
     Min,
-    /// The mean. Integers divide the sum, toward zero; floats multiply each input by 1/n first.
+    /// The mean. Integers divide the sum, toward zero; floats multiply each input by 1/n first, or a wide
+    /// sum afterwards.
     Avg,
     /// The sum, after each rank has multiplied its input by its own factor.
     PreMulSum(T),
@@ -87,7 +91,7 @@ impl Reduction {
     ];
 
     /// The arithmetic among `ranks` ranks. A pre-multiplied sum's factor is the caller's to fill in.
-    pub fn arithmetic(self, data_type: DataType, ranks: usize) -> Arithmetic {
+    pub fn arithmetic(self, data_type: DataType, summation: Summation, ranks: usize) -> Arithmetic {
         let fold = match self {
             Self::Prod => Fold::Prod,
             Self::Max => Fold::Max,
@@ -100,8 +104,16 @@ impl Reduction {
             scale: 0,
             divisor: 1,
             scaled: self == Self::PreMulSum,
+            scales_total: false,
         };
         match self {
+            Self::Avg if ranks > 1 && summation.in_effect(self, data_type) == Summation::Wide => {
+                Arithmetic {
+                    scale: reciprocal(DataType::F32, ranks as u32),
+                    scales_total: true,
+                    ..plain
+                }
+            }
             Self::Avg if ranks > 1 && data_type.is_float() => Arithmetic {
                 scale: reciprocal(data_type, ranks as u32),
                 scaled: true,

@@ -44,6 +44,7 @@ mod rig;
 mod shrink;
 mod signature;
 mod split;
+mod summation;
 pub mod topo;
 mod topology;
 mod unique_id;
@@ -66,12 +67,14 @@ pub use roundel_device::wire::Protocol;
 pub use roundel_dsl::ir::Collective;
 pub use roundel_macros::collective;
 pub use roundel_transports::{ErrorKind, Transport};
+pub use summation::Summation;
 pub use unique_id::UniqueId;
 
 /// For the macro's output only. It can change in any release.
 #[doc(hidden)]
 pub mod __private {
     pub use roundel_device as device;
+    pub use roundel_dsl::Report;
 
     pub use crate::algorithm::{Definition, find_ptx, record};
 }

@@ -8,12 +8,12 @@ use roundel_transports::{Narrator, Record, lock};
 use crate::element::Reduction;
 use crate::plan::Plan;
 use crate::request::Request;
-use crate::{Algorithm, Collective, DataType, Protocol};
+use crate::{Algorithm, Collective, DataType, Protocol, Summation};
 
 /// A call's signature, without its sequence number, as it travels.
 ///
-/// Word 0 holds the collective, type and reduction in a byte each, and the root in its upper half. Word 1 is the
-/// count and word 2 the hash of the algorithm's IR. Word 3 holds the protocol, the direct flag and the channels
+/// Word 0 holds the collective, type, reduction and summation in a byte each, and the root in its upper half.
+/// Word 1 is the count and word 2 the hash of the algorithm's IR. Word 3 holds the protocol, the direct flag and the channels
 /// in a byte each, and the chunk length in its upper half.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Signature(pub [u64; 4]);
@@ -23,6 +23,7 @@ impl Signature {
         request: &Request,
         data_type: DataType,
         reduction: Reduction,
+        summation: Summation,
         plan: Option<&Plan>,
     ) -> Self {
         let pack =
@@ -34,7 +35,7 @@ impl Signature {
                 reduction as u64,
             ],
             request.root as u64,
-        );
+        ) | (summation as u64) << 24;
         let (algorithm, how) = plan.map_or((0, 0), |plan| {
             let how = pack(
                 [
@@ -62,7 +63,7 @@ impl Signature {
     fn fields(
         &self,
         algorithm_name: &dyn Fn(u64) -> Option<&'static str>,
-    ) -> [(&'static str, String); 9] {
+    ) -> [(&'static str, String); 10] {
         let [what, count, algorithm, how] = self.0;
         let byte = |word: u64, index: u32| usize::from((word >> (8 * index)) as u8);
         let known = |name: Option<&str>| name.unwrap_or("an unknown one").to_owned();
@@ -83,6 +84,10 @@ impl Signature {
             ("count", count.to_string()),
             ("op", known(Reduction::NAMES.get(byte(what, 2)).copied())),
             ("root", (what >> 32).to_string()),
+            (
+                "summation",
+                known(Summation::ALL.get(byte(what, 3)).map(|known| known.name())),
+            ),
             (
                 "algorithm",
                 algorithm_name(algorithm)

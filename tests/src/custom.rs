@@ -2,7 +2,7 @@
 
 use roundel::{Algorithm, collective};
 
-/// Reads its own output. Like `wide`, it has no PTX, which keeps the build short.
+/// Reads its own output. Like `wide_pairs`, it has no PTX, which keeps the build short.
 #[collective(AllReduce, cpu_only)]
 pub fn recursive_doubling(at: Mesh) {
     require(at.len.is_power_of_two());
@@ -65,7 +65,7 @@ pub fn binomial(at: Mesh) {
 
 /// A fan-in with a wider accumulator.
 #[collective(AllReduce, cpu_only)]
-pub fn wide(at: Mesh) {
+pub fn wide_pairs(at: Mesh) {
     require(at.len <= 9);
     send(chunk(0)).to(at.others);
     recvReduceCopy(chunk(0)).from(at.others).accumulate(f32);
@@ -93,7 +93,7 @@ pub fn all() -> Vec<Algorithm> {
         recursive_doubling(),
         halving_doubling(),
         binomial(),
-        wide(),
+        wide_pairs(),
         relay(),
     ]
 }

@@ -1,15 +1,25 @@
 //! What the tests share.
 
 mod allocations;
+pub mod arithmetic;
 pub mod campaign;
 pub mod custom;
 mod nodes;
 mod processes;
+mod ranks;
 
 pub use allocations::Counting;
 pub use nodes::Nodes;
 pub use processes::{Process, here, in_processes, try_in_processes};
-use roundel::{Communicator, Config};
+pub use ranks::{How, Ranks};
+use roundel::{Algorithm, Communicator, Config};
+
+/// The built-ins that can run unasked. The others use links in no new way, so the slow tests of links leave them out.
+pub fn usual_built_ins() -> Vec<Algorithm> {
+    let mut all = roundel::collectives::all();
+    all.retain(|algorithm| !algorithm.is_on_request());
+    all
+}
 
 /// Runs `body` for each rank on a thread of its own, and returns the results in rank order.
 pub fn on_threads<R: Send>(
@@ -34,6 +44,7 @@ pub fn on_threads<R: Send>(
 #[cfg(doctest)]
 #[doc = include_str!("../../README.md")]
 #[doc = include_str!("../../docs/api.md")]
+#[doc = include_str!("../../docs/arithmetic.md")]
 #[doc = include_str!("../../docs/cuda.md")]
 #[doc = include_str!("../../docs/language.md")]
 #[doc = include_str!("../../docs/launchers.md")]

@@ -140,7 +140,7 @@ fn wrong_forcing() {
     let comms = Communicator::init_all(2).unwrap();
     assert_refused(
         comms[0].run(Call::barrier().algorithm("star")),
-        "all_reduce has no algorithm `star`; it has ring, tree, one_shot, two_shot",
+        "all_reduce has no algorithm `star`; it has ring, tree, one_shot, two_shot, ordered, wide",
     );
     assert_refused(
         comms[0].run(Call::barrier().channels(0)),

@@ -6,7 +6,7 @@ use std::process::Command;
 
 use roundel::{Algorithm, Collective, collective};
 
-/// Uses what no built-in does: ranges, scratch and a wide fold.
+/// Uses what no built-in does: ranges, scratch, and a wide fold with no accumulator.
 #[collective(AllReduce)]
 fn staged(at: Mesh) {
     require(at.len <= 16);
@@ -174,7 +174,13 @@ fn every_kernel_assembles_with_no_stack_or_spills() {
             assert_eq!(frame.trim(), clean, "{place}: {log}");
         }
     };
-    let modules = modules();
+    let mut modules = modules();
+    // Of the algorithms on request, a sample has the module that needs the most registers.
+    modules.retain(|module| {
+        !module.algorithm.is_on_request()
+            || (module.algorithm.to_string() == "all_reduce `wide`" && module.target == "sm_90")
+            || std::env::var_os("ROUNDEL_TEST_SAMPLE").is_some()
+    });
     let threads = std::thread::available_parallelism().map_or(1, usize::from);
     std::thread::scope(|scope| {
         for first in 0..threads {
@@ -253,8 +259,14 @@ fn each_ll128_store_has_one_copy() {
         let together = ["bar.warp.sync", "st.relaxed.sys.global.v2.b64"];
         let found = opcodes.windows(2).filter(|pair| **pair == together).count();
         // Two rows of whole lines and one of the rest. A wide fold has its own, with one row fewer in `any`.
-        let is_wide = kernel.contains("_staged_") && !kernel.contains("_f32 ");
-        let expected = match (speaks(kernel, "ll128"), is_wide, kernel.contains("_any ")) {
+        // Beside an accumulator, every wide fold has that row fewer.
+        let accumulates = kernel.contains("_wide_");
+        let is_wide = (accumulates || kernel.contains("_staged_")) && !kernel.contains("_f32 ");
+        let expected = match (
+            speaks(kernel, "ll128"),
+            is_wide,
+            accumulates || kernel.contains("_any "),
+        ) {
             (false, ..) => 0,
             (true, false, _) => 3,
             (true, true, true) => 5,

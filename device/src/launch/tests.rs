@@ -132,6 +132,7 @@ fn a_launch_has_a_block_for_each_channel_of_its_works() {
             fold: Fold::Sum,
             scale: 0,
             divisor: 1,
+            scales_total: false,
             scaled: false,
         },
         direct: false,

@@ -3,8 +3,8 @@
 //! Any link may be direct or fall back to its FIFO. So a direct write may land at its send or at its receive,
 //! and an offer be read when made or when taken: each counts as both accesses, with a claim in between.
 //!
-//! Passes cannot race with each other. Only scratch outlives a pass, no peer reaches it, and the rules here
-//! leave each of its cells to one role, which writes it before reading it.
+//! Passes cannot race with each other. Only scratch and the accumulator outlive a pass, no peer reaches them,
+//! and the rules here leave each of their cells to one role, which writes it before reading it.
 
 use super::clock::Clocks;
 use crate::error::{Fault, fault};
@@ -30,12 +30,12 @@ pub(super) struct Address {
 impl Address {
     /// How many there are.
     pub fn count(ranks: usize, chunks: usize) -> usize {
-        ranks * chunks * 3
+        ranks * chunks * 4
     }
 
     /// A number below [`Self::count`].
     pub fn index(self, chunks: usize) -> usize {
-        (self.rank * chunks + self.chunk) * 3 + self.buffer as usize
+        (self.rank * chunks + self.chunk) * 4 + self.buffer as usize
     }
 }
 
@@ -95,8 +95,14 @@ impl<'a> Memory<'a> {
                 site,
                 "rank {rank} reads {address} after it was overwritten as output"
             ),
-            (Buffer::Output | Buffer::Scratch, None) => {
+            (Buffer::Output | Buffer::Scratch | Buffer::Accumulator, None) => {
                 fault!(site, "rank {rank} reads {address} before it is written")
+            }
+            (Buffer::Accumulator, Some(write))
+                if self.pass.step(write).chunks.first != address.chunk =>
+            {
+                let held = self.pass.step(write).chunks;
+                fault!(site, "rank {rank} reads {address}, which holds {held}")
             }
             _ => cell.reads.push(event),
         }
@@ -157,6 +163,9 @@ impl<'a> Memory<'a> {
     fn index(&self, mut address: Address) -> usize {
         if let (Placement::InPlace, Buffer::Input) = (self.placement, address.buffer) {
             address.buffer = Buffer::Output;
+        }
+        if address.buffer == Buffer::Accumulator {
+            address.chunk = 0;
         }
         address.index(self.pass.trace.chunks)
     }

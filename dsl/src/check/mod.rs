@@ -24,8 +24,26 @@ pub struct Report {
     /// Whether the order of reduction depends on the rank count alone: not on the chunk, layout or root.
     /// A collective that only moves data is always reproducible.
     pub reproducible: bool,
+    /// Whether every result is `((x0 + x1) + x2) + ...`, rounded after each operation. All such algorithms give
+    /// the same bits.
+    pub in_rank_order: bool,
+    /// Whether every result is one wide fold of the inputs, in any order.
+    pub rounds_once: bool,
     /// Whether it is free of deadlock even when each transfer fills [`DEEP_CHUNK_SLOTS`] slots.
     pub deep_chunks: bool,
+}
+
+impl Report {
+    /// What both say.
+    #[must_use]
+    pub fn and(self, other: Self) -> Self {
+        Self {
+            reproducible: self.reproducible && other.reproducible,
+            in_rank_order: self.in_rank_order && other.in_rank_order,
+            rounds_once: self.rounds_once && other.rounds_once,
+            deep_chunks: self.deep_chunks && other.deep_chunks,
+        }
+    }
 }
 
 /// Checks a program on every covered layout that it admits. An error is for the fewest ranks that fail.
@@ -135,6 +153,8 @@ impl Checker {
             values: Values::default(),
             report: Report {
                 reproducible: true,
+                in_rank_order: true,
+                rounds_once: true,
                 deep_chunks: true,
             },
             common_form: None,
@@ -174,9 +194,12 @@ impl Checker {
             ..fault
         })?;
         if case.program.collective.reduces() {
+            let rank_order = self.values.rank_order(case.layout.ranks());
             for &result in &results {
                 let form = self.values.form(result);
                 self.report.reproducible &= *self.common_form.get_or_insert(form) == form;
+                self.report.in_rank_order &= form == rank_order;
+                self.report.rounds_once &= self.values.rounds_once(result);
             }
         }
         Ok(results)

@@ -3,7 +3,7 @@
 use super::memory::{Address, Memory, Placement};
 use super::value::{Value, Values};
 use crate::error::{Fault, fault};
-use crate::ir::{Buffer, Inbound, Outbound, Shape, Site};
+use crate::ir::{Buffer, Inbound, Outbound, Primitive, Shape, Site};
 use crate::pass::{Event, Pass};
 use crate::trace::Case;
 
@@ -123,6 +123,8 @@ fn compute(
     let mut contents = vec![None; Address::count(case.layout.ranks(), chunks)];
     let mut sent: Vec<Vec<Vec<Value>>> = pass.table(Vec::new());
     let mut operands = Vec::new();
+    // By rank: the operands of the wide fold that its accumulator has begun.
+    let mut accumulators = vec![Vec::new(); case.layout.ranks()];
     for &event in order {
         let (step, rank) = (pass.step(event), pass.rank(event));
         for offset in 0..step.chunks.count {
@@ -135,19 +137,38 @@ fn compute(
                 }
                 .index(chunks)
             };
-            operands.clear();
+            let Primitive {
+                source,
+                target,
+                wide,
+                ..
+            } = step.primitive;
+            let resumes = source == Some(Buffer::Accumulator);
+            let suspends = target == Some(Buffer::Accumulator);
+            match (resumes, suspends) {
+                (true, true) => operands = std::mem::take(&mut accumulators[rank]),
+                (true, false) => operands.clone_from(&accumulators[rank]),
+                (false, _) => operands.clear(),
+            }
             for place in 0..step.from.len() {
                 let sender = pass.sender(event, place);
                 operands.push(sent[sender.strand][sender.index][offset]);
             }
-            if let Some(source) = step.primitive.source {
+            if let Some(source) = source.filter(|_| !resumes) {
                 // Only the input is read without having been written.
                 let local = contents[index(source)].map_or(Value::Input(rank), |(value, _)| value);
                 let place = step.from.iter().position(|&peer| peer > rank);
                 operands.insert(place.unwrap_or(operands.len()), local);
             }
-            let value = values.fold(&operands, step.primitive.wide);
-            if let Some(target) = step.primitive.target {
+            if suspends {
+                accumulators[rank] = std::mem::take(&mut operands);
+                continue;
+            }
+            let value = match operands[..] {
+                [only] if !resumes => only,
+                _ => values.fold(&operands, wide || resumes),
+            };
+            if let Some(target) = target {
                 contents[index(target)] = Some((value, step.site));
             }
             sent[event.strand][event.index].push(value);

@@ -10,9 +10,9 @@ use std::collections::BTreeMap;
 pub enum Combination {
     /// This rank's input, scaled by its factor.
     Input(usize),
-    /// One primitive's reduction.
+    /// The reduction of one primitive, or of several that an accumulator joins.
     Fold {
-        /// Two or more values, combined from left to right.
+        /// Combined from left to right. There is only one where it merely passed through an accumulator.
         operands: Vec<Combination>,
         /// Whether floats narrower than `f32` are combined in `f32` and rounded once.
         wide: bool,
@@ -50,16 +50,15 @@ pub(super) struct Values {
 impl Values {
     /// Combines one or more operands from left to right.
     pub fn fold(&mut self, operands: &[Value], wide: bool) -> Value {
-        if let [only] = operands {
-            return *only;
-        }
         let mut form = self.form(operands[0]);
+        if operands.len() == 1 {
+            // Widening and rounding can change a NaN or an infinity. No right program has this operation otherwise.
+            form = self.operation(form, form, true);
+        }
         for (place, &operand) in operands.iter().enumerate().skip(1) {
             let other = self.form(operand);
             let rounded = !wide || place == operands.len() - 1;
-            let next = self.operations.len();
-            let operation = (form.min(other), form.max(other), rounded);
-            form = Form::Operation(*self.operations.entry(operation).or_insert(next));
+            form = self.operation(form, other, rounded);
         }
         self.folds.push(Fold {
             operands: operands.to_vec(),
@@ -67,6 +66,28 @@ impl Values {
             form,
         });
         Value::Fold(self.folds.len() - 1)
+    }
+
+    fn operation(&mut self, left: Form, right: Form, rounded: bool) -> Form {
+        let next = self.operations.len();
+        let operation = (left.min(right), left.max(right), rounded);
+        Form::Operation(*self.operations.entry(operation).or_insert(next))
+    }
+
+    /// The form of `((x0 + x1) + x2) + ...`, rounded after each operation.
+    pub fn rank_order(&mut self, ranks: usize) -> Form {
+        (1..ranks).fold(Form::Input(0), |form, rank| {
+            self.operation(form, Form::Input(rank), true)
+        })
+    }
+
+    /// Whether it is one wide fold of inputs.
+    pub fn rounds_once(&self, value: Value) -> bool {
+        let Value::Fold(index) = value else {
+            return true;
+        };
+        let Fold { operands, wide, .. } = &self.folds[index];
+        *wide && (operands.iter()).all(|operand| matches!(operand, Value::Input(_)))
     }
 
     pub fn form(&self, value: Value) -> Form {

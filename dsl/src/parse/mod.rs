@@ -30,6 +30,8 @@ pub struct Definition {
     pub attributes: Vec<Attribute>,
     /// Whether it is to have no GPU kernels.
     pub cpu_only: bool,
+    /// Whether it runs only if it is forced, or if a call's summation needs what it offers.
+    pub on_request: bool,
     spans: Vec<Span>,
 }
 
@@ -51,6 +53,7 @@ impl std::fmt::Debug for Definition {
         f.debug_struct("Definition")
             .field("program", &self.program)
             .field("cpu_only", &self.cpu_only)
+            .field("on_request", &self.on_request)
             .finish_non_exhaustive()
     }
 }
@@ -83,6 +86,7 @@ pub fn function(attr: TokenStream, item: TokenStream) -> syn::Result<Definition>
         visibility: function.vis,
         attributes: function.attrs,
         cpu_only: signature.cpu_only,
+        on_request: signature.on_request,
         spans: parser.spans,
     })
 }

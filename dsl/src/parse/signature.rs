@@ -20,6 +20,7 @@ pub(super) struct Signature {
     /// The parameter's name.
     pub place: String,
     pub cpu_only: bool,
+    pub on_request: bool,
     /// Errors that leave the body's meaning clear.
     pub errors: Vec<Error>,
 }
@@ -28,6 +29,7 @@ struct Options {
     collective: Collective,
     name: Option<LitStr>,
     cpu_only: bool,
+    on_request: bool,
 }
 
 pub(super) fn parse(attr: TokenStream, function: &syn::ItemFn) -> syn::Result<Signature> {
@@ -80,6 +82,7 @@ pub(super) fn parse(attr: TokenStream, function: &syn::ItemFn) -> syn::Result<Si
         shape,
         place,
         cpu_only: options.cpu_only,
+        on_request: options.on_request,
         errors,
     })
 }
@@ -95,6 +98,7 @@ fn options(input: ParseStream<'_>) -> syn::Result<Options> {
         collective: variant("collective", &kind, &Collective::ALL)?,
         name: None,
         cpu_only: false,
+        on_request: false,
     };
     while !input.is_empty() {
         input.parse::<Token![,]>()?;
@@ -108,10 +112,11 @@ fn options(input: ParseStream<'_>) -> syn::Result<Options> {
                 options.name.replace(input.parse()?).is_some()
             }
             "cpu_only" => std::mem::replace(&mut options.cpu_only, true),
+            "on_request" => std::mem::replace(&mut options.on_request, true),
             other => {
                 return Err(Error::new(
                     option.span(),
-                    unknown("option", other, &["name", "cpu_only"]),
+                    unknown("option", other, &["name", "cpu_only", "on_request"]),
                 ));
             }
         };

@@ -50,6 +50,9 @@ impl Parser {
             self.modify(&mut transfer, name, modifier);
             given.push(method);
         }
+        if transfer.primitive.uses(Buffer::Accumulator) {
+            self.check_accumulator(&transfer, name);
+        }
         let lacks = |modifier| !given.iter().any(|method| method == modifier);
         if primitive.inbound.is_some() && lacks("from") {
             transfer.from = self.default_peer(name, "from", Fact::Prev, 0);
@@ -58,6 +61,25 @@ impl Parser {
             transfer.to = self.default_peer(name, "to", Fact::Next, 1);
         }
         Some(transfer)
+    }
+
+    fn check_accumulator(&mut self, transfer: &Transfer, name: &Ident) {
+        let Primitive {
+            target, outbound, ..
+        } = transfer.primitive;
+        let message = if !self.collective.reduces() {
+            format!(
+                "`{:?}` has no reduction, so no accumulator",
+                self.collective
+            )
+        } else if transfer.end.is_some() {
+            "the accumulator holds one chunk, not a range".to_owned()
+        } else if target == Some(Buffer::Accumulator) && outbound.is_some() {
+            format!("`{name}` sends its result rounded, so it cannot write the accumulator")
+        } else {
+            return;
+        };
+        self.error(name, message);
     }
 
     fn primitive(&mut self, ident: &Ident) -> Option<Primitive> {
@@ -131,7 +153,7 @@ impl Parser {
             "reading" if primitive.source.is_some() => {
                 let mut allowed = vec![Buffer::Input, Buffer::Output];
                 if primitive.outbound != Some(Outbound::Offer) {
-                    allowed.push(Buffer::Scratch);
+                    allowed.extend([Buffer::Scratch, Buffer::Accumulator]);
                 }
                 primitive.source = self
                     .buffer(argument, &format!("`{name}` reads"), &allowed)
@@ -143,7 +165,7 @@ impl Parser {
                     .name()
                     .is_some_and(|name| name.starts_with("directRecv"))
                 {
-                    allowed.push(Buffer::Scratch);
+                    allowed.extend([Buffer::Scratch, Buffer::Accumulator]);
                 }
                 primitive.target = self
                     .buffer(argument, &format!("`{name}` writes"), &allowed)

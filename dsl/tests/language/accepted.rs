@@ -183,3 +183,58 @@ fn profiles_count_depth_and_work() {
             .uses_scratch
     );
 }
+
+#[test]
+fn rank_order_is_more_than_reproducible() {
+    for (name, in_rank_order) in [
+        ("one_shot", true),
+        ("two_shot", true),
+        ("recursive_doubling", false),
+        ("ring", false),
+    ] {
+        let report = check(&right(name)).unwrap();
+        assert_eq!(
+            (report.in_rank_order, report.rounds_once),
+            (in_rank_order, false),
+            "{name}"
+        );
+    }
+}
+
+#[test]
+fn an_accumulator_joins_primitives_into_one_wide_fold() {
+    let through = |buffer: &str| {
+        let body = format!(
+            "if at.rank != at.root {{ send(chunk(0)).to(at.root); }} else {{
+                copy(chunk(0)).writing({buffer});
+                for hop in 1..at.len {{
+                    recvReduceCopy(chunk(0)).from(at.rank - hop).reading({buffer}).writing({buffer}).accumulate(f32);
+                }}
+                copy(chunk(0)).reading({buffer});
+            }}"
+        );
+        program("Reduce Mesh", &body)
+    };
+    let (wide, stepwise) = (through("accumulator"), through("scratch"));
+    assert!(check(&wide).unwrap().rounds_once && !check(&stepwise).unwrap().rounds_once);
+    let operands = vec![Input(2), Input(1), Input(0), Input(3)];
+    assert_eq!(
+        combinations(&wide, &node(4), 2).unwrap(),
+        [Combination::Fold {
+            operands,
+            wide: true
+        }]
+    );
+    let used = profile(&wide, &node(4), 0).unwrap();
+    assert!(used.uses_accumulator && !used.uses_scratch);
+}
+
+#[test]
+fn a_result_that_passes_through_the_accumulator_is_rounded_again() {
+    let once =
+        "send(chunk(0)).to(at.others); recvReduceCopy(chunk(0)).from(at.others).accumulate(f32);";
+    let again =
+        "copy(chunk(0)).reading(output).writing(accumulator); copy(chunk(0)).reading(accumulator);";
+    let rounds_once = |body: &str| check(&program("AllReduce Mesh", body)).unwrap().rounds_once;
+    assert!(rounds_once(once) && !rounds_once(&[once, again].concat()));
+}

@@ -385,3 +385,17 @@ fn preconditions_that_exclude_the_usual_counts() {
         "no layout that the checker tries, with up to 128 ranks, meets the preconditions",
     );
 }
+
+#[test]
+fn an_accumulator_that_lacks_the_chunk() {
+    rejects(
+        "AllReduce Ring",
+        "@copy(chunk(0)).reading(accumulator);",
+        "with 2 ranks, rank 0 reads chunk 0 of rank 0's accumulator before it is written",
+    );
+    rejects(
+        "AllReduce Ring",
+        "for c in 0..2 { copy(chunk(c)).writing(accumulator); } @copy(chunk(0)).reading(accumulator);",
+        "with 2 ranks, rank 0 reads chunk 0 of rank 0's accumulator, which holds chunk 1",
+    );
+}

@@ -435,3 +435,27 @@ fn depth_is_bounded() {
         assert!(error.to_string().contains(message), "{error}");
     }
 }
+
+#[test]
+fn misuses_of_the_accumulator() {
+    for (heading, body, message) in [
+        (
+            "AllReduce Ring",
+            "copy(chunk(0..2)).writing(accumulator)",
+            "one chunk, not a range",
+        ),
+        (
+            "AllReduce Ring",
+            "copySend(chunk(0)).writing(accumulator)",
+            "cannot write the accumulator",
+        ),
+        (
+            "Broadcast Ring",
+            "send(chunk(0)).reading(accumulator)",
+            "has no reduction",
+        ),
+    ] {
+        let (primitive, _) = body.split_once('(').unwrap();
+        assert_one_error(&source(heading, body), primitive, message);
+    }
+}

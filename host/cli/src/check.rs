@@ -65,11 +65,21 @@ fn findings(program: &Program, report: Report) -> String {
         ""
     };
     let reproducible = match (report.reproducible, program.collective.reduces()) {
+        (true, true) if report.in_rank_order => {
+            "yes, and in rank order, so it serves reproducible summation"
+        }
         (true, true) => "yes, the order of reduction depends on the rank count alone",
         (true, false) => "yes, it only moves data",
         (false, _) => "no, the order of reduction depends on the chunk, layout or root",
     };
-    format!("  covered: {ranks}{roots}, in place and out of place\n  reproducible: {reproducible}")
+    let wide = if report.rounds_once && program.collective.reduces() {
+        "\n  rounds once: yes, so it serves wide summation"
+    } else {
+        ""
+    };
+    format!(
+        "  covered: {ranks}{roots}, in place and out of place\n  reproducible: {reproducible}{wide}"
+    )
 }
 
 /// The counts for which the program admits a layout of equal nodes that the checker tries.

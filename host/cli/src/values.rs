@@ -5,7 +5,7 @@ use std::ffi::OsStr;
 use clap::builder::{PossibleValue, RangedU64ValueParser, TypedValueParser};
 use clap::{Arg, Command};
 use roundel::perf::{Benchmark, Operator};
-use roundel::{Collective, DataType, Protocol, Transport};
+use roundel::{Collective, DataType, Protocol, Summation, Transport};
 use roundel_settings::value::{self, tidy};
 pub use roundel_settings::value::{duration, size, timeout};
 
@@ -55,6 +55,10 @@ pub fn collective(text: &str) -> Parsed<Collective> {
 
 pub fn protocol(text: &str) -> Parsed<Protocol> {
     find(text, Protocol::ALL, Protocol::name)
+}
+
+pub fn summation(text: &str) -> Parsed<Summation> {
+    find(text, Summation::ALL, Summation::name)
 }
 
 pub fn transport(text: &str) -> Parsed<Transport> {

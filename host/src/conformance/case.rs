@@ -4,7 +4,7 @@ use std::fmt;
 
 use crate::element::Reduction;
 use crate::oracle::{Values, Workload};
-use crate::{Protocol, Transport};
+use crate::{Protocol, Summation, Transport};
 
 /// One call of every rank.
 #[derive(Clone, Copy, Debug)]
@@ -24,6 +24,7 @@ impl fmt::Display for Case {
         let Workload {
             data_type,
             reduction,
+            summation,
             root,
             count,
             values,
@@ -35,6 +36,9 @@ impl fmt::Display for Case {
             self.protocol.name(),
             data_type.name()
         )?;
+        if summation != Summation::Fastest {
+            write!(formatter, "{summation} ")?;
+        }
         if reduction != Reduction::None {
             let values = if values == Values::Exact {
                 "exact"

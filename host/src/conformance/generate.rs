@@ -11,7 +11,7 @@ use super::{Failure, Suite};
 use crate::element::Reduction;
 use crate::oracle::{Pattern, REDUCTIONS, Random, Values, Workload};
 use crate::topology::Topology;
-use crate::{Collective, DataType, Protocol, Transport};
+use crate::{Collective, DataType, Protocol, Summation, Transport};
 
 const LINKS: [(Transport, bool); 3] = [
     (Transport::P2p, true),
@@ -52,6 +52,8 @@ pub(super) struct Generator<'a> {
     suite: &'a Suite,
     ranks: usize,
     unmet: Option<String>,
+    /// Whether the algorithm reduces, and serves a wide summation among these ranks.
+    rounds_once: bool,
     setups: Vec<(Setup, Purpose)>,
     random: Random,
     /// Those that the present communicator can reduce.
@@ -80,11 +82,17 @@ impl<'a> Generator<'a> {
             .err()
             .filter(|_| ranks > 1);
         let mut widest_range = 1;
+        let mut rounds_once =
+            program.collective.reduces() && suite.algorithm.serves(Summation::Wide);
         for layout in topology
             .layouts()
             .iter()
             .filter(|_| ranks > 1 && unmet.is_none())
         {
+            if rounds_once && !roundel_dsl::is_covered(layout) {
+                let report = roundel_dsl::check_layout(&program, layout);
+                rounds_once = report.is_ok_and(|report| report.rounds_once);
+            }
             for root in 0..if program.collective.is_rooted() {
                 ranks
             } else {
@@ -99,6 +107,7 @@ impl<'a> Generator<'a> {
             suite,
             ranks,
             unmet,
+            rounds_once,
             setups: setups(ranks, widest_range, suite.transport),
             random: Random::new(suite.seed, 0),
             data_types: Vec::new(),
@@ -232,6 +241,15 @@ impl<'a> Generator<'a> {
         self.random.pick(&self.data_types)
     }
 
+    /// Only a wide summation changes what a forced algorithm computes: it moves an average's scaling.
+    fn any_summation(&mut self) -> Summation {
+        if self.rounds_once {
+            self.random.pick(&[Summation::Fastest, Summation::Wide])
+        } else {
+            Summation::Fastest
+        }
+    }
+
     /// A case with everything but its protocol and type drawn. It is long enough to use every chunk.
     fn draw(&mut self, strides: &Strides, data_type: DataType) -> Case {
         let (channels, size) = (self.random.pick(&CHANNELS[..3]), data_type.size());
@@ -242,6 +260,7 @@ impl<'a> Generator<'a> {
                 pattern: Pattern::Collective(self.collective()),
                 data_type,
                 reduction: self.random.pick(self.reductions()),
+                summation: self.any_summation(),
                 ranks: self.ranks,
                 root: self.random.below(self.roots_to_try()),
                 count: len / size,

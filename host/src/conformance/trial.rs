@@ -77,7 +77,8 @@ impl<'a> Trial<'a> {
         calls
             .into_iter()
             .map(|call| {
-                call.algorithm(name)
+                call.summation(case.workload.summation)
+                    .algorithm(name)
                     .protocol(case.protocol)
                     .channels(case.channels)
             })
@@ -155,13 +156,14 @@ mod tests {
     use crate::conformance::{Failure, Suite};
     use crate::element::Reduction;
     use crate::oracle::{Pattern, Values};
-    use crate::{Communicator, DataType, Group, Protocol, collectives};
+    use crate::{Communicator, DataType, Group, Protocol, Summation, collectives};
 
     const CASE: Case = Case {
         workload: Workload {
             pattern: Pattern::Collective(Collective::ReduceScatter),
             data_type: DataType::F32,
             reduction: Reduction::Sum,
+            summation: Summation::Fastest,
             ranks: 3,
             root: 0,
             count: 100,

@@ -57,11 +57,7 @@ impl Kernels {
             return Ok(index);
         }
         let own_rank = endpoint.handle().rank();
-        let scratch_len = if plan.uses_scratch {
-            plan.geometry.scratch_len() as usize
-        } else {
-            0
-        };
+        let scratch_len = plan.scratch_len() + plan.accumulator_len();
         let mut scratch = vec![0; scratch_len * plan.channels as usize];
         let (mut parts, mut ends) = (Vec::new(), Vec::new());
         for channel in 0..plan.channels {

@@ -42,7 +42,10 @@ impl Engine {
         let (rank, ranks) = (endpoint.handle().rank(), endpoint.settings().ranks);
         let mut token = vec![0];
         Ok(Self {
-            registry: Registry::new(Topology::of(endpoint.members()))?,
+            registry: Registry::new(
+                Topology::of(endpoint.members()),
+                crate::Summation::default(),
+            )?,
             memo: Memo::default(),
             queue: Queue::new(rank, ranks),
             kernels: Kernels::default(),

@@ -93,8 +93,14 @@ impl Engine {
             .transpose();
         let kernel =
             kernel.map_err(|fault| Error::from_fault(self.endpoint.handle().fail(fault)))?;
-        let signature = Signature::new(request, key.data_type, key.reduction, plan.as_ref());
-        let arithmetic = key.reduction.arithmetic(key.data_type, self.caller.ranks);
+        let signature = Signature::new(
+            request,
+            key.data_type,
+            key.reduction,
+            key.summation(),
+            plan.as_ref(),
+        );
+        let arithmetic = key.arithmetic(self.caller.ranks);
         let work = Work {
             input: request.input,
             output: request.output,

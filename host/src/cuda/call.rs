@@ -8,7 +8,7 @@ use cudarc::driver::{CudaStream, DevicePtr, DevicePtrMut, SyncOnDrop};
 
 use super::Communicator;
 use super::engine::device_span;
-use crate::{Element, Op, Protocol, Result};
+use crate::{Element, Op, Protocol, Result, Summation};
 
 /// One operation, for [`Communicator::run`] or a [`Group`](super::Group).
 ///
@@ -94,6 +94,12 @@ impl<'a> Call<'a> {
     /// See [`crate::Call::barrier`]. What follows it in the stream waits until every rank's stream has reached it.
     pub fn barrier(stream: &'a CudaStream) -> Self {
         Self::on(crate::Call::barrier(), stream)
+    }
+
+    /// See [`crate::Call::summation`].
+    pub fn summation(mut self, summation: Summation) -> Self {
+        self.inner.summation = Some(summation);
+        self
     }
 
     /// See [`crate::Call::algorithm`].

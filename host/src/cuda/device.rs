@@ -38,7 +38,7 @@ struct Module {
 }
 
 impl Device {
-    /// The one for this context, with the built-in algorithms loaded.
+    /// The one for this context, with the built-in algorithms loaded, but for those that run on request.
     pub fn of(context: &Arc<CudaContext>) -> Result<Arc<Self>, Fault> {
         let device = {
             let mut devices = lock(&DEVICES);
@@ -54,10 +54,17 @@ impl Device {
                 }
             }
         };
-        for algorithm in crate::collectives::all() {
-            device.load(algorithm)?;
-        }
+        device.load_built_ins(|algorithm| !algorithm.is_on_request())?;
         Ok(device)
+    }
+
+    pub(super) fn load_built_ins(&self, wanted: impl Fn(&Algorithm) -> bool) -> Result<(), Fault> {
+        (crate::collectives::all().into_iter().filter(wanted))
+            .try_for_each(|algorithm| self.load(algorithm))
+    }
+
+    pub(super) fn has_loaded(&self, algorithm: Algorithm) -> bool {
+        lock(&self.modules).contains_key(&algorithm.0.hash)
     }
 
     fn new(context: &Arc<CudaContext>) -> Result<Self, Fault> {

@@ -23,7 +23,7 @@ use crate::plan::{self, Key, Machine, Memo, Plan, Registry};
 use crate::request::{self, Caller, End, Request};
 use crate::signature::Signature;
 use crate::topology::Topology;
-use crate::{Algorithm, DataType, Error, Protocol, Result};
+use crate::{Algorithm, DataType, Error, Protocol, Result, Summation};
 
 const WARP: u32 = 32;
 
@@ -75,7 +75,7 @@ pub(super) struct Engine {
 impl Engine {
     pub fn new(outfit: Outfit, endpoint: Endpoint) -> Result<Self> {
         let handle = endpoint.handle().clone();
-        let registry = Registry::new(Topology::of(endpoint.members()))?;
+        let registry = Registry::new(Topology::of(endpoint.members()), Summation::default())?;
         Self::assemble(outfit, endpoint, registry)
             .map_err(|fault| Error::from_fault(handle.fail(fault)))
     }
@@ -83,6 +83,11 @@ impl Engine {
     fn assemble(outfit: Outfit, endpoint: Endpoint, registry: Registry) -> Result<Self, Fault> {
         let (rank, ranks) = (endpoint.handle().rank(), endpoint.settings().ranks);
         let fleet = Fleet::new(&endpoint)?;
+        // Once calls run, a load could keep a rank that shares the context from launching what it waits for.
+        let usual = registry.default_summation;
+        outfit.device.load_built_ins(|algorithm| {
+            fleet.shares_context || usual != Summation::Fastest && algorithm.serves(usual)
+        })?;
         Fleet::neighbours(&endpoint).try_for_each(|peer| outfit.device.reach(peer))?;
         let routes = Routes::new(outfit.memory);
         let (latch, token) = (routes.allocate(4, &[])?, routes.allocate(1, &[])?);
@@ -267,8 +272,17 @@ impl Engine {
     fn new_job(&mut self, key: &Key, request: &Request) -> Result<Job> {
         let plan = self.choose(key)?;
         tracing::debug!(rank = self.caller.rank, lane = ?key.lane, ?plan, "planned");
-        let signature = Signature::new(request, key.data_type, key.reduction, plan.as_ref());
-        let arithmetic = key.reduction.arithmetic(key.data_type, self.caller.ranks);
+        if let Some(plan) = plan {
+            self.load_on_request(plan.algorithm)?;
+        }
+        let signature = Signature::new(
+            request,
+            key.data_type,
+            key.reduction,
+            key.summation(),
+            plan.as_ref(),
+        );
+        let arithmetic = key.arithmetic(self.caller.ranks);
         let mut work = Work {
             channels: 0,
             routes: 0,
@@ -299,6 +313,22 @@ impl Engine {
                 signature: signature.0,
             },
         })
+    }
+
+    /// Compiling these at start-up would nearly double its time, for every program that never asks for them.
+    fn load_on_request(&self, algorithm: Algorithm) -> Result<()> {
+        if self.device.has_loaded(algorithm) {
+            return Ok(());
+        }
+        if self.capture.is_some() {
+            return Err(Error::invalid(format!(
+                "{algorithm} cannot be loaded during a capture; register it, or run the call once, beforehand"
+            )));
+        }
+        self.synchronize()?;
+        self.device
+            .load(algorithm)
+            .map_err(|fault| self.fail(fault))
     }
 
     fn bind(&mut self, plan: &Plan, key: &Key, work: &mut Work) -> Result<Kernel, Fault> {

@@ -27,8 +27,8 @@ pub(super) struct Routes {
     links: FxHashMap<(Direction, usize, Route), Link>,
     /// By lane: a number for each channel.
     sequences: FxHashMap<Lane, u64>,
-    /// By lane, channel and length.
-    scratches: FxHashMap<(Lane, u32, u32), u64>,
+    /// By lane, channel and length. An accumulator comes first in each.
+    scratches: FxHashMap<(Lane, u32, usize), u64>,
     lone: Option<Bound>,
     /// Keeps peers' memory mapped.
     connections: Vec<Connection>,
@@ -85,8 +85,8 @@ impl Routes {
                     self.link(direction, peer, binding.rank_of(peer), route, endpoint)
                 })
                 .collect::<Result<Vec<_>, _>>()?;
-            let scratch_len = plan.uses_scratch.then(|| plan.geometry.scratch_len());
-            routes.push(self.encode(&position, &links, lane, channel, scratch_len)?);
+            let scratch = self.scratch(plan, lane, channel)?;
+            routes.push(self.encode(&position, &links, lane, channel, scratch)?);
         }
         let bound = self.upload(routes, most_roles)?;
         self.bound.insert(binding, bound);
@@ -104,9 +104,22 @@ impl Routes {
             root: 0,
         };
         let routes = (0..MAX_CHANNELS as u32)
-            .map(|channel| self.encode(&position, &[], Lane::COLLECTIVES, channel, None))
+            .map(|channel| self.encode(&position, &[], Lane::COLLECTIVES, channel, 0))
             .collect::<Result<_, _>>()?;
         Ok(*self.lone.insert(self.upload(routes, 1)?))
+    }
+
+    /// Where a channel's accumulator ends and its scratch starts; zero if the plan uses neither.
+    fn scratch(&mut self, plan: &Plan, lane: Lane, channel: u32) -> Result<u64, Fault> {
+        let len = plan.accumulator_len() + plan.scratch_len();
+        if len == 0 {
+            return Ok(0);
+        }
+        let key = (lane, channel, len);
+        if !self.scratches.contains_key(&key) {
+            self.scratches.insert(key, self.allocate(len, &[])?);
+        }
+        Ok(self.scratches[&key] + plan.accumulator_len() as u64)
     }
 
     fn encode(
@@ -115,22 +128,13 @@ impl Routes {
         links: &[Link],
         lane: Lane,
         channel: u32,
-        scratch_len: Option<u32>,
+        scratch: u64,
     ) -> Result<Vec<u8>, Fault> {
         if !self.sequences.contains_key(&lane) {
             self.sequences
                 .insert(lane, self.allocate(8 * MAX_CHANNELS, &[])?);
         }
         let sequence = self.sequences[&lane] + 8 * u64::from(channel);
-        let mut scratch = 0;
-        if let Some(len) = scratch_len {
-            let key = (lane, channel, len);
-            if !self.scratches.contains_key(&key) {
-                self.scratches
-                    .insert(key, self.allocate(len as usize, &[])?);
-            }
-            scratch = self.scratches[&key];
-        }
         launch::Route::encode(position, links, sequence, scratch).ok_or_else(|| {
             let (rank, count) = (position.rank, links.len());
             let message = format!("rank {rank} needs {count} connections on one channel, and a kernel can tend {MAX_LINKS}");

@@ -23,7 +23,7 @@ impl Source {
         );
         let turn = random.below(6);
         let factors = (0..workload.ranks).map(|rank| match workload.reduction {
-            Reduction::Avg => scalar.reciprocal(workload.ranks),
+            Reduction::Avg if !workload.scales_total() => scalar.reciprocal(workload.ranks),
             Reduction::PreMulSum => Some(match (scalar.float, workload.values) {
                 (None, _) => scalar.wrap(random.bits() | 1),
                 (Some(float), Values::Exact) => {

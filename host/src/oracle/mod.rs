@@ -23,7 +23,7 @@ pub(crate) use self::order::Order;
 pub(crate) use self::random::Random;
 use self::scalar::Scalar;
 use crate::element::Reduction;
-use crate::{Collective, DataType, Element, Op, Plan};
+use crate::{Collective, DataType, Element, Op, Plan, Summation};
 
 /// The most columns in the table. It is prime, so that it lines up with no boundary.
 const PERIOD: usize = 509;
@@ -54,6 +54,7 @@ pub(crate) struct Workload {
     pub data_type: DataType,
     /// `None` unless the pattern reduces.
     pub reduction: Reduction,
+    pub summation: Summation,
     pub ranks: usize,
     pub root: usize,
     /// The elements in one block.
@@ -95,6 +96,13 @@ impl Workload {
                 | Pattern::Gather => self.ranks,
                 _ => 1,
             }
+    }
+
+    /// Whether it is an average that scales the `f32` total, and not each input.
+    fn scales_total(&self) -> bool {
+        (self.reduction, self.summation) == (Reduction::Avg, Summation::Wide)
+            && self.data_type.is_narrow_float()
+            && self.ranks > 1
     }
 
     /// For a block of a rank's output: the rank that it comes from, unless it is reduced, and its block there.
@@ -263,8 +271,16 @@ impl Oracle {
                 let operands = operands
                     .iter()
                     .map(|operand| self.evaluate(operand, column));
-                self.scalar.fold(self.workload.reduction, *wide, operands)
+                self.fold(*wide, operands)
             }
+        }
+    }
+
+    fn fold(&self, wide: bool, operands: impl Iterator<Item = u64>) -> u64 {
+        if self.workload.scales_total() {
+            self.scalar.wide_average(operands, self.workload.ranks)
+        } else {
+            self.scalar.fold(self.workload.reduction, wide, operands)
         }
     }
 
@@ -294,12 +310,9 @@ impl Oracle {
             let (origin, source_block) = self.workload.origin(rank, block);
             let table = match origin {
                 Some(origin) => &self.inputs[origin],
-                None => self.sequential.get_or_init(|| {
-                    self.reduce(|column| {
-                        self.scalar
-                            .fold(self.workload.reduction, false, column.iter().copied())
-                    })
-                }),
+                None => self
+                    .sequential
+                    .get_or_init(|| self.reduce(|column| self.fold(false, column.iter().copied()))),
             };
             self.repeat(table, 0..len, source_block * len)
                 .map(move |(at, bytes)| (block * len + at, bytes))

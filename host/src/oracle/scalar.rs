@@ -176,6 +176,16 @@ impl Scalar {
         .unwrap_or_default()
     }
 
+    /// The average of narrow floats: their sum in `f32`, from left to right, times `1 / ranks`, rounded once.
+    pub fn wide_average(self, operands: impl Iterator<Item = u64>, ranks: usize) -> u64 {
+        let mean = |float: Float| {
+            let terms = operands.map(|bits| float.decode(bits) as f32);
+            let sum = terms.reduce(|left, right| left + right)?;
+            Some(float.encode((sum * (1.0 / ranks as f32)).into()))
+        };
+        self.float.and_then(mean).unwrap_or_default()
+    }
+
     /// What multiplies each input of an average, if anything does.
     pub fn reciprocal(self, ranks: usize) -> Option<u64> {
         let float = self.float.filter(|_| ranks > 1)?;

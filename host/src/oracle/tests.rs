@@ -7,6 +7,7 @@ fn all_reduce(data_type: DataType, reduction: Reduction, ranks: usize, count: us
         pattern: Pattern::Collective(Collective::AllReduce),
         data_type,
         reduction,
+        summation: Summation::Fastest,
         ranks,
         root: 0,
         count,

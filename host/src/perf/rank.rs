@@ -71,6 +71,7 @@ impl Rank<'_> {
             pattern: benchmark.pattern(),
             data_type: series.data_type,
             reduction: series.operator.map_or(Reduction::None, Operator::reduction),
+            summation: self.sweep.summation,
             ranks,
             root: series.root.unwrap_or(0),
             count: benchmark.fit(size, series.data_type, ranks).0,

@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 
 use super::{Benchmark, Operator};
 use crate::config::Backend;
-use crate::{Algorithm, Call, DataType, Error, Protocol, Result};
+use crate::{Algorithm, Call, DataType, Error, Protocol, Result, Summation};
 
 const MOST_ROOTS: usize = Backend::Cpu.most_ranks();
 
@@ -28,6 +28,7 @@ pub struct Sweep {
     pub(super) iterations: usize,
     pub(super) warm_ups: usize,
     pub(super) checks: usize,
+    pub(super) summation: Summation,
     range: RangeInclusive<usize>,
     step: Step,
     data_types: Vec<DataType>,
@@ -56,6 +57,7 @@ impl Sweep {
             iterations: 20,
             warm_ups: 1,
             checks: 1,
+            summation: Summation::Fastest,
             range: 8..=32 << 20,
             step: Step::Multiply(4),
             data_types: vec![DataType::F32],
@@ -119,6 +121,11 @@ impl Sweep {
         self
     }
 
+    /// Chooses how floats are combined, as [`Call::summation`] does. The default is the fastest.
+    pub fn summation(self, summation: Summation) -> Self {
+        Self { summation, ..self }
+    }
+
     /// Forces an algorithm, as [`Call::algorithm`] does.
     pub fn algorithm(mut self, name: &str) -> Self {
         self.algorithm = Some(name.to_owned());
@@ -139,6 +146,7 @@ impl Sweep {
 
     #[inline]
     pub(super) fn force<'a>(&'a self, mut call: Call<'a>) -> Call<'a> {
+        call.summation = Some(self.summation);
         call.force.algorithm = self.algorithm.as_deref();
         call.force.protocol = self.protocol;
         call.force.channels = self.channels;

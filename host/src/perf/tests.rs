@@ -25,6 +25,7 @@ fn on_trials<R: Send>(
         } else {
             Reduction::None
         },
+        summation: sweep.summation,
         ranks: RANKS,
         root: 0,
         count: COUNT,

@@ -1,12 +1,13 @@
 //! What decides a request's plan, and a memo of what was made for recent ones.
 
+use roundel_device::element::Arithmetic;
 use roundel_transports::{Endpoint, Lane};
 
 use super::{Machine, Network, Plan, Problem, Reach, Registry};
 use crate::call::Force;
 use crate::element::Reduction;
 use crate::request::{self, Caller, Request};
-use crate::{Call, Collective, DataType, Protocol, Result};
+use crate::{Call, Collective, DataType, Protocol, Result, Summation};
 
 const MEMO_LEN: usize = 128;
 
@@ -19,6 +20,7 @@ pub(crate) struct Key {
     pub collective: Collective,
     pub data_type: DataType,
     pub reduction: Reduction,
+    summation: Summation,
     force: Option<Forced>,
 }
 
@@ -47,6 +49,7 @@ impl Key {
             collective,
             data_type: call.buffers.data_type,
             reduction: call.reduction,
+            summation: call.summation.unwrap_or(registry.default_summation),
             force: match call.force {
                 Force {
                     algorithm: None,
@@ -69,6 +72,19 @@ impl Key {
                 }
             },
         })
+    }
+
+    /// The summation that ranks must agree on. Calls that only move data have no say.
+    pub fn summation(&self) -> Summation {
+        match self.reduction {
+            Reduction::None | Reduction::Barrier => Summation::Fastest,
+            _ => self.summation,
+        }
+    }
+
+    /// A pre-multiplied sum's factor is the caller's to fill in.
+    pub fn arithmetic(&self, ranks: usize) -> Arithmetic {
+        (self.reduction).arithmetic(self.data_type, self.summation, ranks)
     }
 
     /// Its place in the memo. Keys that differ only in what is left out here merely take turns.
@@ -104,11 +120,12 @@ impl Key {
             return Ok(None);
         }
         // A rank that read a peer's input would lack that peer's factor.
-        let arithmetic = self.reduction.arithmetic(self.data_type, settings.ranks);
+        let arithmetic = self.arithmetic(settings.ranks);
         let problem = Problem {
             collective: self.collective,
             root: self.root,
             block_len: self.block_len as u64,
+            summation: self.summation.in_effect(self.reduction, self.data_type),
             machine,
             network: Network::of_lane(self.lane, endpoint),
             reach: if settings.direct && !arithmetic.scaled {

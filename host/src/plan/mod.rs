@@ -21,7 +21,7 @@ pub(crate) use self::gpu::Gpus;
 pub(crate) use self::key::{Key, Memo, longest};
 use self::network::Network;
 pub(crate) use self::registry::Registry;
-use crate::{Algorithm, Collective, Error, Protocol, Result};
+use crate::{Algorithm, Collective, Error, Protocol, Result, Summation};
 
 /// How a call runs. Equal plans give equal bits.
 #[derive(Clone, Copy, Debug)]
@@ -30,7 +30,8 @@ pub struct Plan {
     pub(crate) protocol: Protocol,
     pub(crate) channels: u32,
     pub(crate) direct: bool,
-    pub(crate) uses_scratch: bool,
+    uses_scratch: bool,
+    uses_accumulator: bool,
     pub(crate) geometry: Geometry,
 }
 
@@ -53,6 +54,16 @@ impl Plan {
     /// Whether the algorithm has direct primitives, and they skip the FIFO on P2P links.
     pub fn is_direct(&self) -> bool {
         self.direct
+    }
+
+    /// The bytes of scratch that each channel needs.
+    pub(crate) fn scratch_len(&self) -> usize {
+        usize::from(self.uses_scratch) * self.geometry.scratch_len() as usize
+    }
+
+    /// The bytes of accumulator that each channel needs.
+    pub(crate) fn accumulator_len(&self) -> usize {
+        usize::from(self.uses_accumulator) * self.geometry.accumulator_len() as usize
     }
 }
 
@@ -77,6 +88,8 @@ pub(crate) struct Problem {
     pub collective: Collective,
     pub root: usize,
     pub block_len: u64,
+    /// As it is in effect.
+    pub summation: Summation,
     pub machine: Machine,
     /// Nothing if no link crosses one.
     network: Option<Network>,
@@ -111,9 +124,23 @@ fn choose(registry: &mut Registry, settings: &Settings, problem: &Problem) -> Re
         if algorithm.collective() != problem.collective {
             continue;
         }
+        // Before its traits, which take a large job long to work out.
+        let (summation, is_forced) = (problem.summation, problem.algorithm.is_some());
+        match summation.unmet_by(registry.report(index)) {
+            Some(need) if is_forced => {
+                return Err(Error::invalid(format!(
+                    "cannot force {algorithm} with {summation} summation: it does not {need}"
+                )));
+            }
+            Some(_) => continue,
+            None if algorithm.is_on_request() && !is_forced && summation == Summation::Fastest => {
+                continue;
+            }
+            None => {}
+        }
         let traits = match registry.traits(index, problem.root)? {
             Ok(traits) => traits,
-            Err(unmet) if problem.algorithm.is_some() => {
+            Err(unmet) if is_forced => {
                 return Err(Error::invalid(format!("cannot force {algorithm}: {unmet}")));
             }
             Err(_) => continue,
@@ -154,6 +181,10 @@ fn choose(registry: &mut Registry, settings: &Settings, problem: &Problem) -> Re
             Some((algorithm, protocol)) => {
                 format!("{algorithm} moves more chunks at once than a slot of {} holds; raise its buffer_size", protocol.name())
             }
+            None if problem.summation != Summation::Fastest => format!(
+                "no algorithm for {} offers {} summation on this communicator; all_reduce and reduce_scatter have one",
+                problem.collective, problem.summation
+            ),
             None => format!("no algorithm for {} suits this communicator", problem.collective),
         })
     })
@@ -210,6 +241,7 @@ fn lay_out(
         channels: problem.block_len.div_ceil(channel_len).max(1) as u32,
         direct: protocol == Protocol::Simple && traits.has_direct && problem.reach != Reach::NoLink,
         uses_scratch: traits.uses_scratch,
+        uses_accumulator: traits.uses_accumulator,
         geometry: Geometry {
             block_len: problem.block_len,
             channel_len,
@@ -232,7 +264,11 @@ mod tests {
             .terms(crate::config::Backend::Cpu, 7)
             .unwrap()
             .settings;
-        let mut registry = Registry::new(crate::topology::Topology::single_node(7)).unwrap();
+        let mut registry = Registry::new(
+            crate::topology::Topology::single_node(7),
+            Summation::Fastest,
+        )
+        .unwrap();
         for collective in Collective::ALL {
             for block_len in [(1 << 31) + 1, (1 << 32) - 1, (8 << 40) - 8, 8 << 40] {
                 for channels in [None, Some(3), Some(64)] {
@@ -240,6 +276,7 @@ mod tests {
                         collective,
                         root: 0,
                         block_len,
+                        summation: Summation::Fastest,
                         machine: Machine::Cpu,
                         network: None,
                         reach: Reach::NoLink,

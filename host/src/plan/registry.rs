@@ -3,18 +3,19 @@
 use std::collections::hash_map::Entry;
 
 use roundel_dsl::ir::Program;
-use roundel_dsl::{CheckError, check_layout, is_covered};
+use roundel_dsl::{CheckError, Report, check_layout, is_covered};
 use rustc_hash::FxHashMap;
 
 use super::cost::Traits;
 use crate::signature::Signatures;
 use crate::topology::Topology;
-use crate::{Algorithm, Collective, Error, Result};
+use crate::{Algorithm, Collective, Error, Result, Summation};
 
 struct Registered {
     algorithm: Algorithm,
     program: Program,
-    deep_chunks: bool,
+    /// What holds of it on this communicator.
+    report: Report,
     /// By root, on first use; or the precondition that this communicator fails.
     traits: FxHashMap<usize, Result<Traits, String>>,
 }
@@ -23,7 +24,11 @@ pub(crate) struct Registry {
     everyone: Topology,
     /// How the two ends of a send see each other.
     pair: Topology,
+    /// The built-ins come first.
     algorithms: Vec<Registered>,
+    built_ins: usize,
+    /// For the calls that choose none.
+    pub default_summation: Summation,
 }
 
 fn wrong_here(algorithm: Algorithm, error: &CheckError) -> Error {
@@ -35,48 +40,55 @@ fn wrong_here(algorithm: Algorithm, error: &CheckError) -> Error {
 impl Registry {
     /// Holds the built-ins. The project's tests check those on more shapes than the compiler does, which spares
     /// every large job that work at start-up.
-    pub fn new(everyone: Topology) -> Result<Self> {
+    pub fn new(everyone: Topology, default_summation: Summation) -> Result<Self> {
+        let built_ins = crate::collectives::all();
         let mut registry = Self {
             everyone,
             pair: Topology::single_node(2),
             algorithms: Vec::new(),
+            built_ins: built_ins.len(),
+            default_summation,
         };
-        for algorithm in crate::collectives::all() {
-            registry.push(algorithm, algorithm.program()?, algorithm.0.deep_chunks);
+        for algorithm in built_ins {
+            registry.push(algorithm, algorithm.program()?, algorithm.0.report);
         }
         Ok(registry)
     }
 
-    fn push(&mut self, algorithm: Algorithm, program: Program, deep_chunks: bool) {
+    fn push(&mut self, algorithm: Algorithm, program: Program, report: Report) {
         Signatures::learn(algorithm);
         self.algorithms.push(Registered {
             algorithm,
             program,
-            deep_chunks,
+            report,
             traits: FxHashMap::default(),
         });
     }
 
     /// Adds an algorithm, having checked it on this communicator's shape if the compiler did not.
+    ///
+    /// It may take the name of a built-in that runs on request, which a summation still finds without one.
     pub fn register(&mut self, algorithm: Algorithm) -> Result<()> {
         if let Some(index) = self.position(algorithm.collective(), algorithm.name()) {
             if self.algorithm(index).0.hash == algorithm.0.hash {
                 return Ok(());
             }
-            return Err(Error::invalid(format!(
-                "another {algorithm} is already registered"
-            )));
-        }
-        let (program, topology) = (algorithm.program()?, self.topology(algorithm.collective()));
-        let mut deep_chunks = algorithm.0.deep_chunks;
-        for layout in topology.layouts() {
-            if topology.ranks() > 1 && !is_covered(layout) && program.admits(layout).is_ok() {
-                deep_chunks &= check_layout(&program, layout)
-                    .map_err(|error| wrong_here(algorithm, &error))?
-                    .deep_chunks;
+            if index >= self.built_ins || !self.algorithm(index).is_on_request() {
+                return Err(Error::invalid(format!(
+                    "another {algorithm} is already registered"
+                )));
             }
         }
-        self.push(algorithm, program, deep_chunks);
+        let (program, topology) = (algorithm.program()?, self.topology(algorithm.collective()));
+        let mut report = algorithm.0.report;
+        for layout in topology.layouts() {
+            if topology.ranks() > 1 && !is_covered(layout) && program.admits(layout).is_ok() {
+                let here = check_layout(&program, layout)
+                    .map_err(|error| wrong_here(algorithm, &error))?;
+                report = report.and(here);
+            }
+        }
+        self.push(algorithm, program, report);
         Ok(())
     }
 
@@ -88,6 +100,10 @@ impl Registry {
         self.algorithms[index].algorithm
     }
 
+    pub(super) fn report(&self, index: usize) -> Report {
+        self.algorithms[index].report
+    }
+
     fn all(&self) -> impl Iterator<Item = Algorithm> {
         self.algorithms
             .iter()
@@ -95,9 +111,11 @@ impl Registry {
     }
 
     fn position(&self, collective: Collective, name: &str) -> Option<usize> {
-        self.all().position(|known| {
-            known.collective() == collective && known.name().eq_ignore_ascii_case(name)
-        })
+        self.algorithms
+            .iter()
+            .rposition(|Registered { algorithm, .. }| {
+                algorithm.collective() == collective && algorithm.name().eq_ignore_ascii_case(name)
+            })
     }
 
     pub fn find(&self, collective: Collective, name: &str) -> Result<usize> {
@@ -126,7 +144,7 @@ impl Registry {
         let Registered {
             algorithm,
             program,
-            deep_chunks,
+            report,
             traits,
         } = &mut self.algorithms[index];
         let topology = if program.collective == Collective::SendRecv {
@@ -137,7 +155,7 @@ impl Registry {
         Ok(match traits.entry(root) {
             Entry::Occupied(known) => known.into_mut(),
             Entry::Vacant(vacancy) => vacancy.insert(match program.admits(topology.layout(0)) {
-                Ok(()) => Ok(Traits::of(program, topology, root, *deep_chunks)
+                Ok(()) => Ok(Traits::of(program, topology, root, report.deep_chunks)
                     .map_err(|error| wrong_here(*algorithm, &error))?),
                 Err(unmet) => Err(unmet),
             }),
@@ -166,8 +184,10 @@ mod tests {
                 {
                     let report = check_layout(&program, layout)
                         .unwrap_or_else(|error| panic!("{algorithm}: {error}"));
-                    assert!(
-                        report.deep_chunks || !algorithm.0.deep_chunks,
+                    let claimed = algorithm.0.report;
+                    assert_eq!(
+                        claimed.and(report),
+                        claimed,
                         "{algorithm} with {ranks} ranks"
                     );
                 }

@@ -1,11 +1,16 @@
 //! The whole suite, on each algorithm.
 
+use std::num::NonZero;
+
 use roundel::collectives::*;
 use roundel::{Algorithm, conformance};
 
 use roundel_tests::custom::{self, *};
 
 fn passes(algorithm: Algorithm, skipped: &[usize]) {
+    if algorithm.is_on_request() {
+        return passes_a_sample(algorithm);
+    }
     let report = conformance::check(algorithm).unwrap();
     println!("{report}");
     assert_eq!(report.skipped_ranks(), skipped);
@@ -16,6 +21,16 @@ fn passes(algorithm: Algorithm, skipped: &[usize]) {
     };
     assert!(
         report.cases() > (10 - skipped.len()) * 3 * 12 * ops,
+        "{report}"
+    );
+}
+
+/// On both sides of 8 ranks, where these algorithms change their ways, and where `wide` begins to forward.
+fn passes_a_sample(algorithm: Algorithm) {
+    let suite = conformance::Suite::new(algorithm).ranks([2, 8, 11]);
+    let report = suite.sample(NonZero::new(6).unwrap()).run().unwrap();
+    assert!(
+        report.skipped_ranks().is_empty() && report.cases() > 3 * 12 * 6,
         "{report}"
     );
 }
@@ -50,9 +65,13 @@ conform! {
     ring_broadcast: [],
     ring_reduce: [],
     send_recv: [],
+    ordered_all_reduce: [],
+    ordered_reduce_scatter: [],
+    wide_all_reduce: [],
+    wide_reduce_scatter: [],
     recursive_doubling: [3, 5, 6, 7, 9],
     halving_doubling: [3, 5, 6, 7, 9],
     binomial: [],
-    wide: [16],
+    wide_pairs: [16],
     relay: [],
 }

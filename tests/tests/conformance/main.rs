@@ -7,5 +7,6 @@ mod groups;
 mod processes;
 mod properties;
 mod sizes;
+mod summation;
 mod support;
 mod verdicts;

@@ -22,7 +22,7 @@ fn run_rank(config: &Config, id: &UniqueId, rank: usize, process_of: &[usize]) {
             Some(if near { Transport::P2p } else { Transport::Shm })
         );
     }
-    for algorithm in [roundel::collectives::all(), custom::all()].concat() {
+    for algorithm in [roundel_tests::usual_built_ins(), custom::all()].concat() {
         let report = Suite::new(algorithm).seed(1).run_rank(&comm).unwrap();
         assert!(report.cases() > 0, "{report}");
     }

@@ -37,7 +37,7 @@ proptest! {
 
     #[test]
     fn any_algorithm_conforms_with_any_seed_rank_count_and_buffer_size(
-        algorithm in select([roundel::collectives::all(), custom::all()].concat()),
+        algorithm in select([roundel_tests::usual_built_ins(), custom::all()].concat()),
         config in configs(8),
         ranks in 2..=13_usize,
         protocol in select(Protocol::ALL),

@@ -29,7 +29,7 @@ macro_rules! call {
 
 fn agree<T: Element + DeviceRepr + bytemuck::Pod>(convert: fn(f32) -> T, op: Op<T>) {
     let config = with_buffers(config(), 2048);
-    let reducing = roundel::collectives::all()
+    let reducing = roundel_tests::usual_built_ins()
         .into_iter()
         .filter(|algorithm| algorithm.collective().reduces());
     let plans = Vec::from_iter(reducing.flat_map(|algorithm| {

@@ -5,7 +5,7 @@ use roundel::collectives::*;
 use roundel::conformance::Suite;
 use roundel_tests::custom::*;
 
-use crate::support::{contexts, emulator, sample};
+use crate::support::{algorithms, config, contexts, emulator, on_threads, sample, with_buffers};
 
 /// `ranks` is for a sample, and a full run tries every count.
 fn passes(algorithm: Algorithm, target: u32, ranks: &[usize]) {
@@ -51,7 +51,7 @@ macro_rules! conform {
         #[cfg_attr(not(has_default_targets), ignore = "needs the default PTX")]
         fn none_is_left_out() {
             let tested = [$($algorithm().to_string()),*];
-            for algorithm in crate::support::algorithms() {
+            for algorithm in algorithms().into_iter().filter(|it| !it.is_on_request()) {
                 assert!(tested.contains(&algorithm.to_string()), "{algorithm} has no test");
             }
         }
@@ -71,4 +71,28 @@ conform! {
     halving_doubling: [4], [4];
     binomial: [5], [4];
     relay: [4], [5];
+}
+
+/// With 10 ranks they take their longer ways, and `wide` forwards.
+#[test]
+#[cfg_attr(not(has_default_targets), ignore = "needs the default PTX")]
+fn algorithms_on_request() {
+    let is_sample = sample(2).get() > 1;
+    for (target, ranks) in [(90, 10), (75, 10), (90, 4), (75, 4)]
+        .into_iter()
+        .take(if is_sample { 1 } else { 4 })
+    {
+        emulator().sm(target).run(|| {
+            on_threads(
+                &with_buffers(config(), 1024),
+                (0..8).cycle().take(ranks),
+                |rank| {
+                    for algorithm in algorithms().into_iter().filter(|it| it.is_on_request()) {
+                        let suite = Suite::new(algorithm).sample(sample(64));
+                        assert!(suite.run_rank(&rank.comm).unwrap().cases() >= 9);
+                    }
+                },
+            );
+        });
+    }
 }

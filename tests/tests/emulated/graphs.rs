@@ -3,7 +3,7 @@
 use roundel::cuda::Call;
 use roundel::cuda::cudarc::driver::CudaGraph;
 use roundel::cuda::cudarc::driver::sys::{CUgraphInstantiate_flags, CUstreamCaptureMode};
-use roundel::{Op, Protocol, Transport};
+use roundel::{ErrorKind, Op, Protocol, Summation, Transport, bf16, collectives};
 
 use crate::support::{Rank, config, data, emulator, on_threads, ranks, with_buffers};
 
@@ -99,5 +99,33 @@ fn a_capture_that_is_not_allowed_is_refused_and_harms_nothing() {
         let error = rank.comm.run(kept.unwrap()).unwrap_err();
         assert!(error.to_string().contains("has since ended"), "{error}");
         rank.all_reduce(0, 10, |call| call);
+    });
+}
+
+#[test]
+#[cfg_attr(not(has_default_targets), ignore = "needs the default PTX")]
+fn an_algorithm_on_request_is_loaded_before_a_capture() {
+    emulator().run(|| {
+        on_threads(&config(), 0..2, |rank| {
+            let Rank { comm, stream } = &rank;
+            let mut values = rank.upload(&[bf16::ONE; 9]);
+            // SAFETY: the buffer outlives the graph, and only its stream uses it.
+            unsafe { comm.allow_capture() };
+            let mut sum = || {
+                comm.run(
+                    Call::all_reduce_in_place(&mut values, Op::Sum, stream)
+                        .summation(Summation::Wide),
+                )
+            };
+            capture(&rank, || {
+                let error = sum().unwrap_err();
+                assert_eq!(error.kind(), ErrorKind::InvalidArgument);
+                assert!(error.to_string().contains("register it"), "{error}");
+            });
+            comm.register(collectives::wide_all_reduce()).unwrap();
+            let graph = capture(&rank, || sum().unwrap()).unwrap();
+            graph.launch().unwrap();
+            assert_eq!(rank.download(&values), [bf16::from_f32(2.0); 9]);
+        });
     });
 }

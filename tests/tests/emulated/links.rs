@@ -153,7 +153,7 @@ fn what_a_gpu_cannot_do_is_refused_and_harms_nothing() {
                 comm.all_reduce_in_place(&mut rank.blank::<F8E4M3>(4), Op::Sum, stream),
                 "sm_90",
             );
-            assert_refused(comm.register(custom::wide()), "CPU-only");
+            assert_refused(comm.register(custom::wide_pairs()), "CPU-only");
             assert_refused(comm.barrier(&elsewhere), "a stream of another CUDA context");
             let mut foreign = elsewhere.clone_htod(&[1_f32]).unwrap();
             assert_refused(

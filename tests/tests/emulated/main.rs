@@ -1,5 +1,6 @@
 //! The CUDA backend and the shipped PTX, on the emulated GPU.
 
+mod arithmetic;
 mod bits;
 mod conformance;
 mod exchanges;

@@ -72,7 +72,7 @@ fn conform(config: &Config, places: &[(usize, usize)], transport: Transport, see
         {
             assert_eq!(rank.comm.transport(peer), Some(transport));
         }
-        for algorithm in algorithms() {
+        for algorithm in algorithms().into_iter().filter(|it| !it.is_on_request()) {
             let report = Suite::new(algorithm)
                 .seed(seed)
                 .sample(sample(80))

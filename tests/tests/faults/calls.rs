@@ -3,7 +3,9 @@
 use std::sync::Barrier;
 use std::time::Duration;
 
-use roundel::{Call, Communicator, Config, ErrorKind, Op, Protocol, Transport, UniqueId, bf16};
+use roundel::{
+    Call, Communicator, Config, ErrorKind, Op, Protocol, Summation, Transport, UniqueId, bf16,
+};
 use roundel_tests::on_threads;
 
 use crate::support::*;
@@ -53,6 +55,33 @@ fn different_counts() {
             },
         );
     }
+}
+
+#[test]
+fn different_summations() {
+    // Integers get the same plan under every summation.
+    assert_mismatch(
+        ["on the summation", "has fastest, and rank 2 has wide"],
+        |comm, is_odd| {
+            let summation = if is_odd {
+                Summation::Wide
+            } else {
+                Summation::Fastest
+            };
+            comm.run(Call::all_reduce_in_place(&mut [1; 9], Op::Sum).summation(summation))
+        },
+    );
+    assert_mismatch(
+        ["on the summation", "has reproducible, and rank 2 has wide"],
+        |comm, is_odd| {
+            let summation = if is_odd {
+                Summation::Wide
+            } else {
+                Summation::Reproducible
+            };
+            comm.run(Call::all_reduce_in_place(&mut [bf16::ONE; 99], Op::Sum).summation(summation))
+        },
+    );
 }
 
 #[test]

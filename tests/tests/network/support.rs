@@ -29,7 +29,11 @@ pub fn with_small_buffers(config: Config) -> Config {
 }
 
 pub fn algorithms() -> Vec<Algorithm> {
-    [roundel::collectives::all(), roundel_tests::custom::all()].concat()
+    [
+        roundel_tests::usual_built_ins(),
+        roundel_tests::custom::all(),
+    ]
+    .concat()
 }
 
 /// One case in `usual`, unless `ROUNDEL_TEST_SAMPLE` says.

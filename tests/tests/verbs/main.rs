@@ -40,9 +40,9 @@ fn promptly<T>(action: impl FnOnce() -> T) -> T {
     outcome
 }
 
-/// Every built-in, under every protocol.
+/// Every usual built-in, under every protocol.
 fn conform(comm: &impl AnyCommunicator, seed: u64, one_in: usize) {
-    for algorithm in collectives::all() {
+    for algorithm in roundel_tests::usual_built_ins() {
         let suite = Suite::new(algorithm)
             .seed(seed)
             .sample(NonZero::new(one_in).unwrap());

@@ -31,7 +31,11 @@ impl Express {
     pub fn new(role: &Role, work: &Work) -> Option<Self> {
         let (geometry, arithmetic) = (&work.geometry, &work.arithmetic);
         let pass = geometry.pass(0, geometry.block_len);
-        let is_plain = !(work.direct || work.streams || work.looks_ahead || arithmetic.scaled);
+        let is_plain = !(work.direct
+            || work.streams
+            || work.looks_ahead
+            || arithmetic.scaled
+            || arithmetic.scales_total);
         let is_short =
             u64::from(pass.len) == geometry.block_len && pass.chunk_len <= geometry.slice_len;
         if !(role.is_narrow && is_plain && is_short && arithmetic.divisor == 1) {
@@ -44,7 +48,7 @@ impl Express {
                     None => return Some(None),
                     Some(Buffer::Input) => (0, work.input),
                     Some(Buffer::Output) => (1, work.output),
-                    Some(Buffer::Scratch) => return None,
+                    Some(Buffer::Scratch | Buffer::Accumulator) => return None,
                 };
                 let offset = geometry.locate(&piece, buffer?) as usize;
                 span.part(offset, piece.len as usize)

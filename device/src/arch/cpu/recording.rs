@@ -4,7 +4,7 @@
 //! thread advance many roles, channels and ranks without a stack or a future for each.
 
 use crate::integer::wrap;
-use crate::schedule::{Inbound, Outbound, Peers, Place, Primitive, Primitives, Schedule};
+use crate::schedule::{Buffer, Inbound, Outbound, Peers, Place, Primitive, Primitives, Schedule};
 
 /// One primitive with its arguments worked out.
 #[derive(Clone, Debug)]
@@ -16,6 +16,8 @@ pub(super) struct Step {
     pub to: Box<[usize]>,
     /// How many peers are folded before the local operand.
     pub local_place: usize,
+    /// Whether it reads or writes the accumulator.
+    pub accumulates: bool,
 }
 
 /// One pass of one role.
@@ -130,9 +132,10 @@ impl Primitives for Recorder {
         let chunks = (first..=first + (count - 1))
             .map(|chunk| wrap(chunk, self.chunks) as u32)
             .collect();
+        let resumes = primitive.source == Some(Buffer::Accumulator);
         let local_place = from
             .iter()
-            .position(|&peer| peer > self.rank as usize)
+            .position(|&peer| resumes || peer > self.rank as usize)
             .unwrap_or(from.len());
         self.steps.push(Step {
             primitive,
@@ -140,6 +143,7 @@ impl Primitives for Recorder {
             from,
             to,
             local_place,
+            accumulates: resumes || primitive.target == Some(Buffer::Accumulator),
         });
     }
 }

@@ -7,7 +7,7 @@ use super::grant::{Grant, Span};
 use super::links::{Link, Links};
 use super::memory::Mapped;
 use super::recording::Step;
-use super::reduce::Mode;
+use super::reduce::{Mode, Widening};
 use super::task::{Stop, Work};
 use crate::geometry::{Pass, Piece};
 use crate::schedule::{Buffer, Inbound, MAX_FAN, Outbound};
@@ -186,7 +186,7 @@ impl<const OPERANDS: usize> Slice<'_, OPERANDS> {
     fn landing(&self) -> Result<Option<Span>, Stop> {
         let (primitive, is_plain) = (
             self.step.primitive,
-            self.chunks().len() == 1 && self.from().len() == 1,
+            self.chunks().len() == 1 && self.from().len() == 1 && !self.step.accumulates,
         );
         let (Some(target), Some((_, piece)), true) =
             (primitive.target, self.pieces().next(), is_plain)
@@ -271,8 +271,18 @@ impl<const OPERANDS: usize> Slice<'_, OPERANDS> {
             Buffer::Input => self.work.input,
             Buffer::Output => self.work.output,
             Buffer::Scratch => self.scratch,
+            Buffer::Accumulator => return self.accumulator(piece).ok_or(Stop::OutOfBounds),
         };
         self.locate(span, buffer, piece)
+    }
+
+    /// A piece's room in the accumulator, which is the end of the scratch.
+    fn accumulator(&self, piece: &Piece) -> Option<*mut u8> {
+        let geometry = &self.work.geometry;
+        let start = (self.scratch.size()).checked_sub(geometry.accumulator_len() as usize)?;
+        let offset = start + geometry.locate_total(piece) as usize;
+        let room = (self.scratch).part(offset, geometry.accumulator_pitch() as usize)?;
+        Some(room.start())
     }
 
     /// Gives where the result lies, if streams are to send it from there.
@@ -360,7 +370,7 @@ impl<const OPERANDS: usize> Slice<'_, OPERANDS> {
         }
 
         let mut targets = ArrayVec::<*mut u8, OPERANDS>::new();
-        let is_copy = sources.len() == 1;
+        let is_copy = sources.len() == 1 && !step.accumulates;
         // In place, or after a direct write, a copy's data is already where it belongs.
         if let Some(target) =
             target.filter(|&target| !(is_copy && target.cast_const() == sources[0]))
@@ -395,7 +405,12 @@ impl<const OPERANDS: usize> Slice<'_, OPERANDS> {
             targets.push(stage()?.as_mut_ptr());
         }
 
-        if !targets.is_empty() {
+        let scales_total = step.primitive.wide && work.arithmetic.scales_total && !is_copy;
+        if (step.accumulates || scales_total) && !targets.is_empty() {
+            let widening = Widening::of(step.primitive, &work.arithmetic);
+            // SAFETY: as below, and the accumulator has room for `len` bytes widened.
+            unsafe { work.reducer.fold_wide(&sources, &targets, len, widening) };
+        } else if !targets.is_empty() {
             // SAFETY: each pointer was checked to hold `len` bytes. The checker has shown that nobody else
             // touches them now, and the same chunk of two buffers either coincides or is disjoint.
             unsafe {

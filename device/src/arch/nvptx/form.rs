@@ -13,15 +13,25 @@ impl Form {
     pub const WRITE: Self = Self(1 << 8);
     pub const OFFER: Self = Self(1 << 9);
     pub const WIDE: Self = Self(1 << 10);
+    /// It reads the accumulator.
+    pub const RESUMES: Self = Self(1 << 11);
+    /// It writes the accumulator.
+    pub const SUSPENDS: Self = Self(1 << 12);
 
     #[inline(always)]
     pub const fn source(buffer: Buffer) -> Self {
-        Self(1 << buffer as u32)
+        match buffer {
+            Buffer::Accumulator => Self::RESUMES,
+            _ => Self(1 << buffer as u32),
+        }
     }
 
     #[inline(always)]
     pub const fn target(buffer: Buffer) -> Self {
-        Self(8 << buffer as u32)
+        match buffer {
+            Buffer::Accumulator => Self::SUSPENDS,
+            _ => Self(8 << buffer as u32),
+        }
     }
 
     #[inline(always)]

@@ -238,6 +238,25 @@ impl Keeper {
         }
     }
 
+    /// Amends the manifest of [`Self::describe`], if the primitive uses the accumulator.
+    #[inline(always)]
+    pub fn describe_accumulator(&self, piece: &Piece) {
+        let manifest = manifest(self.team.role);
+        let room = read(&route().scratch) - u64::from(geometry().total_from_end(piece));
+        let (resumes, suspends) = (self.form.has(Form::RESUMES), self.form.has(Form::SUSPENDS));
+        if self.team.thread != 0 || !(resumes | suspends) {
+            return;
+        }
+        if resumes {
+            manifest.source.set(room);
+            manifest.place.set(0);
+        }
+        if suspends {
+            manifest.target.set(room);
+        }
+        manifest.len.set(piece.len);
+    }
+
     /// Writes what the outgoing slot holds besides data. By now every incoming header has passed its check.
     #[inline(always)]
     pub unsafe fn label(&self, piece: &Piece, index: u32, count: u32, skip: u32) {

@@ -56,6 +56,8 @@ pub trait Uses {
     const WIDE_FOLDS: bool;
     /// A write, or an offer.
     const DIRECT_FORMS: bool;
+    /// The accumulator, which implies wide folds.
+    const ACCUMULATOR: bool = false;
 }
 
 // What should be unrolled already is. So kernels are optimised for size, and ptxas is told the same.

@@ -2,7 +2,7 @@
 
 use super::block::work;
 use super::float::{Bf16, F16, Narrow};
-use super::ptx::pure;
+use super::ptx::{self, pure};
 use super::shared::read;
 use super::word::{join, split};
 
@@ -84,10 +84,26 @@ pub trait Reduction: Copy {
 /// A fold in progress, of one word.
 pub trait Total: Copy {
     const ZERO: Self;
+    /// Whether it is wider than the elements, and so can use the accumulator.
+    const IS_WIDE: bool = false;
 
     fn start(reduction: impl Reduction, word: u64) -> Self;
     fn add(self, reduction: impl Reduction, word: u64) -> Self;
     fn finish(self, reduction: impl Reduction) -> u64;
+
+    /// Reads the total of the word `at` bytes into a piece, whose room in the accumulator is at `room`.
+    ///
+    /// # Safety
+    ///
+    /// The word starts within the piece, if it is `wanted`.
+    #[inline(always)]
+    unsafe fn resume(_: impl Reduction, _wanted: bool, _room: u64, _at: u32) -> Self {
+        Self::ZERO
+    }
+
+    /// Writes what [`Self::resume`] reads, on the same terms. Only a wide total needs either.
+    #[inline(always)]
+    unsafe fn suspend(self, _: impl Reduction, _wanted: bool, _room: u64, _at: u32) {}
 }
 
 /// Rounds to the element at every step.
@@ -114,8 +130,17 @@ impl Total for u64 {
 #[derive(Clone, Copy)]
 pub struct Wide([u64; 4]);
 
+impl Wide {
+    /// Where the accumulator holds the word `at` bytes into a piece. Multiplying by `pairs` would need a table.
+    #[inline(always)]
+    fn locate(reduction: impl Reduction, room: u64, at: u32) -> u64 {
+        room + u64::from(at << (3 - reduction.size()))
+    }
+}
+
 impl Total for Wide {
     const ZERO: Self = Self([0; 4]);
+    const IS_WIDE: bool = true;
 
     #[inline(always)]
     fn start(reduction: impl Reduction, word: u64) -> Self {
@@ -144,14 +169,47 @@ impl Total for Wide {
 
     #[inline(always)]
     fn finish(self, reduction: impl Reduction) -> u64 {
+        let arithmetic = &work().arithmetic;
+        let factor = if read(&arithmetic.scales_total) {
+            read(&arithmetic.scale) as u32
+        } else {
+            1_f32.to_bits()
+        };
+        let round = #[inline(always)]
+        |pair: u64| reduction.narrow(SumF32.multiply(pair, join([factor; 2])));
         let mut halves = [0; 2];
         unroll!(half < 2, {
-            halves[half] = reduction.narrow(self.0[half]);
+            halves[half] = round(self.0[half]);
             if reduction.pairs() == 4 {
-                halves[half] |= reduction.narrow(self.0[half + 2]) << 16;
+                halves[half] |= round(self.0[half + 2]) << 16;
             }
         });
         join(halves)
+    }
+
+    #[inline(always)]
+    unsafe fn resume(reduction: impl Reduction, wanted: bool, room: u64, at: u32) -> Self {
+        let (address, mut pairs) = (Self::locate(reduction, room, at), [0; 4]);
+        // SAFETY: the room has 8 bytes for each pair of every word that starts in the piece.
+        unsafe {
+            [pairs[0], pairs[1]] = ptx::load_pair_if(wanted, address);
+            if reduction.pairs() == 4 {
+                [pairs[2], pairs[3]] = ptx::load_pair_if(wanted, address + 16);
+            }
+        }
+        Self(pairs)
+    }
+
+    #[inline(always)]
+    unsafe fn suspend(self, reduction: impl Reduction, wanted: bool, room: u64, at: u32) {
+        let address = Self::locate(reduction, room, at);
+        // SAFETY: as in `resume`.
+        unsafe {
+            ptx::store_pair_if(wanted, address, [self.0[0], self.0[1]]);
+            if reduction.pairs() == 4 {
+                ptx::store_pair_if(wanted, address + 16, [self.0[2], self.0[3]]);
+            }
+        }
     }
 }
 

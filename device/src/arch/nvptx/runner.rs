@@ -122,6 +122,9 @@ unsafe fn transfer<S: Uses, C: Carrier>(
             let failed = loop {
                 let piece = geometry.piece(&pass, chunk, skip);
                 keeper.describe(&piece, index, skip);
+                if const { S::ACCUMULATOR } {
+                    keeper.describe_accumulator(&piece);
+                }
                 // Describing first lets it overlap the data's flight.
                 if !direct && index == 0 && outcome.is_ok() {
                     outcome = keeper.wait();

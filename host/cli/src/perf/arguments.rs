@@ -1,7 +1,7 @@
 //! The flags of `roundel perf`.
 
 use roundel::perf::{Benchmark, Operator, Step, Sweep};
-use roundel::{DataType, Protocol};
+use roundel::{DataType, Protocol, Summation};
 
 use crate::backend::Placement;
 use crate::values::{self, Choice};
@@ -58,6 +58,9 @@ pub struct Arguments {
     pub ranks: usize,
     #[command(flatten)]
     pub placement: Placement,
+    /// How floats are combined: fastest, reproducible or wide
+    #[arg(long, value_name = "NAME", default_value = "fastest", value_parser = values::summation)]
+    pub summation: Summation,
     /// Force an algorithm, such as ring, tree, one_shot or two_shot
     #[arg(long, value_name = "NAME")]
     algo: Option<String>,
@@ -94,6 +97,7 @@ impl Arguments {
             .iterations(self.iters)
             .warm_ups(self.warmup_iters)
             .checks(self.check)
+            .summation(self.summation)
             .data_types(self.datatype.among(DataType::ALL.iter().copied()))
             .operators(self.op.among(Operator::ALL.iter().copied()))
             .roots(self.root.among(0..self.ranks));

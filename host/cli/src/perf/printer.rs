@@ -144,6 +144,7 @@ impl Printer {
             "emulated": self.backend.is_emulated(),
             "launch": arguments.placement.launch.name(),
             "transport": self.transport.map(Transport::name),
+            "summation": arguments.summation.name(),
             "iters": arguments.iters,
             "warmup_iters": arguments.warmup_iters,
             "check": arguments.check,

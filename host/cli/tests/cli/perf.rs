@@ -155,6 +155,11 @@ fn bad_flags_give_one_error() {
         ("--ranks 0", "--ranks"),
         ("--algo spiral", "no algorithm `spiral`; it has ring"),
         ("-b 0 -e 8 -i 8 --ranks 17 --algo one_shot", "cannot force"),
+        ("--summation exact", "reproducible"),
+        (
+            "-b 8 -e 8 --summation reproducible --algo ring",
+            "in rank order",
+        ),
         ("--proto LL64", "LL128"),
         ("-b 8 -e 8 --channels 65", "1 to 64 channels"),
         ("--backend cuda", "cannot use a GPU: "),
@@ -166,4 +171,25 @@ fn bad_flags_give_one_error() {
     perf("all_reduce --launch processes --transport p2p").refusal("one address space");
     perf("all_reduce -n 0 --json").refusal("iteration");
     perf("hypercube").refusal("alltoall");
+}
+
+#[test]
+fn a_summation_chooses_the_algorithm_and_is_checked() {
+    for (flags, summation, algorithm) in [
+        ("all_reduce --summation Wide", "wide", "wide"),
+        (
+            "reduce_scatter --summation reproducible",
+            "reproducible",
+            "ordered",
+        ),
+    ] {
+        let found = document(&format!(
+            "{flags} --ranks 3 -b 3K -e 3K -n 1 -d bf16 -o avg"
+        ));
+        assert_eq!(
+            [&found["summation"], &found["rows"][0]["plan"]["algo"]],
+            [summation, algorithm]
+        );
+        assert_eq!(found["wrong"], 0);
+    }
 }

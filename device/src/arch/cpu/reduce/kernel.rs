@@ -3,10 +3,10 @@
 //! Their callers promise what [`Reducer`](super::Reducer)'s do, and that the CPU has `S`.
 
 use super::super::cache::{LOOK_AHEAD, prefetch};
-use super::Mode;
 use super::format::Format;
 use super::number::{Integer, Number, Operation, Prod};
 use super::simd::{BLOCK, Block, Simd, combine_lanes};
+use super::{Mode, Widening};
 
 /// A count of sources or targets that is known only at run time.
 pub const ANY: usize = 0;
@@ -111,6 +111,47 @@ unsafe fn gather<S: Simd, F: Format, O: Operation, const SOURCES: usize>(
             }
             if rounds_each_step {
                 total = F::widen::<S>(F::narrow::<S>(total));
+            }
+        }
+    }
+}
+
+/// Folds narrow floats in `f32`. An accumulator holds the lanes of whole blocks, in the order that `S` widens them.
+#[inline(always)]
+pub unsafe fn fold_wide<S: Simd, F: Format, O: Operation>(
+    sources: &[*const u8],
+    targets: &[*mut u8],
+    len: usize,
+    widening: Widening,
+) {
+    let factors = [widening.factor; 4 * BLOCK / 4];
+    // SAFETY: `factors` has the four blocks of the widest lanes. An accumulator has lanes for every block, and each
+    // other access lies within `len`.
+    unsafe {
+        let factors = factors.as_ptr().cast::<F::Lanes>().read_unaligned();
+        for block in 0..len.div_ceil(BLOCK) {
+            let at = block * BLOCK;
+            let part = BLOCK.min(len - at);
+            let mut total = if widening.resumes {
+                sources[0].cast::<F::Lanes>().add(block).read_unaligned()
+            } else {
+                F::widen::<S>(load::<S>(sources[0].add(at), part))
+            };
+            for source in &sources[1..] {
+                total = combine::<S, F, O>(total, F::widen::<S>(load::<S>(source.add(at), part)));
+            }
+            if widening.suspends {
+                let lanes = targets[0].cast::<F::Lanes>().add(block);
+                lanes.write_unaligned(total);
+                continue;
+            }
+            let rounded = F::narrow::<S>(combine::<S, F, Prod>(total, factors));
+            for target in targets {
+                if part == BLOCK {
+                    store::<S, 1>(target.add(at), [rounded], false);
+                } else {
+                    S::store_part(target.add(at), part, rounded);
+                }
             }
         }
     }

@@ -15,12 +15,15 @@ mod x86;
 
 use std::sync::LazyLock;
 
-use crate::element::{DataType, Fold};
+use crate::element::{Arithmetic, DataType, Fold};
+use crate::schedule::{Buffer, Primitive};
 use simd::{BLOCK, Portable};
 use table::{Kernels, Table};
 
 /// The most sources, and the most targets, of one fold.
 const MAX_OPERANDS: usize = 33;
+
+const _: () = assert!(BLOCK == crate::geometry::WIDENED_BLOCK as usize);
 
 /// From this length on, stores that straddle cache lines cost more than an extra call to avoid them.
 const ALIGN_FROM: usize = 2048;
@@ -35,6 +38,33 @@ pub struct Mode {
     pub stream_first: bool,
     /// Prefetch every source and target.
     pub looks_ahead: bool,
+}
+
+/// Where a wide fold starts and ends.
+#[derive(Clone, Copy, Debug)]
+pub struct Widening {
+    /// The first source is an accumulator.
+    pub resumes: bool,
+    /// The only target is an accumulator.
+    pub suspends: bool,
+    /// What multiplies a total that is rounded.
+    pub factor: f32,
+}
+
+impl Widening {
+    /// That of a primitive, in a call with this arithmetic.
+    #[inline]
+    pub fn of(primitive: Primitive, arithmetic: &Arithmetic) -> Self {
+        Self {
+            resumes: primitive.source == Some(Buffer::Accumulator),
+            suspends: primitive.target == Some(Buffer::Accumulator),
+            factor: if arithmetic.scales_total {
+                f32::from_bits(arithmetic.scale as u32)
+            } else {
+                1.0
+            },
+        }
+    }
 }
 
 /// The arithmetic of one element type and operation.
@@ -88,6 +118,28 @@ impl Reducer {
                 self.fold_aligned(sources, targets, len, mode);
             } else {
                 self.kernels.fold(sources.len(), targets.len())(sources, targets, len, mode);
+            }
+        }
+    }
+
+    /// [`Self::fold`] in `f32`, from or into an accumulator. For other types than the narrow floats, an
+    /// accumulator holds plain elements and the factor is ignored.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Self::fold`]. An accumulator has 4 bytes for each of `len`, rounded up to a whole block.
+    pub unsafe fn fold_wide(
+        &self,
+        sources: &[*const u8],
+        targets: &[*mut u8],
+        len: usize,
+        widening: Widening,
+    ) {
+        // SAFETY: the caller's promise is the kernels'.
+        unsafe {
+            match self.kernels.fold_wide {
+                Some(kernel) => kernel(sources, targets, len, widening),
+                None => self.fold(sources, targets, len, Mode::default()),
             }
         }
     }

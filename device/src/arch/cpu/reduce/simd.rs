@@ -2,10 +2,10 @@
 
 use std::mem::transmute;
 
-use super::Mode;
 use super::format::Format;
 use super::minifloat::F16;
 use super::number::{Integer, Number, Operation};
+use super::{Mode, Widening};
 
 /// The bytes handled at a time: one cache line, whatever the width of a register.
 pub const BLOCK: usize = 64;
@@ -132,6 +132,12 @@ pub trait Compiled {
         len: usize,
         mode: Mode,
     );
+    unsafe fn fold_wide<F: Format, O: Operation>(
+        sources: &[*const u8],
+        targets: &[*mut u8],
+        len: usize,
+        widening: Widening,
+    );
     unsafe fn scale<F: Format>(source: *const u8, target: *mut u8, len: usize, scalar: u64);
     unsafe fn divide<N: Integer>(data: *mut u8, len: usize, divisor: u32);
 }
@@ -139,7 +145,7 @@ pub trait Compiled {
 macro_rules! compile_kernels {
     ($simd:ty $(, $features:literal)?) => {
         const _: () = {
-            use super::{Mode, format::Format, kernel, number::{Integer, Operation}, simd::Compiled};
+            use super::{Mode, Widening, format::Format, kernel, number::{Integer, Operation}, simd::Compiled};
 
             impl Compiled for $simd {
                 $(#[target_feature(enable = $features)])?
@@ -151,6 +157,17 @@ macro_rules! compile_kernels {
                 ) {
                     // SAFETY: the caller's promise is the same.
                     unsafe { kernel::fold::<Self, F, O, SOURCES, TARGETS>(sources, targets, len, mode) }
+                }
+
+                $(#[target_feature(enable = $features)])?
+                unsafe fn fold_wide<F: Format, O: Operation>(
+                    sources: &[*const u8],
+                    targets: &[*mut u8],
+                    len: usize,
+                    widening: Widening,
+                ) {
+                    // SAFETY: the caller's promise is the same.
+                    unsafe { kernel::fold_wide::<Self, F, O>(sources, targets, len, widening) }
                 }
 
                 $(#[target_feature(enable = $features)])?

@@ -1,13 +1,14 @@
 //! Which loop serves each element type, operation and count of operands.
 
-use super::Mode;
 use super::format::{Bf16, F8E4M3, F8E5M2, F16, Format};
 use super::kernel::ANY;
 use super::number::{Integer, Max, Min, Operation, Prod, Sum};
 use super::simd::Simd;
+use super::{Mode, Widening};
 use crate::element::Fold;
 
 type FoldKernel = unsafe fn(&[*const u8], &[*mut u8], usize, Mode);
+type WideKernel = unsafe fn(&[*const u8], &[*mut u8], usize, Widening);
 
 /// One instruction set's kernels, by the numbers of the element type and the operation.
 pub type Table = [[Kernels; 4]; 12];
@@ -17,6 +18,8 @@ pub type Table = [[Kernels; 4]; 12];
 pub struct Kernels {
     /// For one, two and more sources; for one, two and more targets.
     folds: [[FoldKernel; 3]; 3],
+    /// Only for the floats narrower than `f32`.
+    pub fold_wide: Option<WideKernel>,
     pub scale: unsafe fn(*const u8, *mut u8, usize, u64),
     pub divide: Option<unsafe fn(*mut u8, usize, u32)>,
     pub element_size: usize,
@@ -37,12 +40,12 @@ pub const fn build<S: Simd>() -> Table {
         with_fast_sums::<S, u32>(integer::<S, u32, u32>()),
         with_fast_sums::<S, u64>(integer::<S, i64, u64>()),
         with_fast_sums::<S, u64>(integer::<S, u64, u64>()),
-        with_fast_sums::<S, F16>(row::<S, F16, F16>()),
+        with_fast_sums::<S, F16>(narrow_float::<S, F16>()),
         with_fast_sums::<S, f32>(row::<S, f32, f32>()),
         with_fast_sums::<S, f64>(row::<S, f64, f64>()),
-        with_fast_sums::<S, Bf16>(row::<S, Bf16, Bf16>()),
-        row::<S, F8E4M3, F8E4M3>(),
-        row::<S, F8E5M2, F8E5M2>(),
+        with_fast_sums::<S, Bf16>(narrow_float::<S, Bf16>()),
+        narrow_float::<S, F8E4M3>(),
+        narrow_float::<S, F8E5M2>(),
     ]
 }
 
@@ -65,6 +68,7 @@ const fn general<S: Simd, F: Format, O: Operation, Scaled: Format>() -> Kernels 
     let folds = [S::fold::<F, O, ANY, ANY> as FoldKernel; 3];
     Kernels {
         folds: [copies, folds, folds],
+        fold_wide: None,
         scale: S::scale::<Scaled>,
         divide: None,
         element_size: F::SIZE,
@@ -78,6 +82,15 @@ const fn integer<S: Simd, N: Format + Integer, Wrapping: Format>() -> [Kernels; 
         row[index].divide = Some(S::divide::<N>);
         index += 1;
     }
+    row
+}
+
+const fn narrow_float<S: Simd, F: Format>() -> [Kernels; 4] {
+    let mut row = row::<S, F, F>();
+    row[Fold::Sum as usize].fold_wide = Some(S::fold_wide::<F, Sum>);
+    row[Fold::Prod as usize].fold_wide = Some(S::fold_wide::<F, Prod>);
+    row[Fold::Max as usize].fold_wide = Some(S::fold_wide::<F, Max>);
+    row[Fold::Min as usize].fold_wide = Some(S::fold_wide::<F, Min>);
     row
 }
 

@@ -27,6 +27,7 @@ impl Carrier for Ll {
                 }
                 let mut outcome = Ok(());
                 let [result] = job.fold::<T, 1>(
+                    |_| (true, at),
                     || local,
                     #[inline(always)]
                     |port| {

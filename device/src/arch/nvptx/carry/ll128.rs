@@ -32,7 +32,7 @@ impl Carrier for Ll128 {
         // SAFETY: the caller's promise.
         unsafe {
             // Four rows, with the local operand beside them, would not fit the registers.
-            if const { WORDS > 2 } {
+            if const { WORDS > 4 } {
                 lines::<R, T, 4, true>(&job, warp, 0, whole)?;
             } else {
                 lines::<R, T, 2, true>(&job, warp, 0, whole)?;
@@ -108,6 +108,11 @@ unsafe fn lines<R: Reduction, T: Total, const N: usize, const WHOLE: bool>(
             }
             let mut outcome = Ok(());
             let words = job.fold::<T, N>(
+                #[inline(always)]
+                |word| {
+                    let (is_payload, offset, left) = locate(0, word);
+                    (if WHOLE { is_payload } else { left > 0 }, offset as u32)
+                },
                 #[inline(always)]
                 || local,
                 #[inline(always)]

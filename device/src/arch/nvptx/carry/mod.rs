@@ -9,10 +9,11 @@ pub use ll128::Ll128;
 pub use simple::Simple;
 
 use super::Uses;
-use super::block::{Manifest, Port, manifest};
+use super::block::{self, Manifest, Port, manifest};
 use super::form::Form;
 use super::ptx::{WARP, afresh};
 use super::reduction::{Reduction, Total, Wide};
+use super::shared::read;
 use super::team::Team;
 use super::wait::{Outcome, Stop};
 use crate::wire::Protocol;
@@ -23,7 +24,7 @@ pub trait Carrier {
 
     /// Does this thread's part.
     ///
-    /// A thread holds at most `WORDS` words of each operand at once: 2 or 8.
+    /// A thread holds at most `WORDS` words of each operand at once: 2, 4 or 8.
     ///
     /// # Safety
     ///
@@ -52,19 +53,18 @@ pub unsafe fn work<S: Uses, C: Carrier, R: Reduction>(team: Team) -> Outcome {
             place: if S::FANS { manifest.place.get() } else { 0 },
             scaled: R::FOLDS && manifest.form.get().is_scaled(),
             fans: S::FANS,
+            resumed: 0,
+            suspended: 0,
         };
         // SAFETY: the caller's promise.
         let outcome = unsafe {
-            // With one operation there is one rounding either way.
-            if const { S::WIDE_FOLDS && S::FANS && R::MOST_PAIRS > 0 }
-                && manifest.form.get().has(Form::WIDE)
-                && job.from_count + u32::from(job.source != 0) > 2
-                && job.reduction.pairs() > 0
-            {
-                if const { R::IS_INLINE } {
-                    C::carry::<R, Wide, 8>(job)
+            if const { S::WIDE_FOLDS && R::MOST_PAIRS > 0 } && job.is_wide::<S>() {
+                if const { !R::IS_INLINE } {
+                    C::carry::<R, Wide, 2>(job.with_accumulator::<S>())
+                } else if const { S::ACCUMULATOR } {
+                    C::carry::<R, Wide, 4>(job.with_accumulator::<S>())
                 } else {
-                    C::carry::<R, Wide, 2>(job)
+                    C::carry::<R, Wide, 8>(job)
                 }
             } else {
                 C::carry::<R, u64, 8>(job)
@@ -95,9 +95,37 @@ pub struct Job<R> {
     scaled: bool,
     /// A constant: whether a side can have several peers.
     fans: bool,
+    /// The piece's room in the accumulator, where a wide fold reads that in place of a source; else zero.
+    resumed: u64,
+    /// The same for the target.
+    suspended: u64,
 }
 
 impl<R: Reduction> Job<R> {
+    /// Whether it needs totals in `f32`. For other types, the accumulator is a buffer like the rest.
+    #[inline(always)]
+    fn is_wide<S: Uses>(&self) -> bool {
+        let form = self.manifest.form.get();
+        // With one operation there is one rounding either way, unless the total is scaled.
+        let fewest = 3 - u32::from(read(&block::work().arithmetic.scales_total));
+        let folds = form.has(Form::WIDE) && self.from_count + u32::from(self.source != 0) >= fewest;
+        let accumulates = S::ACCUMULATOR && (form.has(Form::RESUMES) | form.has(Form::SUSPENDS));
+        (folds | accumulates) && self.reduction.pairs() > 0
+    }
+
+    /// Takes the accumulator's addresses from the protocol, which moves only elements, and gives them to the fold.
+    #[inline(always)]
+    fn with_accumulator<S: Uses>(mut self) -> Self {
+        let form = self.manifest.form.get();
+        if S::ACCUMULATOR && form.has(Form::RESUMES) {
+            (self.resumed, self.source) = (self.source, 0);
+        }
+        if S::ACCUMULATOR && form.has(Form::SUSPENDS) {
+            (self.suspended, self.target) = (self.target, 0);
+        }
+        self
+    }
+
     /// Applies the rank's factor to words of the local operand, if it is due.
     #[inline(always)]
     fn scale<const N: usize>(&self, mut words: [u64; N]) -> [u64; N] {
@@ -111,12 +139,13 @@ impl<R: Reduction> Job<R> {
         words
     }
 
-    /// Folds `N` words of every operand, in order.
+    /// Folds `N` words of every operand, in order. `locate` tells whether a word starts within the piece, and where.
     ///
     /// A `receive` that fails says so on the side: ptxas keeps the undefined words of an `Err` in registers for ever.
     #[inline(always)]
     fn fold<T: Total, const N: usize>(
         &self,
+        locate: impl Fn(usize) -> (bool, u32),
         local: impl Fn() -> [u64; N],
         mut receive: impl FnMut(&Port) -> [u64; N],
     ) -> [u64; N] {
@@ -127,10 +156,18 @@ impl<R: Reduction> Job<R> {
         // Outside `const`, the repeat would be a loop, and put the array on the stack.
         let mut totals = const { [T::ZERO; N] };
         unroll!(word < N, totals[word] = T::start(reduction, words[word]));
+        let resumes = const { T::IS_WIDE } && self.resumed != 0;
+        if const { T::IS_WIDE } && resumes {
+            unroll!(word < N, {
+                let (wanted, at) = locate(word);
+                // SAFETY: the manifest gave this room for the piece.
+                totals[word] = unsafe { T::resume(reduction, wanted, self.resumed, at) };
+            });
+        }
         let mut index = 0;
         while index < self.from_count {
             words = receive(self.manifest.from(index));
-            if R::FOLDS && (local_leads || index > 0) {
+            if R::FOLDS && (local_leads || resumes || index > 0) {
                 unroll!(
                     word < N,
                     totals[word] = totals[word].add(reduction, words[word])
@@ -149,6 +186,14 @@ impl<R: Reduction> Job<R> {
                     totals[word] = totals[word].add(reduction, words[word])
                 );
             }
+        }
+        if const { T::IS_WIDE } && self.suspended != 0 {
+            unroll!(word < N, {
+                let (wanted, at) = locate(word);
+                // SAFETY: the manifest gave this room for the piece.
+                unsafe { totals[word].suspend(reduction, wanted, self.suspended, at) };
+            });
+            return [0; N];
         }
         unroll!(word < N, words[word] = totals[word].finish(reduction));
         words

@@ -52,6 +52,13 @@ unsafe fn packs<R: Reduction, T: Total, const N: usize>(job: &Job<R>, len: u32) 
         };
         let words = job.fold::<T, N>(
             #[inline(always)]
+            |word| {
+                (
+                    has(word / 2),
+                    at + word as u32 / 2 * ROW + word as u32 % 2 * WORD,
+                )
+            },
+            #[inline(always)]
             || job.scale(load(job.source)),
             #[inline(always)]
             |port| load(port.address.get()),
@@ -88,6 +95,7 @@ unsafe fn words<R: Reduction, T: Total>(job: &Job<R>, start: u32) {
         let load = #[inline(always)]
         |start: u64| [unsafe { word::load(start + u64::from(at), left) }];
         let [result] = job.fold::<T, 1>(
+            |_| (true, at),
             #[inline(always)]
             || job.scale(load(job.source)),
             #[inline(always)]

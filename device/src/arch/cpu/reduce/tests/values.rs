@@ -238,3 +238,39 @@ fn a_reciprocal_is_rounded_to_the_element() {
         }
     }
 }
+
+#[test]
+fn an_accumulator_carries_a_wide_fold_between_calls() {
+    for &data_type in DataType::ALL {
+        // Whole blocks and a tail.
+        let sources = [1, 2, 3, 4].map(|seed| Vec::from_iter(noise(data_type, seed).take(201)));
+        let bytes = (sources.each_ref()).map(|source| to_bytes(data_type, source.iter().copied()));
+        let ([first, second, third, fourth], len) =
+            (bytes.each_ref().map(Vec::as_ptr), bytes[0].len());
+        for fold in FOLDS {
+            for (name, reducer) in reducers(data_type, fold) {
+                let (mut room, mut target) =
+                    (vec![0; 4 * len.next_multiple_of(BLOCK)], vec![0; len]);
+                let total = room.as_mut_ptr();
+                for (sources, target, resumes, suspends) in [
+                    (&[first][..], total, false, true),
+                    (&[total, second, third], total, true, true),
+                    (&[total, fourth], target.as_mut_ptr(), true, false),
+                ] {
+                    let widening = Widening {
+                        resumes,
+                        suspends,
+                        factor: 1.0,
+                    };
+                    // SAFETY: each buffer holds `len` bytes, and the accumulator their widened blocks.
+                    unsafe { reducer.fold_wide(sources, &[target], len, widening) };
+                }
+                assert_same(
+                    &target,
+                    &expected(data_type, fold, true, &sources),
+                    (name, data_type, fold),
+                );
+            }
+        }
+    }
+}

@@ -1,0 +1,80 @@
+//! The known answers that the CPU gives, on GPUs.
+
+use roundel::Protocol;
+use roundel_tests::{How, Ranks, arithmetic};
+
+use crate::support::{config, emulator, with_buffers};
+
+fn ranks(count: usize) -> Ranks {
+    Ranks::on_gpus(&with_buffers(config(), 1024), count)
+}
+
+/// Each protocol, with the collectives, offsets and channels taking turns from `first` on.
+fn ways(first: usize) -> impl Iterator<Item = How> {
+    (first..).zip(Protocol::ALL).map(|(turn, &protocol)| How {
+        scatters: turn % 2 == 1,
+        offset: turn % 3,
+        protocol: Some(protocol),
+        channels: Some(1 + turn / 2 % 2),
+        ..How::default()
+    })
+}
+
+/// On sm_75, where the kernels round bf16 themselves.
+#[test]
+#[cfg_attr(not(has_default_targets), ignore = "needs the default PTX")]
+fn every_f16_and_bf16_added_to_edge_values() {
+    emulator().sm(75).run(|| {
+        let two = Ranks::on_gpus(&config(), 2);
+        arithmetic::every_f16_and_bf16_added_to_edge_values(&two, &[Protocol::Simple]);
+    });
+}
+
+#[test]
+#[cfg_attr(not(has_default_targets), ignore = "needs the default PTX")]
+fn fp8_pairs_min_max_and_the_integer_average() {
+    emulator().run(|| {
+        let [two, four] = [2, 4].map(|count| Ranks::on_gpus(&config(), count));
+        arithmetic::all_pairs_of_e4m3_and_e5m2(&two, &[Protocol::Simple]);
+        arithmetic::min_and_max_ignore_nan_in_every_order_and_tell_zeros_apart(
+            [&two, &four],
+            &[Protocol::Ll],
+        );
+        arithmetic::an_integer_average_rounds_toward_zero(&two, Protocol::ALL);
+    });
+}
+
+#[test]
+#[cfg_attr(not(has_default_targets), ignore = "needs the default PTX")]
+fn reproducible_sums_are_in_rank_order() {
+    emulator().run(|| {
+        let (four, nine) = (ranks(4), ranks(9));
+        for (how, algorithm) in ways(0)
+            .map(|how| (how, None))
+            .chain(ways(1).map(|how| (how, Some("ordered"))))
+        {
+            arithmetic::a_reproducible_sum_is_in_rank_order(&four, How { algorithm, ..how }, 67);
+        }
+        for how in ways(1) {
+            arithmetic::a_reproducible_scaled_sum_is_in_rank_order(&nine, how, 19);
+        }
+    });
+}
+
+/// From 9 ranks on the sum goes through the accumulator, and from 10 on some of it is forwarded.
+#[test]
+#[cfg_attr(not(has_default_targets), ignore = "needs the default PTX")]
+fn wide_sums_round_once() {
+    for (target, count, sum) in [(75, 9, 264.0), (90, 11, 266.0)] {
+        emulator().sm(target).run(|| {
+            let ranks = ranks(count);
+            for how in ways(count) {
+                arithmetic::a_wide_sum_keeps_what_a_bf16_chain_loses(&ranks, how, sum);
+                arithmetic::wide_sums_and_averages_round_once(&ranks, how, 77);
+                if target == 90 {
+                    arithmetic::wide_fp8_sums_and_averages_round_once(&ranks, how, 77);
+                }
+            }
+        });
+    }
+}

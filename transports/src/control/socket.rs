@@ -48,6 +48,10 @@ impl Address {
             // Accepted sockets inherit it.
             sockopt::set_tcp_nodelay(&socket, true)?;
         }
+        if matches!(self, Self::Tcp(address) if address.ip().is_loopback()) {
+            // Loopback has no congestion, and a default such as BBR would pace it all the same. It works without this.
+            let _ = sockopt::set_tcp_congestion(&socket, "reno");
+        }
         Ok((socket, address))
     }
 

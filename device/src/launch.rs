@@ -92,6 +92,8 @@ pub struct Work {
     pub signature_hash: u64,
     /// What the host knows the call by, for reports.
     pub label: u64,
+    /// The element that replaces the arithmetic's scale as the work starts, unless its address is zero.
+    pub factor: Span,
     /// The caller's input.
     pub input: Span,
     /// The caller's output. Empty on a rank that gets no result.

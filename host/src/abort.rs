@@ -46,6 +46,12 @@ impl AbortHandle {
             .try_for_each(Handle::poll)
             .map_err(Error::from_fault)
     }
+
+    /// What has ended one of its communicators. Unlike [`Self::check`], it minds no rank's exit until a call needs that rank.
+    pub fn error(&self) -> Option<Error> {
+        let ranks = self.switch.ranks();
+        (ranks.iter().find_map(|rank| rank.check().err())).map(Error::from_fault)
+    }
 }
 
 impl fmt::Debug for AbortHandle {

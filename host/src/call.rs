@@ -269,6 +269,22 @@ impl<'a> Call<'a> {
         }
     }
 
+    /// Replaces its buffers with bytes, for callers in other languages. A call in place takes only `output`.
+    ///
+    /// # Safety
+    ///
+    /// Each holds whole elements. Until the call has ended, the input can be read and is not written, and the output
+    /// can be written and is not otherwise touched. But a root's own part of a gather or scatter may be its other buffer.
+    pub unsafe fn raw_buffers(mut self, input: *const [u8], output: *mut [u8]) -> Self {
+        let output = Span::new(output.cast(), output.len());
+        self.buffers.output = output;
+        self.buffers.input = match self.buffers.in_place {
+            true => output,
+            false => Span::new(input.cast(), input.len()),
+        };
+        self
+    }
+
     /// Chooses how floats are combined. All ranks must choose the same. A call that only moves data ignores it.
     pub fn summation(mut self, summation: Summation) -> Self {
         self.summation = Some(summation);

@@ -8,12 +8,15 @@ use roundel_device::wire::{Format, SLOTS};
 use roundel_settings::{Scope, Unknown, Variables, names_in};
 use roundel_transports::{Endpoint, Options, Seat, Settings, Terms, warn};
 
+use crate::plan::Wishes;
 use crate::signature::Signatures;
-use crate::{AbortHandle, Communicator, Error, Protocol, Result, Transport, UniqueId};
+use crate::{
+    AbortHandle, Algorithm, Communicator, Error, Protocol, Result, Summation, Transport, UniqueId,
+};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30 * 60);
 /// A century. Any longer one is cut to this, so that adding it to an instant cannot overflow.
-const LONGEST_TIMEOUT: Duration = Duration::from_secs(100 * 365 * 24 * 60 * 60);
+pub(crate) const LONGEST_TIMEOUT: Duration = Duration::from_secs(100 * 365 * 24 * 60 * 60);
 
 const BLOCK_COUNTS: std::ops::RangeInclusive<usize> = 2..=MAX_CHANNELS;
 
@@ -55,6 +58,8 @@ pub struct Config {
     buffer_sizes: [Option<usize>; 3],
     max_blocks: usize,
     timeout: Option<Duration>,
+    summation: Option<Summation>,
+    preferred: Vec<Algorithm>,
     first_step: u64,
     abort: Option<AbortHandle>,
     /// Later ones win.
@@ -69,6 +74,8 @@ impl Default for Config {
             buffer_sizes: [None; 3],
             max_blocks: MAX_CHANNELS,
             timeout: None,
+            summation: None,
+            preferred: Vec::new(),
             first_step: 0,
             abort: None,
             variables: Vec::new(),
@@ -118,6 +125,21 @@ impl Config {
         }
     }
 
+    /// The summation of calls that choose none. It overrides `ROUNDEL_SUMMATION`.
+    pub fn summation(self, summation: Summation) -> Self {
+        Self {
+            summation: Some(summation),
+            ..self
+        }
+    }
+
+    /// Registers an algorithm at start-up, in split and shrunk communicators too, and has it chosen over the others
+    /// for every call that it can run.
+    pub fn prefer(mut self, algorithm: Algorithm) -> Self {
+        self.preferred.push(algorithm);
+        self
+    }
+
     /// Lets this handle abort the communicators that are made with these settings, even while they start.
     pub fn abort_handle(self, handle: &AbortHandle) -> Self {
         Self {
@@ -126,7 +148,7 @@ impl Config {
         }
     }
 
-    /// Gives one of a communicator's `ROUNDEL_` variables a value, in place of the environment's.
+    /// Gives one of a communicator's variables a value, in place of the environment's.
     pub fn variable(mut self, name: &str, value: &str) -> Self {
         self.variables.push((name.into(), value.into()));
         self
@@ -149,6 +171,31 @@ impl Config {
         .map_err(Error::from_fault)
     }
 
+    /// For a shrunk communicator. A handle that has been used would abort it at once, on every survivor.
+    pub(crate) fn for_survivors(&self) -> Self {
+        Self {
+            abort: self
+                .abort
+                .clone()
+                .filter(|handle| !handle.switch.is_thrown()),
+            ..self.clone()
+        }
+    }
+
+    pub(crate) fn wishes(&self) -> Result<Wishes> {
+        let options = self.options()?;
+        let named =
+            (Summation::ALL.iter().copied()).find(|known| options.summation == Some(known.name()));
+        Ok(Wishes {
+            summation: self.summation.or(named).unwrap_or_default(),
+            preferred: self.preferred.clone(),
+            algorithms: options.algorithms,
+            protocols: options.protocols,
+            channels: options.channels,
+            most_threads: options.most_threads,
+        })
+    }
+
     /// Starts step counters at `step`, so that tests reach the wrap of LL's flags.
     pub(crate) fn first_step(self, first_step: u64) -> Self {
         Self { first_step, ..self }
@@ -167,9 +214,12 @@ impl Config {
 
     /// [`Communicator::init_rank`] with these settings.
     pub fn init_rank(&self, id: &UniqueId, rank: usize, ranks: usize) -> Result<Communicator> {
-        let terms = self.terms_of(Backend::Cpu, rank, ranks)?;
+        self.join(id, rank, &self.terms_of(Backend::Cpu, rank, ranks)?)
+    }
+
+    pub(crate) fn join(&self, id: &UniqueId, rank: usize, terms: &Terms) -> Result<Communicator> {
         Communicator::new(
-            Endpoint::join(id.0, rank, &Seat::host(), &terms).map_err(Error::from_fault)?,
+            Endpoint::join(id.0, rank, &Seat::host(), terms).map_err(Error::from_fault)?,
             self,
         )
     }
@@ -217,6 +267,8 @@ impl Config {
             ranks,
             max_blocks: (backend == Backend::Cuda).then_some(self.max_blocks as u32),
             transport: self.transport,
+            allows_p2p: self.transport.is_some() || !options.p2p_is_disabled,
+            allows_shm: self.transport.is_some() || !options.shm_is_disabled,
             direct: self.direct,
             slot_lens,
             network_slot_len: slot_lens[Protocol::Simple as usize] << u32::from(is_grown),
@@ -229,6 +281,7 @@ impl Config {
             options,
             timeout: timeout.min(LONGEST_TIMEOUT),
             switch: self.abort.as_ref().map(|handle| handle.switch.clone()),
+            parent: None,
             narrator: &Signatures,
         })
     }

@@ -15,7 +15,7 @@ impl Communicator {
     pub fn shrink(self, without: &[usize]) -> Result<(Self, Vec<usize>)> {
         let (remnant, config) = (
             self.engine().endpoint().remnant(without),
-            self.config.clone(),
+            self.config.for_survivors(),
         );
         drop(self);
         let regrouped = remnant

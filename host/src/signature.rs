@@ -5,14 +5,20 @@ use std::sync::Mutex;
 
 use roundel_transports::{Narrator, Record, lock};
 
+use crate::config::Backend;
 use crate::element::Reduction;
+use crate::exchange::KINDS;
 use crate::plan::Plan;
 use crate::request::Request;
 use crate::{Algorithm, Collective, DataType, Protocol, Summation};
 
+const ROOT_MASK: u64 = 0xfff;
+const _: () = assert!(Backend::Cpu.most_ranks() as u64 <= ROOT_MASK + 1);
+
 /// A call's signature, without its sequence number, as it travels.
 ///
-/// Word 0 holds the collective, type, reduction and summation in a byte each, and the root in its upper half.
+/// Word 0 holds the collective, type, reduction and summation in a byte each, and the root in the next 12 bits.
+/// In an exchange, the upper half of its first byte has the kind, and its last 20 bits have the number.
 /// Word 1 is the count and word 2 the hash of the algorithm's IR. Word 3 holds the protocol, the direct flag and the channels
 /// in a byte each, and the chunk length in its upper half.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -55,6 +61,19 @@ impl Signature {
         ])
     }
 
+    pub fn of_exchange(mut self, kind: u8, root: usize, number: u32) -> Self {
+        self.0[0] |=
+            u64::from(kind) << 4 | (root as u64 & ROOT_MASK) << 32 | u64::from(number) << 44;
+        self
+    }
+
+    /// The kind of exchange that it is part of.
+    fn exchange(&self) -> Option<&'static str> {
+        KINDS
+            .get(usize::from(self.0[0] as u8 >> 4).checked_sub(1)?)
+            .copied()
+    }
+
     pub fn hash(&self) -> u64 {
         xxhash_rust::xxh3::xxh3_64(bytemuck::bytes_of(&self.0))
     }
@@ -63,7 +82,7 @@ impl Signature {
     fn fields(
         &self,
         algorithm_name: &dyn Fn(u64) -> Option<&'static str>,
-    ) -> [(&'static str, String); 10] {
+    ) -> [(&'static str, String); 11] {
         let [what, count, algorithm, how] = self.0;
         let byte = |word: u64, index: u32| usize::from((word >> (8 * index)) as u8);
         let known = |name: Option<&str>| name.unwrap_or("an unknown one").to_owned();
@@ -76,14 +95,18 @@ impl Signature {
                 .map(|known| known.name())
         };
         [
-            ("collective", known(collective)),
+            ("collective", known(self.exchange().or(collective))),
             (
                 "type",
                 known(DataType::ALL.get(byte(what, 1)).map(|known| known.name())),
             ),
             ("count", count.to_string()),
             ("op", known(Reduction::NAMES.get(byte(what, 2)).copied())),
-            ("root", (what >> 32).to_string()),
+            ("root", (what >> 32 & ROOT_MASK).to_string()),
+            (
+                "place among gathers, scatters and all-to-alls",
+                (what >> 44).to_string(),
+            ),
             (
                 "summation",
                 known(Summation::ALL.get(byte(what, 3)).map(|known| known.name())),
@@ -107,8 +130,15 @@ impl Signature {
 pub(crate) fn describe(call: &Record) -> String {
     let [(_, collective), (_, data_type), (_, count), ..] =
         Signature(call.signature).fields(&|_| None);
-    let number = call.sequence + 1;
+    let (number, is_exchange) = (
+        call.sequence + 1,
+        Signature(call.signature).exchange().is_some(),
+    );
     match call.lane.pair() {
+        None if is_exchange => format!("collective {number} ({collective})"),
+        Some([sender, receiver]) if is_exchange => format!(
+            "send {number} from rank {sender} to rank {receiver} ({collective}, {data_type}, count {count})"
+        ),
         None => {
             format!("collective {number} ({collective}, {data_type}, count {count})")
         }

@@ -46,6 +46,7 @@ pub fn on_threads<R: Send>(
 #[doc = include_str!("../../docs/api.md")]
 #[doc = include_str!("../../docs/arithmetic.md")]
 #[doc = include_str!("../../docs/cuda.md")]
+#[doc = include_str!("../../docs/faults.md")]
 #[doc = include_str!("../../docs/language.md")]
 #[doc = include_str!("../../docs/launchers.md")]
 #[doc = include_str!("../../docs/network.md")]

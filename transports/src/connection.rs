@@ -53,6 +53,10 @@ pub struct Settings {
     pub max_blocks: Option<u32>,
     /// The transport of every link that it can serve, if forced.
     pub transport: Option<Transport>,
+    /// Whether P2P may be chosen, where nothing is forced.
+    pub allows_p2p: bool,
+    /// The same for SHM.
+    pub allows_shm: bool,
     /// Whether direct primitives may skip the FIFO.
     pub direct: bool,
     /// The bytes of lines in a slot, by protocol.
@@ -123,6 +127,8 @@ impl Settings {
                         .map_or("automatic", Transport::name)
                         .to_owned(),
                 ),
+                ("ROUNDEL_P2P_DISABLE", (!settings.allows_p2p).to_string()),
+                ("ROUNDEL_SHM_DISABLE", (!settings.allows_shm).to_string()),
                 ("direct mode", settings.direct.to_string()),
                 (
                     "the bytes in a slot (Simple, LL, LL128)",

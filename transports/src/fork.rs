@@ -21,9 +21,9 @@ pub(crate) struct Uninherited(OwnedFd);
 impl Uninherited {
     pub fn new(socket: OwnedFd) -> Self {
         static HOOKS: Once = Once::new();
-        // SAFETY: the hooks do not unwind, and the child's makes only system calls.
         HOOKS.call_once(|| {
-            _ = unsafe { libc::pthread_atfork(Some(before), Some(in_parent), Some(in_child)) }
+            // SAFETY: the hooks do not unwind, and the child's makes only system calls.
+            unsafe { libc::pthread_atfork(Some(before), Some(in_parent), Some(in_child)) };
         });
         lock(&ALL).push(socket.as_raw_fd());
         Self(socket)

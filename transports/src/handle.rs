@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use crate::control::{Address, Answer, Desk, Envelope, Query, Question, Reply, ask_all};
-use crate::fault::Fault;
+use crate::fault::{ErrorKind, Fault};
 use crate::lock;
 
 /// How long a question that is only a courtesy, or will be asked again, waits for its answer.
@@ -73,7 +73,10 @@ impl Handle {
     pub(crate) fn spread_fault(&self) {
         if let Some(fault) = self.fault() {
             self.0.has_spread.call_once(|| {
-                tracing::warn!(rank = self.rank(), %fault, "the communicator has failed");
+                match fault.kind {
+                    ErrorKind::Aborted => tracing::info!(rank = self.rank(), %fault),
+                    _ => tracing::warn!(rank = self.rank(), %fault, "the communicator has failed"),
+                }
                 self.flood(&Question::Fail(fault.clone()));
             });
         }

@@ -23,6 +23,7 @@ const PAUSE_PER_RANK: Duration = Duration::from_micros(500);
 
 pub(crate) struct Joining<'a> {
     handle: &'a Handle,
+    parent: Option<&'a Handle>,
     timeout: Duration,
     started: Instant,
     next_roll_call: Cell<Duration>,
@@ -35,10 +36,15 @@ impl<'a> Joining<'a> {
     pub fn new(handle: &'a Handle, timeout: Duration) -> Self {
         Self {
             handle,
+            parent: None,
             timeout,
             started: Instant::now(),
             next_roll_call: Cell::new(BETWEEN_ROLL_CALLS),
         }
+    }
+
+    pub fn child_of(self, parent: Option<&'a Handle>) -> Self {
+        Self { parent, ..self }
     }
 
     pub fn run(&self) -> Result<Arc<Members>, Fault> {
@@ -72,6 +78,12 @@ impl<'a> Joining<'a> {
             desk.fault.get().cloned().map_or(Ok(()), Err)?;
             match step()? {
                 Ok(made) => return Ok(made),
+                Err(_) if let Some(Err(fault)) = self.parent.map(Handle::poll) => {
+                    return Err(Fault::new(
+                        fault.kind,
+                        format!("in the communicator that was being split, {fault}"),
+                    ));
+                }
                 Err(absent) if self.started.elapsed() >= self.timeout => {
                     let fault =
                         Fault::new(ErrorKind::Timeout, self.complaint(&absent, self.timeout));

@@ -93,6 +93,8 @@ pub struct Members {
     nodes: Vec<usize>,
     /// By rank: whether another is in its process.
     has_company: Vec<bool>,
+    /// Whether two ranks of one node must use a network, for lack of SHM.
+    has_detours: bool,
 }
 
 impl Members {
@@ -116,8 +118,13 @@ impl Members {
                 .iter()
                 .map(|member| processes[&member.process] > 1)
                 .collect(),
+            has_detours: false,
             all,
         };
+        members.has_detours = !settings.allows_shm
+            && members
+                .pairs()
+                .any(|[a, b]| members.path(a, b).transport.is_network());
         if members.network().is_some() {
             members.settings.slot_lens[Protocol::Simple as usize] = settings.network_slot_len;
         }
@@ -199,7 +206,7 @@ impl Members {
     /// The slowest network that the job uses, if any.
     pub fn network(&self) -> Option<Transport> {
         match self.settings.transport.filter(|forced| forced.is_network()) {
-            None if self.nodes.iter().all(|&node| node == 0) => None,
+            None if !self.has_detours && self.nodes.iter().all(|&node| node == 0) => None,
             None if self.all.iter().all(|member| member.nics.is_ok()) => Some(Transport::Ib),
             None => Some(Transport::Socket),
             forced => forced,
@@ -258,15 +265,17 @@ impl Members {
 
     /// The path between two ranks, which is the same both ways.
     pub fn path(&self, a: usize, b: usize) -> Path {
+        let network = || {
+            self.ports(a, b, 0)
+                .map_or(Transport::Socket, |_| Transport::Ib)
+        };
         let transport = match self.settings.transport {
             Some(forced) if forced.is_network() => forced,
-            _ if self.nodes[a] != self.nodes[b] => match self.ports(a, b, 0) {
-                Some(_) => Transport::Ib,
-                None => Transport::Socket,
-            },
+            _ if self.nodes[a] != self.nodes[b] => network(),
             Some(forced) => forced,
-            None if self.can_map(a, b) => Transport::P2p,
-            None => Transport::Shm,
+            None if self.settings.allows_p2p && self.can_map(a, b) => Transport::P2p,
+            None if self.settings.allows_shm => Transport::Shm,
+            None => network(),
         };
         let is_coherent = match self.gpu(a).zip(self.gpu(b)) {
             None => true,
@@ -290,6 +299,10 @@ impl Members {
         let gpus = self.gpu(a).zip(self.gpu(b));
         match (path.transport, gpus) {
             (transport, _) if self.settings.transport == Some(transport) => "it was forced",
+            (Transport::Ib | Transport::Socket, _) if self.nodes[a] == self.nodes[b] => {
+                "SHM is disabled"
+            }
+            (Transport::Shm, _) if self.can_map(a, b) => "P2P is disabled",
             (Transport::Ib, _) => "different nodes, both with RDMA ports",
             (Transport::Socket, _) => {
                 return format!(
@@ -365,6 +378,8 @@ mod tests {
             ranks: all.len(),
             max_blocks: None,
             transport,
+            allows_p2p: true,
+            allows_shm: true,
             direct: true,
             slot_lens: [256; 3],
             network_slot_len: 256,

@@ -4,8 +4,9 @@ use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use roundel_device::wire::SLOTS;
-use roundel_settings::{Variables, value};
+use roundel_device::launch::{MAX_CHANNELS, MAX_THREADS};
+use roundel_device::wire::{Protocol, SLOTS};
+use roundel_settings::{Selection, Variables, value};
 
 use crate::fault::{ErrorKind, Fault};
 use crate::filter::Filter;
@@ -16,6 +17,8 @@ const BUFFER_UNIT: usize = SLOTS as usize * 128;
 const BUFFER_SIZES: RangeInclusive<usize> = BUFFER_UNIT..=256 << 20;
 /// That of a host's name. Every rank's travels in one message.
 const LONGEST_LABEL: usize = 255;
+/// 4.3 s, which rides out a congested fabric.
+const ACK_TIMEOUT: u8 = 20;
 
 /// An IP version.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -31,8 +34,22 @@ pub enum Family {
 pub struct Options {
     /// `ROUNDEL_TIMEOUT`
     pub timeout: Option<Duration>,
+    /// `ROUNDEL_SUMMATION`, in lower case.
+    pub summation: Option<&'static str>,
+    /// `ROUNDEL_ALGO`
+    pub algorithms: Selection,
+    /// `ROUNDEL_PROTO`
+    pub protocols: Selection,
+    /// `ROUNDEL_MIN_NCHANNELS` and `ROUNDEL_MAX_NCHANNELS`
+    pub channels: RangeInclusive<u64>,
+    /// `ROUNDEL_NTHREADS`
+    pub most_threads: u32,
     /// `ROUNDEL_BUFFSIZE`, `ROUNDEL_LL_BUFFSIZE` and `ROUNDEL_LL128_BUFFSIZE`, in the order of the protocols.
     pub buffer_sizes: [Option<usize>; 3],
+    /// `ROUNDEL_P2P_DISABLE`
+    pub p2p_is_disabled: bool,
+    /// `ROUNDEL_SHM_DISABLE`
+    pub shm_is_disabled: bool,
     /// `ROUNDEL_NODE`
     pub node: Option<String>,
     /// `ROUNDEL_TOPOLOGY`
@@ -49,6 +66,8 @@ pub struct Options {
     pub ib_devices: Option<Filter>,
     /// `ROUNDEL_IB_GID_INDEX`
     pub gid_index: Option<u8>,
+    /// `ROUNDEL_IB_TIMEOUT`
+    pub ack_timeout: u8,
     /// `ROUNDEL_IB_ADAPTIVE_ROUTING`
     pub adaptive_routing: Option<bool>,
     /// `ROUNDEL_IB_FLUSH`
@@ -72,11 +91,29 @@ impl Options {
             |name| variables.parse(name, |text| Self::check_buffer_size(value::size(text)?));
         Ok(Self {
             timeout: variables.parse("ROUNDEL_TIMEOUT", value::timeout)?,
+            summation: variables.parse("ROUNDEL_SUMMATION", summation)?,
+            algorithms: variables
+                .parse("ROUNDEL_ALGO", Selection::parse)?
+                .unwrap_or_default(),
+            protocols: variables
+                .parse("ROUNDEL_PROTO", protocols)?
+                .unwrap_or_default(),
+            channels: variables
+                .parse("ROUNDEL_MIN_NCHANNELS", channels)?
+                .unwrap_or(1)
+                ..=variables
+                    .parse("ROUNDEL_MAX_NCHANNELS", channels)?
+                    .unwrap_or(MAX_CHANNELS as u64),
+            most_threads: variables
+                .parse("ROUNDEL_NTHREADS", threads)?
+                .unwrap_or(MAX_THREADS),
             buffer_sizes: [
                 buffer_size("ROUNDEL_BUFFSIZE")?,
                 buffer_size("ROUNDEL_LL_BUFFSIZE")?,
                 buffer_size("ROUNDEL_LL128_BUFFSIZE")?,
             ],
+            p2p_is_disabled: switch("ROUNDEL_P2P_DISABLE")?.unwrap_or(false),
+            shm_is_disabled: switch("ROUNDEL_SHM_DISABLE")?.unwrap_or(false),
             node: variables.parse("ROUNDEL_NODE", label)?,
             topology: variables.text("ROUNDEL_TOPOLOGY").map(PathBuf::from),
             interfaces: variables.parse("ROUNDEL_SOCKET_IFNAME", Filter::parse)?,
@@ -87,7 +124,11 @@ impl Options {
             ib_is_disabled: switch("ROUNDEL_IB_DISABLE")?.unwrap_or(false),
             ib_devices: variables.parse("ROUNDEL_IB_HCA", Filter::parse_with_ports)?,
             gid_index: variables
-                .parse("ROUNDEL_IB_GID_INDEX", |text| value::number(text, 0..=255))?,
+                .parse("ROUNDEL_IB_GID_INDEX", |text| value::number(text, -1..=255))?
+                .and_then(|index| u8::try_from(index).ok()),
+            ack_timeout: variables
+                .parse("ROUNDEL_IB_TIMEOUT", ack_timeout)?
+                .unwrap_or(ACK_TIMEOUT),
             adaptive_routing: switch("ROUNDEL_IB_ADAPTIVE_ROUTING")?,
             flush: switch("ROUNDEL_IB_FLUSH")?,
             cross_nic: switch("ROUNDEL_CROSS_NIC")?,
@@ -108,6 +149,37 @@ impl Options {
             BUFFER_SIZES.end()
         ))
     }
+}
+
+fn summation(text: &str) -> Result<&'static str, String> {
+    value::choice(
+        text,
+        &["fastest", "reproducible", "wide"].map(|name| (name, name)),
+    )
+}
+
+fn protocols(text: &str) -> Result<Selection, String> {
+    let known = Vec::from_iter(Protocol::ALL.iter().map(|protocol| protocol.name()));
+    let selection = Selection::parse(text)?;
+    match selection.stranger(&known) {
+        Some(name) => Err(format!("`{name}` is not one of {}", known.join(", "))),
+        None => Ok(selection),
+    }
+}
+
+/// As in NCCL, a number beyond the most channels stands for the most.
+fn channels(text: &str) -> Result<u64, String> {
+    Ok(value::number(text, 0..=u64::from(u32::MAX))?.clamp(1, MAX_CHANNELS as u64))
+}
+
+fn threads(text: &str) -> Result<u32, String> {
+    let threads = value::number(text, 64..=MAX_THREADS)?;
+    (threads.is_multiple_of(32).then_some(threads)).ok_or_else(|| "must be a multiple of 32".into())
+}
+
+/// The field has five bits, and 0 is for ever.
+fn ack_timeout(text: &str) -> Result<u8, String> {
+    value::number(text, 0..=255).map(|power| if power < 32 { power } else { 0 })
 }
 
 fn label(text: &str) -> Result<String, String> {
@@ -132,7 +204,11 @@ fn family(text: &str) -> Result<Family, String> {
 
 fn gdr_level(text: &str) -> Result<Option<Distance>, String> {
     let levels = Distance::ALL.map(|level| (level.name(), Some(level)));
-    value::choice(text, &[&[("LOC", None)], &levels[..]].concat())
+    let levels = [&[("LOC", None)], &levels[..]].concat();
+    match text.parse::<usize>() {
+        Ok(number) => Ok(levels[number.min(levels.len() - 1)].1),
+        Err(_) => value::choice(text, &levels),
+    }
 }
 
 #[cfg(test)]
@@ -156,6 +232,47 @@ mod tests {
         };
         Options::read(note).unwrap();
         assert_eq!(asked.take(), Vec::from_iter(names_in(Scope::Communicator)));
+    }
+
+    #[test]
+    fn nccls_names_and_values_work_and_ours_win() {
+        let level = |text| {
+            with("NCCL_NET_GDR_LEVEL", text)
+                .unwrap()
+                .gdr_level
+                .map(Distance::name)
+        };
+        assert_eq!(
+            ["0", "1", "2", "3", "4", "9"].map(level),
+            [
+                None,
+                Some("PIX"),
+                Some("PXB"),
+                Some("PHB"),
+                Some("SYS"),
+                Some("SYS")
+            ]
+        );
+        assert_eq!(
+            ["-1", "3"].map(|text| with("NCCL_IB_GID_INDEX", text).unwrap().gid_index),
+            [None, Some(3)]
+        );
+        assert_eq!(
+            ["", "22", "32"].map(|text| with("NCCL_IB_TIMEOUT", text).unwrap().ack_timeout),
+            [20, 22, 0]
+        );
+        assert_eq!(with("NCCL_MAX_NCHANNELS", "112").unwrap().channels, 1..=64);
+        let fault = with("NCCL_PROTO", "^LL12").unwrap_err();
+        assert_eq!(
+            fault.message,
+            "NCCL_PROTO is `^LL12`, but `LL12` is not one of Simple, LL, LL128"
+        );
+        let both = Options::read(|name| match name {
+            "NCCL_NTHREADS" => Some("junk".into()),
+            "ROUNDEL_NTHREADS" => Some("128".into()),
+            _ => None,
+        });
+        assert_eq!(both.unwrap().most_threads, 128);
     }
 
     #[test]

@@ -27,7 +27,8 @@ impl Switch {
         }
     }
 
-    pub(crate) fn is_thrown(&self) -> bool {
+    /// Whether it has been thrown.
+    pub fn is_thrown(&self) -> bool {
         lock(&self.0).is_thrown
     }
 

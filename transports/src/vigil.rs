@@ -109,7 +109,8 @@ impl Watch {
             .filter(|_| self.needs_lifeline && self.is_wanted())
         {
             let query = self.handle.query(peer, Question::Lifeline, 8 * BRIEFLY);
-            match self.handle.ask(query, || self.is_wanted()) {
+            // A line that was given up halfway would look like a death to the peer.
+            match self.handle.ask(query, || true) {
                 Ok(Reply::Answered(Answer::Yes, Some(socket))) => {
                     self.handle.0.lifelines.add(peer, socket);
                     self.needs_lifeline = false;

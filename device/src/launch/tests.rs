@@ -116,6 +116,7 @@ fn a_launch_has_a_block_for_each_channel_of_its_works() {
         route_len: 0,
         root: 0,
         label: 0,
+        factor: Span::default(),
         signature_hash: 0,
         input: Span::default(),
         output: Span::default(),

@@ -1,11 +1,13 @@
 //! Roundel's variables, and the parsers of what people type. The build, the library and the command share them.
 
+mod selection;
 mod table;
 pub mod text;
 mod unknown;
 pub mod value;
 mod variables;
 
-pub use table::{Scope, VARIABLES, names_in};
+pub use selection::{List, Selection};
+pub use table::{Scope, VARIABLES, Variable, names_in};
 pub use unknown::Unknown;
 pub use variables::Variables;

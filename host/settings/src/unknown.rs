@@ -2,7 +2,7 @@
 
 use std::{env, fmt};
 
-use crate::table::{PREFIX, Scope, VARIABLES, is_listed};
+use crate::table::{PREFIX, Scope, VARIABLES, Variable};
 
 /// A name that nothing reads.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -16,7 +16,7 @@ pub struct Unknown {
 impl Unknown {
     /// Nothing if `name` is a variable.
     pub fn new(name: &str) -> Option<Self> {
-        if is_listed(name) {
+        if Variable::find(name).is_some() {
             return None;
         }
         // No real name is this long, and comparing takes time.
@@ -24,15 +24,16 @@ impl Unknown {
         let typed = typed.strip_prefix(PREFIX).unwrap_or(&typed);
         let likeness = |known: &str| {
             let known = &known[PREFIX.len()..];
-            // The first sees a slip of the finger, and the second a word added or left out.
+            // These see a slip of the finger, a word added or left out, and a common beginning.
             strsim::normalized_damerau_levenshtein(typed, known)
                 + strsim::sorensen_dice(typed, known)
+                + strsim::jaro_winkler(typed, known)
         };
-        let offered = VARIABLES.iter().filter(|row| row.1 != Scope::Internal);
-        let nearest = offered.max_by(|a, b| likeness(a.0).total_cmp(&likeness(b.0)))?;
+        let offered = VARIABLES.iter().filter(|row| row.scope != Scope::Internal);
+        let nearest = offered.max_by(|a, b| likeness(a.name).total_cmp(&likeness(b.name)))?;
         Some(Self {
             name: name.to_owned(),
-            nearest: nearest.0,
+            nearest: nearest.name,
         })
     }
 

@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 
-use crate::table::{PREFIX, is_listed};
+use crate::table::{PREFIX, Variable};
 use crate::value::tidy;
 
 /// The environment, or a stand-in for it.
@@ -16,14 +16,24 @@ impl Variables<'static> {
 }
 
 impl Variables<'_> {
-    /// A variable's [tidied](tidy) value. An empty one is as good as none.
-    pub fn text(self, name: &str) -> Option<String> {
+    /// The name by which a variable is set, its own or else its twin, and its [tidied](tidy) value. An empty one is
+    /// as good as none.
+    pub fn find(self, name: &str) -> Option<(&str, String)> {
+        let known = Variable::find(name);
         debug_assert!(
-            is_listed(name) || !name.starts_with(PREFIX),
+            known.is_some() || !name.starts_with(PREFIX),
             "{name} needs a row in the table of variables"
         );
-        let text = tidy(&self.0(name)?).to_owned();
-        (!text.is_empty()).then_some(text)
+        let twin = known.and_then(|known| known.twin);
+        [name].into_iter().chain(twin).find_map(|name| {
+            let text = tidy(&self.0(name)?).to_owned();
+            (!text.is_empty()).then_some((name, text))
+        })
+    }
+
+    /// The value that [`Self::find`] gives.
+    pub fn text(self, name: &str) -> Option<String> {
+        self.find(name).map(|(_, text)| text)
     }
 
     /// What `parse` makes of a variable. Its error must read on from "NAME is `value`, but".
@@ -32,8 +42,9 @@ impl Variables<'_> {
         name: &str,
         parse: impl Fn(&str) -> Result<T, E>,
     ) -> Result<Option<T>, String> {
-        let read =
-            |text: String| parse(&text).map_err(|why| format!("{name} is `{text}`, but {why}"));
-        self.text(name).map(read).transpose()
+        let read = |(name, text): (&str, String)| {
+            parse(&text).map_err(|why| format!("{name} is `{text}`, but {why}"))
+        };
+        self.find(name).map(read).transpose()
     }
 }

@@ -4,9 +4,11 @@ mod shorthands;
 
 use std::cell::{RefCell, RefMut};
 use std::fmt;
+use std::time::Duration;
 
 use roundel_transports::{Endpoint, Handle};
 
+use crate::config::LONGEST_TIMEOUT;
 use crate::cpu::{Engine, Progress, drive, finish};
 use crate::{AbortHandle, Algorithm, Call, Config, Error, Plan, Result, Transport, UniqueId};
 
@@ -26,7 +28,7 @@ impl Communicator {
     pub(crate) fn new(endpoint: Endpoint, config: &Config) -> Result<Self> {
         let (handle, ranks) = (endpoint.handle().clone(), endpoint.settings().ranks);
         Ok(Self {
-            engine: RefCell::new(Engine::new(endpoint)?),
+            engine: RefCell::new(Engine::new(endpoint, config)?),
             handle,
             ranks,
             config: config.clone(),
@@ -98,6 +100,13 @@ impl Communicator {
     /// destroying its communicator. Either ends the communicator.
     pub fn check(&self) -> Result<()> {
         self.handle.poll().map_err(Error::from_fault)
+    }
+
+    /// Replaces the [timeout](Config::timeout) for later calls.
+    pub fn set_timeout(&self, timeout: Duration) {
+        self.engine()
+            .endpoint()
+            .set_timeout(timeout.min(LONGEST_TIMEOUT));
     }
 
     /// A handle by which another thread can abort this communicator.

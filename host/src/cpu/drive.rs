@@ -1,6 +1,6 @@
 //! Runs queued jobs to their end, or to an error that says why they cannot end.
 
-use std::ops::DerefMut;
+use std::ops::{Deref, DerefMut};
 use std::time::{Duration, Instant};
 
 use roundel_device::arch::cpu::Turn;
@@ -25,8 +25,10 @@ pub(crate) unsafe fn drive<E: DerefMut<Target = Engine>>(engines: &mut [E]) -> R
             queue,
             kernels,
             endpoint,
+            exchanges,
             ..
         } = &mut **engine;
+        exchanges.start();
         queue.start(kernels, endpoint);
     }
     // SAFETY: passed on from the caller.
@@ -41,13 +43,19 @@ pub(crate) unsafe fn drive<E: DerefMut<Target = Engine>>(engines: &mut [E]) -> R
 pub(crate) unsafe fn finish<E: DerefMut<Target = Engine>>(engines: &mut [E]) -> Result<()> {
     let mut started = Started(engines);
     // SAFETY: passed on from the caller; `started` cancels what is left before the borrows can end.
-    unsafe { started.run() }.map_err(|fault| {
+    unsafe { started.run() }.map_err(|(origin, fault)| {
+        let origin = started.0[origin].endpoint.handle();
+        let cause = origin.fail(fault);
         // A rank that stops in mid-call can never rejoin its peers, so every unfinished one fails.
-        let unfinished = started.0.iter().filter(|engine| !engine.queue.is_idle());
-        let causes: Vec<_> = unfinished
-            .map(|engine| engine.endpoint.handle().fail(fault.clone()))
-            .collect();
-        Error::from_fault(causes.into_iter().next().unwrap_or(fault))
+        for engine in started.0.iter().filter(|engine| !engine.queue.is_idle()) {
+            let (handle, rank) = (engine.endpoint.handle(), engine.caller.rank);
+            handle.fail(match handle.is_same_job(origin) {
+                true => cause.clone(),
+                // Its numbers are those of other ranks here.
+                false => Fault::new(cause.kind, format!("rank {rank} had a call in one group with another communicator, where {cause}")),
+            });
+        }
+        Error::from_fault(cause)
     })
 }
 
@@ -65,18 +73,20 @@ impl<E: DerefMut<Target = Engine>> Drop for Started<'_, E> {
 }
 
 impl<E: DerefMut<Target = Engine>> Started<'_, E> {
+    /// A fault comes with the index of the engine that met it.
+    ///
     /// # Safety
     ///
     /// As for [`drive`].
     #[inline]
-    unsafe fn run(&mut self) -> Result<(), Fault> {
+    unsafe fn run(&mut self) -> Result<(), (usize, Fault)> {
         let mut wait = Wait::default();
         // By engine, once the wait is long.
         let mut stalls = Vec::new();
         loop {
             let spins = if self.0.len() == 1 { wait.spins() } else { 0 };
             let (mut turn, mut is_idle) = (Turn { spins, progress: 0 }, true);
-            for engine in &mut *self.0 {
+            for (index, engine) in self.0.iter_mut().enumerate() {
                 let Engine {
                     queue,
                     kernels,
@@ -85,14 +95,14 @@ impl<E: DerefMut<Target = Engine>> Started<'_, E> {
                 } = &mut **engine;
                 // SAFETY: passed on from the caller.
                 if let Err(failure) = unsafe { queue.advance(kernels, endpoint, &mut turn) } {
-                    return Err(engine.explain(&failure));
+                    return Err((index, engine.explain(&failure)));
                 }
                 if !queue.is_idle() {
                     is_idle = false;
                     endpoint
                         .handle()
                         .fault()
-                        .map_or(Ok(()), |fault| Err(fault.clone()))?;
+                        .map_or(Ok(()), |fault| Err((index, fault.clone())))?;
                 }
             }
             if is_idle {
@@ -101,32 +111,37 @@ impl<E: DerefMut<Target = Engine>> Started<'_, E> {
             if turn.progress > 0 {
                 wait = Wait::default();
                 stalls.clear();
-            } else if let Some(since) = wait.pause(turn.spins, |longest| self.sleep(longest)) {
+            } else if let Some(since) = wait.pause(turn.spins, |longest| sleep(self.0, longest)) {
                 self.inquire(&mut stalls, since)?;
             }
         }
     }
 
-    fn sleep(&self, longest: Duration) {
-        let relays = self.0.iter().flat_map(|engine| {
-            let kernels = engine.queue.running().filter_map(|job| job.kernel);
-            kernels.flat_map(|kernel| &engine.kernels.all[kernel].relays)
-        });
-        // Data that no slice wants yet would end every sleep at once.
-        for relay in relays.clone() {
-            if Relayed::pump(std::slice::from_ref(relay), true).has_moved {
-                return;
-            }
-        }
-        Relayed::sleep(relays, longest);
-    }
-
     /// Looks for a reason why a long wait will never end.
     #[cold]
-    fn inquire(&mut self, stalls: &mut Vec<Stall>, since: Instant) -> Result<(), Fault> {
+    fn inquire(&mut self, stalls: &mut Vec<Stall>, since: Instant) -> Result<(), (usize, Fault)> {
         let unstalled = &self.0[stalls.len()..];
         stalls.extend(unstalled.iter().map(|engine| engine.endpoint.stall(since)));
-        let mut pairs = self.0.iter_mut().zip(stalls);
-        pairs.try_for_each(|(engine, stall)| stall.inquire(&engine.waits(), true))
+        let mut pairs = self.0.iter_mut().zip(stalls).enumerate();
+        pairs.try_for_each(|(index, (engine, stall))| {
+            stall
+                .inquire(&engine.waits(), true)
+                .map_err(|fault| (index, fault))
+        })
     }
+}
+
+/// Sleeps until a socket of these ranks' running jobs has news, or at most so long.
+pub(super) fn sleep(engines: &[impl Deref<Target = Engine>], longest: Duration) {
+    let relays = engines.iter().flat_map(|engine| {
+        let kernels = engine.queue.running().filter_map(|job| job.kernel);
+        kernels.flat_map(|kernel| &engine.kernels.all[kernel].relays)
+    });
+    // Data that no slice wants yet would end every sleep at once.
+    for relay in relays.clone() {
+        if Relayed::pump(std::slice::from_ref(relay), true).has_moved {
+            return;
+        }
+    }
+    Relayed::sleep(relays, longest);
 }

@@ -10,6 +10,7 @@ mod kernels;
 mod prepare;
 mod queue;
 mod stall;
+mod transfers;
 mod wait;
 
 use roundel_device::arch::cpu::grant::Span;
@@ -20,16 +21,18 @@ pub(crate) use self::express::Progress;
 use self::kernels::Kernels;
 use self::prepare::Prepared;
 use self::queue::Queue;
+pub use self::transfers::Transfers;
+use crate::exchange::Exchanges;
 use crate::plan::{Memo, Registry};
 use crate::request::Caller;
-use crate::topology::Topology;
-use crate::{Algorithm, Result};
+use crate::{Algorithm, Config, Result};
 
 /// One rank's state.
 pub(crate) struct Engine {
     registry: Registry,
     memo: Memo<Prepared>,
     queue: Queue,
+    exchanges: Exchanges,
     kernels: Kernels,
     caller: Caller,
     /// What `caller.token` points to.
@@ -38,16 +41,14 @@ pub(crate) struct Engine {
 }
 
 impl Engine {
-    pub fn new(endpoint: Endpoint) -> Result<Self> {
+    pub fn new(endpoint: Endpoint, config: &Config) -> Result<Self> {
         let (rank, ranks) = (endpoint.handle().rank(), endpoint.settings().ranks);
         let mut token = vec![0];
         Ok(Self {
-            registry: Registry::new(
-                Topology::of(endpoint.members()),
-                crate::Summation::default(),
-            )?,
+            registry: Registry::for_rank(&endpoint, config)?,
             memo: Memo::default(),
             queue: Queue::new(rank, ranks),
+            exchanges: Exchanges::default(),
             kernels: Kernels::default(),
             caller: Caller {
                 rank,

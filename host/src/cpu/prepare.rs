@@ -8,6 +8,7 @@ use roundel_transports::{Lane, Record};
 use super::Engine;
 use super::job::Job;
 use crate::element::Reduction;
+use crate::exchange::{Exchanges, Mark};
 use crate::plan::{self, Key, Machine, Plan, Reach};
 use crate::request::{self, End, Request};
 use crate::signature::Signature;
@@ -21,12 +22,23 @@ impl Engine {
     #[inline]
     pub fn begin(&mut self) -> Result<()> {
         self.queue.clear();
+        self.exchanges.forget_unstarted();
         self.endpoint.handle().check().map_err(Error::from_fault)
     }
 
     /// Queues a call's jobs.
     #[inline(always)]
     pub fn prepare(&mut self, call: &Call<'_>) -> Result<()> {
+        match self.exchanges.mark(call) {
+            None => self.prepare_marked(call, None),
+            mark => [&Exchanges::placeholder(), call]
+                .into_iter()
+                .try_for_each(|call| self.prepare_marked(call, mark)),
+        }
+    }
+
+    #[inline(always)]
+    fn prepare_marked(&mut self, call: &Call<'_>, mark: Option<Mark>) -> Result<()> {
         request::split(
             call,
             self.caller,
@@ -40,7 +52,10 @@ impl Engine {
                         self.memo.insert(key, job)
                     }
                 };
-                let work = &mut self.queue.push(job, End::of(call)).work;
+                let Job { work, record, .. } = self.queue.push(job, End::of(call));
+                if let Some(mark) = mark {
+                    work.digest = mark.put_on(record);
+                }
                 (work.input, work.output) = (request.input, request.output);
                 // In place, reading the input has already brought each line in.
                 work.streams &= !call.buffers.in_place;
@@ -64,13 +79,12 @@ impl Engine {
     }
 
     fn reach(&self, lane: Lane) -> Reach {
-        let members = self.endpoint.members();
+        let (members, settings) = (self.endpoint.members(), self.endpoint.settings());
         match (lane.pair(), members.process_count()) {
-            _ if self
-                .endpoint
-                .settings()
-                .transport
-                .is_some_and(|forced| forced != Transport::P2p) =>
+            _ if !settings.allows_p2p
+                || settings
+                    .transport
+                    .is_some_and(|forced| forced != Transport::P2p) =>
             {
                 Reach::NoLink
             }
@@ -86,7 +100,7 @@ impl Engine {
     #[cold]
     pub(super) fn new_job(&mut self, key: &Key, request: &Request) -> Result<Prepared> {
         let plan = self.choose(key)?;
-        tracing::debug!(rank = self.caller.rank, lane = ?key.lane, ?plan, "planned");
+        key.log(self.caller.rank, plan);
         let topology = self.registry.topology(key.collective);
         let kernel = plan
             .map(|plan| self.kernels.bind(&plan, request, topology, &self.endpoint))

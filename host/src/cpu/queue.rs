@@ -125,6 +125,18 @@ impl Queue {
         endpoint.record(&job.record);
     }
 
+    /// Starts the job that was pushed last, beside those that run.
+    pub fn start_last(&mut self, kernels: &mut Kernels, endpoint: &Endpoint) {
+        self.start_job(self.jobs.len() - 1, kernels, endpoint);
+    }
+
+    /// Forgets all but the running jobs.
+    pub fn keep_running(&mut self) {
+        let running = Vec::from_iter(self.running().copied());
+        self.clear();
+        running.iter().for_each(|job| _ = self.push(job, None));
+    }
+
     /// Numbers a collective that starts outside the queue.
     #[inline(always)]
     pub fn take_collective_number(&mut self) -> u64 {

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use cudarc::driver::sys::CUstreamCaptureStatus;
+use cudarc::driver::sys::{CUdeviceptr, CUstreamCaptureStatus};
 use cudarc::driver::{CudaStream, DevicePtr, DevicePtrMut, SyncOnDrop};
 
 use super::Communicator;
@@ -22,6 +22,8 @@ pub struct Call<'a> {
     pub(super) has_foreign_buffer: bool,
     /// It was made during a capture, so nothing marks the use of its buffers.
     pub(super) is_unmarked: bool,
+    /// Zero if the factor is in `inner`.
+    pub(super) factor_address: u64,
     /// Once dropped, these mark the end of the buffers' use.
     guards: [Option<SyncOnDrop<'a>>; 2],
 }
@@ -34,6 +36,7 @@ impl<'a> Call<'a> {
             stream,
             has_foreign_buffer: false,
             is_unmarked: false,
+            factor_address: 0,
             guards: [None, None],
         }
     }
@@ -94,6 +97,25 @@ impl<'a> Call<'a> {
     /// See [`crate::Call::barrier`]. What follows it in the stream waits until every rank's stream has reached it.
     pub fn barrier(stream: &'a CudaStream) -> Self {
         Self::on(crate::Call::barrier(), stream)
+    }
+
+    /// A call whose [raw buffers](crate::Call::raw_buffers) are device memory.
+    ///
+    /// # Safety
+    ///
+    /// Each buffer meets the terms of [`RawSlice::new`](super::RawSlice::new).
+    pub unsafe fn from_raw(call: crate::Call<'a>, stream: &'a CudaStream) -> Self {
+        Self::on(call, stream)
+    }
+
+    /// Has the kernel read a pre-multiplied sum's factor from device memory, so that earlier work can compute it.
+    ///
+    /// # Safety
+    ///
+    /// The element at `address` meets the terms of [`RawSlice::new`](super::RawSlice::new).
+    pub unsafe fn factor_at(mut self, address: CUdeviceptr) -> Self {
+        self.factor_address = address;
+        self
     }
 
     /// See [`crate::Call::summation`].

@@ -3,15 +3,16 @@
 use std::cell::{RefCell, RefMut};
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
 use cudarc::driver::{CudaContext, CudaStream};
-use roundel_transports::{Endpoint, Handle};
+use roundel_transports::{Endpoint, Handle, Terms};
 
 use super::engine::{Engine, Outfit};
 use super::fleet::Fleet;
 use super::retire::Sweeper;
 use super::{Call, device_count, group};
-use crate::config::Backend;
+use crate::config::{Backend, LONGEST_TIMEOUT};
 use crate::{AbortHandle, Algorithm, Config, Error, Plan, Result, Transport, UniqueId};
 
 /// One rank of a job, in one CUDA context. It can move between threads, and one thread at a time uses it.
@@ -55,10 +56,25 @@ impl Config {
         rank: usize,
         ranks: usize,
     ) -> Result<Communicator> {
-        let (terms, _sweeper) = (self.terms_of(Backend::Cuda, rank, ranks)?, Sweeper);
+        self.join_cuda(
+            context,
+            id,
+            rank,
+            &self.terms_of(Backend::Cuda, rank, ranks)?,
+        )
+    }
+
+    pub(crate) fn join_cuda(
+        &self,
+        context: &Arc<CudaContext>,
+        id: &UniqueId,
+        rank: usize,
+        terms: &Terms,
+    ) -> Result<Communicator> {
+        let _sweeper = Sweeper;
         device_count()?;
         let outfit = Outfit::new(context, &terms.settings).map_err(Error::from_fault)?;
-        let endpoint = Endpoint::join(id.0, rank, &outfit.seat, &terms);
+        let endpoint = Endpoint::join(id.0, rank, &outfit.seat, terms);
         let comm = Communicator::new(outfit, endpoint.map_err(Error::from_fault)?, context, self)?;
         comm.await_neighbours().map(|()| comm)
     }
@@ -73,7 +89,7 @@ impl Communicator {
     ) -> Result<Self> {
         let (handle, ranks) = (endpoint.handle().clone(), endpoint.settings().ranks);
         Ok(Self {
-            engine: RefCell::new(Engine::new(outfit, endpoint)?),
+            engine: RefCell::new(Engine::new(outfit, endpoint, config)?),
             handle,
             ranks,
             config: config.clone(),
@@ -168,11 +184,20 @@ impl Communicator {
         self.handle.poll().map_err(Error::from_fault)
     }
 
+    /// See [`AbortHandle::error`]. This also finds a kernel's fault as soon as the kernel has ended.
+    pub fn error(&self) -> Option<Error> {
+        self.engine().check().err()
+    }
+
     /// See [`crate::Communicator::shrink`]. It ends the rank's kernels, and keeps its context.
     pub fn shrink(self, without: &[usize]) -> Result<(Self, Vec<usize>)> {
         let (remnant, settings) =
             self.with_endpoint(|endpoint| (endpoint.remnant(without), *endpoint.settings()));
-        let (config, context, _sweeper) = (self.config.clone(), Arc::clone(&self.context), Sweeper);
+        let (config, context, _sweeper) = (
+            self.config.for_survivors(),
+            Arc::clone(&self.context),
+            Sweeper,
+        );
         drop(self);
         let regroup = || {
             let (remnant, outfit) = (remnant?, Outfit::new(&context, &settings)?);
@@ -198,6 +223,13 @@ impl Communicator {
     /// with it, as by using its stream.
     pub unsafe fn allow_capture(&self) {
         self.engine().allows_capture = true;
+    }
+
+    /// See [`crate::Communicator::set_timeout`]. It applies to the kernels that have yet to wait, too.
+    pub fn set_timeout(&self, timeout: Duration) {
+        self.engine()
+            .endpoint()
+            .set_timeout(timeout.min(LONGEST_TIMEOUT));
     }
 
     /// A handle by which another thread can abort this communicator, and so end its kernels.

@@ -6,7 +6,7 @@ use cudarc::driver::{CudaContext, sys};
 use roundel_device::arch::cpu::grant::Span;
 use roundel_device::entry::{Entry, Specialisation};
 use roundel_device::geometry::{Blocks, Geometry, PACK};
-use roundel_device::launch::{self, Launch, MAX_THREADS, Work};
+use roundel_device::launch::{self, Launch, Work};
 use roundel_transports::{Endpoint, Fault, Proxy, Record, Seat, Settings};
 
 use super::driver::{Attempt, Current, Handle, capture_id};
@@ -19,11 +19,11 @@ use super::routes::{Bound, Routes};
 use super::watch::{Board, Watcher};
 use super::{Call, Device};
 use crate::element::Reduction;
+use crate::exchange::{Exchanges, Mark};
 use crate::plan::{self, Key, Machine, Memo, Plan, Registry};
 use crate::request::{self, Caller, End, Request};
 use crate::signature::Signature;
-use crate::topology::Topology;
-use crate::{Algorithm, DataType, Error, Protocol, Result, Summation};
+use crate::{Algorithm, Config, DataType, Error, Protocol, Result, Summation};
 
 const WARP: u32 = 32;
 
@@ -58,6 +58,7 @@ pub(super) struct Engine {
     registry: Registry,
     memo: Memo<Job>,
     queue: Queue,
+    exchanges: Exchanges,
     /// Those of the queued calls, and the capture that they are in.
     streams: Vec<Handle<sys::CUstream_st>>,
     capture: Option<u64>,
@@ -73,9 +74,9 @@ pub(super) struct Engine {
 }
 
 impl Engine {
-    pub fn new(outfit: Outfit, endpoint: Endpoint) -> Result<Self> {
+    pub fn new(outfit: Outfit, endpoint: Endpoint, config: &Config) -> Result<Self> {
         let handle = endpoint.handle().clone();
-        let registry = Registry::new(Topology::of(endpoint.members()), Summation::default())?;
+        let registry = Registry::for_rank(&endpoint, config)?;
         Self::assemble(outfit, endpoint, registry)
             .map_err(|fault| Error::from_fault(handle.fail(fault)))
     }
@@ -84,10 +85,12 @@ impl Engine {
         let (rank, ranks) = (endpoint.handle().rank(), endpoint.settings().ranks);
         let fleet = Fleet::new(&endpoint)?;
         // Once calls run, a load could keep a rank that shares the context from launching what it waits for.
-        let usual = registry.default_summation;
+        let usual = registry.wishes.summation;
         outfit.device.load_built_ins(|algorithm| {
             fleet.shares_context || usual != Summation::Fastest && algorithm.serves(usual)
         })?;
+        (registry.wishes.preferred.iter())
+            .try_for_each(|&algorithm| outfit.device.load(algorithm))?;
         Fleet::neighbours(&endpoint).try_for_each(|peer| outfit.device.reach(peer))?;
         let routes = Routes::new(outfit.memory);
         let (latch, token) = (routes.allocate(4, &[])?, routes.allocate(1, &[])?);
@@ -96,6 +99,7 @@ impl Engine {
             registry,
             memo: Memo::default(),
             queue: Queue::new(rank, ranks, fleet.all.blocks, blank),
+            exchanges: Exchanges::default(),
             streams: Vec::new(),
             capture: None,
             allows_capture: false,
@@ -145,6 +149,7 @@ impl Engine {
     /// Forgets the jobs of an earlier group, and refuses to go on after a fault.
     pub fn begin(&mut self) -> Result<()> {
         self.queue.clear();
+        self.exchanges.forget_unstarted();
         self.streams.clear();
         self.check()
     }
@@ -175,7 +180,19 @@ impl Engine {
     /// Queues a call's jobs.
     pub fn prepare(&mut self, call: &Call<'_>) -> Result<()> {
         self.admit(call)?;
-        let call = &call.inner;
+        let mark = self.exchanges.mark(&call.inner);
+        if mark.is_some() {
+            self.prepare_marked(&Exchanges::placeholder(), mark, 0)?;
+        }
+        self.prepare_marked(&call.inner, mark, call.factor_address)
+    }
+
+    fn prepare_marked(
+        &mut self,
+        call: &crate::Call<'_>,
+        mark: Option<Mark>,
+        factor_address: u64,
+    ) -> Result<()> {
         request::split(call, self.caller, |request| {
             let key = Key::new(call, &request, &self.registry)?;
             let mut job = match self.memo.get(&key) {
@@ -192,6 +209,13 @@ impl Engine {
                 });
             if call.reduction == Reduction::PreMulSum {
                 job.work.arithmetic.scale = call.factor;
+                job.work.factor = launch::Span {
+                    address: factor_address,
+                    len: key.data_type.size() as u64,
+                };
+            }
+            if let Some(mark) = mark {
+                job.work.signature_hash = mark.put_on(&mut job.record);
             }
             self.queue.push(job, End::of(call));
             Ok(())
@@ -271,7 +295,7 @@ impl Engine {
     #[cold]
     fn new_job(&mut self, key: &Key, request: &Request) -> Result<Job> {
         let plan = self.choose(key)?;
-        tracing::debug!(rank = self.caller.rank, lane = ?key.lane, ?plan, "planned");
+        key.log(self.caller.rank, plan);
         if let Some(plan) = plan {
             self.load_on_request(plan.algorithm)?;
         }
@@ -290,6 +314,7 @@ impl Engine {
             root: key.root as i32,
             signature_hash: signature.hash(),
             label: 0,
+            factor: launch::Span::default(),
             input: launch::Span::default(),
             output: launch::Span::default(),
             geometry: Geometry::UNUSED,
@@ -359,7 +384,7 @@ impl Engine {
             algorithm: plan.algorithm,
             function: function(Some(plan.protocol))?,
             mixed: key.lane.pair().map(|_| function(None)).transpose()?,
-            threads: threads(plan, bound.roles),
+            threads: threads(plan, bound.roles, self.registry.wishes.most_threads),
         })
     }
 
@@ -380,7 +405,7 @@ impl Engine {
             algorithm,
             function: self.device.function(algorithm, entry)?,
             mixed: None,
-            threads: MAX_THREADS,
+            threads: self.registry.wishes.most_threads,
         })
     }
 
@@ -388,6 +413,7 @@ impl Engine {
     pub fn open(&mut self) -> Result<(), Fault> {
         let _current = Current::enter(&self.device.context)?;
         let endpoint = &self.watcher.post.endpoint;
+        self.exchanges.start();
         self.queue.lay_out(|record| endpoint.record(record));
         self.proxy.iter().for_each(Proxy::wake);
         self.order.enter(&self.streams, self.capture)
@@ -435,7 +461,7 @@ fn route(work: &mut Work, bound: Bound, channels: u32) {
 }
 
 /// For each role, a keeper and as many workers as move a slice in one sweep.
-fn threads(plan: &Plan, roles: u32) -> u32 {
+fn threads(plan: &Plan, roles: u32, most: u32) -> u32 {
     let Geometry {
         channel_len,
         slice_len,
@@ -452,5 +478,8 @@ fn threads(plan: &Plan, roles: u32) -> u32 {
         Protocol::Ll128 => 8 * 120,
         _ => WARP * 4 * PACK,
     };
-    (roles * (1 + piece.div_ceil(per_warp))).min(MAX_THREADS / WARP) * WARP
+    (roles * (1 + piece.div_ceil(per_warp)))
+        .min(most / WARP)
+        .max(2 * roles)
+        * WARP
 }

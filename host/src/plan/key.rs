@@ -49,7 +49,7 @@ impl Key {
             collective,
             data_type: call.buffers.data_type,
             reduction: call.reduction,
-            summation: call.summation.unwrap_or(registry.default_summation),
+            summation: call.summation.unwrap_or(registry.wishes.summation),
             force: match call.force {
                 Force {
                     algorithm: None,
@@ -87,6 +87,19 @@ impl Key {
         (self.reduction).arithmetic(self.data_type, self.summation, ranks)
     }
 
+    pub fn log(&self, rank: usize, plan: Option<Plan>) {
+        let Some(plan) = plan else { return };
+        tracing::info!(
+            rank,
+            collective = %self.collective,
+            bytes = self.block_len,
+            algorithm = %plan.algorithm.name(),
+            protocol = %plan.protocol.name(),
+            channels = plan.channels,
+            "planned"
+        );
+    }
+
     /// Its place in the memo. Keys that differ only in what is left out here merely take turns.
     #[inline(always)]
     fn place(&self) -> usize {
@@ -117,6 +130,13 @@ impl Key {
         super::check_channels(channels)?;
         let (pair, settings) = (self.lane.pair(), endpoint.settings());
         if pair.map_or(settings.ranks == 1, |[sender, receiver]| sender == receiver) {
+            return Ok(None);
+        }
+        if self.block_len == 0
+            && pair.is_none()
+            && self.reduction == Reduction::None
+            && self.force.is_none()
+        {
             return Ok(None);
         }
         // A rank that read a peer's input would lack that peer's factor.

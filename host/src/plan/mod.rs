@@ -8,6 +8,7 @@ mod gpu;
 mod key;
 mod network;
 mod registry;
+mod wishes;
 
 use roundel_device::geometry::{Blocks, Geometry, PACK};
 use roundel_device::launch::MAX_CHANNELS;
@@ -21,6 +22,7 @@ pub(crate) use self::gpu::Gpus;
 pub(crate) use self::key::{Key, Memo, longest};
 use self::network::Network;
 pub(crate) use self::registry::Registry;
+pub(crate) use self::wishes::Wishes;
 use crate::{Algorithm, Collective, Error, Protocol, Result, Summation};
 
 /// How a call runs. Equal plans give equal bits.
@@ -115,15 +117,30 @@ fn choose(registry: &mut Registry, settings: &Settings, problem: &Problem) -> Re
         Machine::Cpu => None,
         Machine::Gpus(gpus) => gpus.check(problem).map(|()| Some(gpus))?,
     };
-    let (mut best, mut refusal) = (None::<(f64, Plan)>, None);
-    for index in problem
-        .algorithm
-        .map_or(0..registry.len(), |forced| forced..forced + 1)
-    {
+    let (mut best, mut refusal) = (None::<((bool, f64), Plan)>, None);
+    let (mut candidates, selected) = match problem.algorithm {
+        Some(forced) => (vec![forced], None),
+        None => (
+            Vec::from_iter(0..registry.len()),
+            registry.selected(problem.collective)?,
+        ),
+    };
+    candidates.retain(|&index| {
         let algorithm = registry.algorithm(index);
-        if algorithm.collective() != problem.collective {
-            continue;
-        }
+        algorithm.collective() == problem.collective
+            && selected
+                .as_ref()
+                .is_none_or(|list| list.allows(algorithm.name()))
+    });
+    candidates.sort_by_key(|&index| !registry.wishes.prefers(registry.algorithm(index)));
+    let mut protocols = Protocol::ALL.to_vec();
+    protocols.retain(|&protocol| {
+        registry.wishes.allows(protocol, problem) && gpus.is_none_or(|gpus| gpus.allows(protocol))
+    });
+    for index in candidates {
+        let algorithm = registry.algorithm(index);
+        let is_preferred = registry.wishes.prefers(algorithm);
+        let is_named = is_preferred || selected.as_ref().is_some_and(|list| !list.excludes);
         // Before its traits, which take a large job long to work out.
         let (summation, is_forced) = (problem.summation, problem.algorithm.is_some());
         match summation.unmet_by(registry.report(index)) {
@@ -133,29 +150,30 @@ fn choose(registry: &mut Registry, settings: &Settings, problem: &Problem) -> Re
                 )));
             }
             Some(_) => continue,
-            None if algorithm.is_on_request() && !is_forced && summation == Summation::Fastest => {
+            None if algorithm.is_on_request()
+                && !is_forced
+                && !is_named
+                && summation == Summation::Fastest =>
+            {
                 continue;
             }
             None => {}
         }
         let traits = match registry.traits(index, problem.root)? {
-            Ok(traits) => traits,
+            Ok(traits) => &traits.clone(),
             Err(unmet) if is_forced => {
                 return Err(Error::invalid(format!("cannot force {algorithm}: {unmet}")));
             }
             Err(_) => continue,
         };
-        for &protocol in Protocol::ALL
-            .iter()
-            .filter(|&&protocol| problem.protocol.is_none_or(|forced| forced == protocol))
-            .filter(|&&protocol| gpus.is_none_or(|gpus| gpus.allows(protocol)))
-        {
+        for &protocol in &protocols {
             let Some(plan) = lay_out(
                 algorithm,
                 traits,
                 protocol,
                 settings.slot_len(protocol),
                 problem,
+                &registry.wishes,
             ) else {
                 refusal = Some((algorithm, protocol));
                 continue;
@@ -167,8 +185,9 @@ fn choose(registry: &mut Registry, settings: &Settings, problem: &Problem) -> Re
             let time = problem
                 .network
                 .map_or(time, |network| network.nanoseconds(traits, &plan, time));
-            if best.is_none_or(|(least, _)| time < least) {
-                best = Some((time, plan));
+            let cost = (!is_preferred, time);
+            if best.is_none_or(|(least, _)| cost < least) {
+                best = Some((cost, plan));
             }
         }
         // A group's sends share a kernel, so their algorithm must not depend on their size.
@@ -186,7 +205,7 @@ fn choose(registry: &mut Registry, settings: &Settings, problem: &Problem) -> Re
                 problem.collective, problem.summation
             ),
             None => format!("no algorithm for {} suits this communicator", problem.collective),
-        })
+        } + &registry.wishes.blame(problem.collective))
     })
 }
 
@@ -197,12 +216,16 @@ fn lay_out(
     protocol: Protocol,
     slot_len: u32,
     problem: &Problem,
+    wishes: &Wishes,
 ) -> Option<Plan> {
     let format = Format::of(protocol);
     // Several slots to a chunk keep a link busy while a peer works on the last one. An algorithm with a single
     // chunk gets that overlap from its passes, which flow sooner when they are short.
     let slots = if traits.deep_chunks && traits.chunks > 1 {
-        DEEP_CHUNK_SLOTS as u32
+        // A socket's slots are twice as long on the CPU, and a whole chunk waits in the system's buffers, out of the cache.
+        let is_halved =
+            matches!(problem.machine, Machine::Cpu) && problem.network.is_some_and(Network::is_tcp);
+        DEEP_CHUNK_SLOTS as u32 >> u32::from(is_halved)
     } else {
         1
     };
@@ -212,19 +235,22 @@ fn lay_out(
     if slice_len == 0 {
         return None;
     }
-    let wanted = match (problem.channels, problem.machine) {
-        (Some(forced), _) => forced as u64,
-        (None, Machine::Gpus(gpus)) => gpus.channels(traits, protocol, problem),
-        (None, Machine::Cpu)
-            if let Some(stripes) = problem.network.and_then(|network| network.stripes(problem)) =>
-        {
-            stripes
+    let chosen = || match problem.machine {
+        Machine::Gpus(gpus) => {
+            let most = gpus.most_channels(problem.collective).into();
+            wishes
+                .bound(gpus.channels(traits, protocol, problem), problem)
+                .min(most)
         }
-        // One thread runs every channel, so a second pays only where it balances the two trees.
-        (None, Machine::Cpu) => {
-            1 + u64::from(traits.differs_by_channel && problem.block_len > slice_len.into())
+        Machine::Cpu => {
+            let stripes = problem.network.and_then(|network| network.stripes(problem));
+            // One thread runs every channel, so a second pays only where it balances the two trees.
+            let trees =
+                1 + u64::from(traits.differs_by_channel && problem.block_len > slice_len.into());
+            wishes.bound(stripes.unwrap_or(trees), problem)
         }
     };
+    let wanted = problem.channels.map_or_else(chosen, |forced| forced as u64);
     let channel_len = problem
         .block_len
         .div_ceil(wanted)
@@ -266,7 +292,7 @@ mod tests {
             .settings;
         let mut registry = Registry::new(
             crate::topology::Topology::single_node(7),
-            Summation::Fastest,
+            Config::new().wishes().unwrap(),
         )
         .unwrap();
         for collective in Collective::ALL {

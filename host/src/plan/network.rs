@@ -33,6 +33,10 @@ impl Network {
         Some(Self { transport, stripes })
     }
 
+    pub fn is_tcp(self) -> bool {
+        self.transport == Transport::Socket
+    }
+
     /// The channels that a call needs to use them all, if it is worth that.
     pub fn stripes(self, problem: &Problem) -> Option<u64> {
         (self.stripes > 1 && problem.block_len >= SHORTEST_STRIPED).then_some(self.stripes)

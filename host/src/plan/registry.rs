@@ -4,12 +4,14 @@ use std::collections::hash_map::Entry;
 
 use roundel_dsl::ir::Program;
 use roundel_dsl::{CheckError, Report, check_layout, is_covered};
+use roundel_transports::{Endpoint, Fault};
 use rustc_hash::FxHashMap;
 
+use super::Wishes;
 use super::cost::Traits;
 use crate::signature::Signatures;
 use crate::topology::Topology;
-use crate::{Algorithm, Collective, Error, Result, Summation};
+use crate::{Algorithm, Collective, Config, Error, Result};
 
 struct Registered {
     algorithm: Algorithm,
@@ -27,8 +29,7 @@ pub(crate) struct Registry {
     /// The built-ins come first.
     algorithms: Vec<Registered>,
     built_ins: usize,
-    /// For the calls that choose none.
-    pub default_summation: Summation,
+    pub wishes: Wishes,
 }
 
 fn wrong_here(algorithm: Algorithm, error: &CheckError) -> Error {
@@ -40,19 +41,34 @@ fn wrong_here(algorithm: Algorithm, error: &CheckError) -> Error {
 impl Registry {
     /// Holds the built-ins. The project's tests check those on more shapes than the compiler does, which spares
     /// every large job that work at start-up.
-    pub fn new(everyone: Topology, default_summation: Summation) -> Result<Self> {
+    pub fn new(everyone: Topology, wishes: Wishes) -> Result<Self> {
         let built_ins = crate::collectives::all();
         let mut registry = Self {
             everyone,
             pair: Topology::single_node(2),
             algorithms: Vec::new(),
             built_ins: built_ins.len(),
-            default_summation,
+            wishes,
         };
         for algorithm in built_ins {
             registry.push(algorithm, algorithm.program()?, algorithm.0.report);
         }
+        for algorithm in registry.wishes.preferred.clone() {
+            registry.register(algorithm)?;
+        }
         Ok(registry)
+    }
+
+    /// That of a rank which has joined. If there can be none, its peers hear why.
+    pub fn for_rank(endpoint: &Endpoint, config: &Config) -> Result<Self> {
+        let made = config
+            .wishes()
+            .and_then(|wishes| Self::new(Topology::of(endpoint.members()), wishes));
+        made.inspect_err(|error| {
+            _ = endpoint
+                .handle()
+                .fail(Fault::new(error.kind(), error.to_string()))
+        })
     }
 
     fn push(&mut self, algorithm: Algorithm, program: Program, report: Report) {
@@ -104,7 +120,7 @@ impl Registry {
         self.algorithms[index].report
     }
 
-    fn all(&self) -> impl Iterator<Item = Algorithm> {
+    pub(super) fn all(&self) -> impl Iterator<Item = Algorithm> {
         self.algorithms
             .iter()
             .map(|registered| registered.algorithm)

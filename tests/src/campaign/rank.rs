@@ -63,7 +63,6 @@ pub(super) fn run(plan: &Plan, rank: usize, id: &UniqueId) {
         }
         comm
     });
-    // An abort handle that has been used also ends any later communicator.
     let is_out = rank == plan.victim && matches!(plan.blow, Blow::Stop | Blow::Abort);
     if let Some(comm) = survivor.filter(|_| plan.shrinks && !is_out) {
         tell("shrinks", "");

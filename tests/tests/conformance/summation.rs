@@ -111,7 +111,7 @@ fn wide_sums_round_once_with_any_number_of_ranks() {
 #[test]
 fn wide_sums_cross_nodes() {
     let ranks = placed("ababababab");
-    for how in ways().filter(|how| how.protocol.is_none()) {
+    for how in ways().filter(|how| matches!(how.protocol, None | Some(Protocol::Simple))) {
         arithmetic::wide_sums_and_averages_round_once(&ranks, how, 601);
     }
 }

@@ -97,7 +97,7 @@ fn edit(ptx: &str, pattern: &str, replacement: &str) -> String {
 }
 
 /// Stale data may be a slot's header, which then names another call.
-const STALE: &[&str] = &[WRONG, "which refused its data"];
+const STALE: &[&str] = &[WRONG, "sent it data of a different call"];
 
 #[test]
 #[cfg_attr(not(has_default_targets), ignore = "needs the default PTX")]

@@ -141,3 +141,38 @@ fn a_rank_that_unwinds_is_named_and_harms_nobody() {
         }
     });
 }
+
+#[test]
+fn a_group_blames_a_rank_only_in_that_ranks_own_communicator() {
+    let [mut first, second] = [(); 2].map(|()| config(Transport::Shm).init_all(2).unwrap());
+    let (mut one, mut other, mut group) = ([0], [0], roundel::Group::new());
+    drop(first.pop());
+    group.push(&second[0], roundel::Call::recv(&mut other, 1));
+    group.push(&first[0], roundel::Call::recv(&mut one, 1));
+    assert_eq!(group.run().unwrap_err().culprit(), Some(1));
+    let error = await_error(|| second[1].check());
+    assert_error(
+        &error,
+        ErrorKind::PeerLost,
+        &["in one group with another communicator"],
+    );
+    assert_eq!(error.culprit(), None);
+}
+
+#[test]
+fn a_rank_that_cannot_start_its_part_of_a_split_ends_it_for_all() {
+    let errors = on_threads(&config(Transport::Shm), 3, |mut comm| {
+        if comm.rank() == 2 {
+            comm.configure_children(&config(Transport::Shm).max_blocks(0));
+        }
+        promptly(|| comm.split(Some(0), 0)).unwrap_err()
+    });
+    for error in errors {
+        assert!(
+            error
+                .to_string()
+                .contains("rank 2 could not start its part of a split: max_blocks"),
+            "{error}"
+        );
+    }
+}

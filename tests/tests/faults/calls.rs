@@ -245,3 +245,56 @@ fn a_rank_that_is_claimed_twice_ends_the_start_up_for_all() {
         );
     }
 }
+
+#[test]
+fn different_gathers_scatters_and_all_to_alls() {
+    assert_mismatch(
+        ["on the collective", "has scatter, and rank 2 has gather"],
+        |comm, is_odd| match is_odd {
+            true => comm.gather(&[1], &mut [0; 3], 2),
+            false => comm.scatter(&[1; 3], &mut [0], 0),
+        },
+    );
+    assert_mismatch(
+        [
+            "on the collective",
+            "has all_to_all, and rank 2 has all_reduce",
+        ],
+        |comm, is_odd| match is_odd {
+            true => comm.all_reduce(&[1; 3], &mut [0; 3], Op::Sum),
+            false => comm.all_to_all(&[1; 3], &mut [0; 3]),
+        },
+    );
+}
+
+#[test]
+fn a_gather_never_takes_the_data_of_the_next() {
+    for transport in TRANSPORTS {
+        let all_done = Barrier::new(3);
+        let results = on_threads(&config(transport), 3, |comm| {
+            let first = comm.gather(&[1], &mut [0; 3], usize::from(comm.rank() == 2));
+            drop(comm.gather(&[2], &mut [0; 3], 0));
+            all_done.wait();
+            first
+        });
+        assert_error(
+            results[0].as_ref().unwrap_err(),
+            ErrorKind::Mismatch,
+            &["disagree on the", "rank 2"],
+        );
+    }
+}
+
+#[test]
+fn gathers_that_only_send_find_their_different_roots() {
+    let comms = config(Transport::Shm).init_all(2).unwrap();
+    for comm in &comms {
+        comm.gather(&[1], &mut [], 1 - comm.rank()).unwrap();
+    }
+    let error = promptly(|| await_error(|| comms[0].check()));
+    assert_error(
+        &error,
+        ErrorKind::Mismatch,
+        &["on the root of collective 1 (gather): rank 0 has 1, and rank 1 has 0"],
+    );
+}

@@ -61,7 +61,7 @@ fn on_gpus_over_ipc() {
             transport: None,
             ..WITHIN_A_NODE
         },
-        3,
+        4,
     );
 }
 

@@ -98,3 +98,38 @@ fn shrinking_waits_for_a_living_rank_until_an_abort() {
         &["without rank 2"],
     );
 }
+
+#[test]
+fn a_handle_that_has_aborted_spares_the_shrunk_communicator() {
+    let (handle, all_made) = (roundel::AbortHandle::new(), std::sync::Barrier::new(3));
+    on_threads(&config(Transport::Shm).abort_handle(&handle), 3, |comm| {
+        if all_made.wait().is_leader() {
+            handle.abort();
+        }
+        all_made.wait();
+        let rank = comm.rank();
+        let (comm, survivors) = comm.shrink(&[]).unwrap();
+        assert_eq!(survivors, [0, 1, 2]);
+        assert_works(&comm, &survivors, rank);
+    });
+}
+
+#[test]
+fn a_rank_that_was_left_out_learns_so_after_a_second_shrink() {
+    let shrunk_twice = std::sync::Barrier::new(3);
+    on_threads(&config(Transport::Shm), 3, |comm| {
+        if comm.rank() == 0 {
+            shrunk_twice.wait();
+            let outcome = comm.shrink(&[]);
+            shrunk_twice.wait();
+            return assert_error(
+                &outcome.unwrap_err(),
+                ErrorKind::Aborted,
+                &["without rank 0"],
+            );
+        }
+        let _last = comm.shrink(&[0]).unwrap().0.shrink(&[]).unwrap();
+        shrunk_twice.wait();
+        shrunk_twice.wait();
+    });
+}

@@ -10,9 +10,7 @@ use std::time::{Duration, Instant};
 use gpu_emulator::testing::Emulator;
 use job::{Job, PASSED};
 use roundel::conformance::Suite;
-use roundel::{
-    AnyCommunicator, Call, Config, ErrorKind, Op, Protocol, Transport, collectives, cuda,
-};
+use roundel::{AnyCommunicator, Call, Config, ErrorKind, Op, Protocol, Transport, cuda};
 use roundel_tests::campaign::{self, Blow, Setting};
 use rustix::process::{Signal, getpid, kill_process};
 use tally::Tally;

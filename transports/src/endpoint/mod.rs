@@ -8,20 +8,22 @@ mod shrink;
 
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Release};
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, Instant};
 
 pub use self::child::Notice;
 use self::presence::Presence;
 pub(crate) use self::presence::neighbours;
+use self::shrink::Forerunner;
 pub use self::shrink::Remnant;
 use crate::connection::{Settings, Transport};
-use crate::control::{Desk, Server};
+use crate::control::Desk;
 use crate::fault::Fault;
 use crate::handle::Handle;
 use crate::history::{Narrator, Record};
 use crate::id::JobId;
 use crate::join::Joining;
+use crate::lock;
 use crate::members::{Members, Path};
 use crate::memory::Memory;
 use crate::options::Options;
@@ -41,6 +43,8 @@ pub struct Terms {
     pub timeout: Duration,
     /// Aborts the rank, from its start on.
     pub switch: Option<Switch>,
+    /// The communicator that it is split from, whose fault ends its start-up.
+    pub parent: Option<Handle>,
     /// Reads its calls' signatures.
     pub narrator: &'static dyn Narrator,
 }
@@ -50,8 +54,7 @@ pub struct Terms {
 struct Threads {
     _vigil: Option<Vigil>,
     presence: Presence,
-    /// That of the communicator which was shrunk to this one.
-    _forerunner: Option<Arc<Server>>,
+    forerunners: Vec<Forerunner>,
 }
 
 /// A rank that has joined its job. Dropping it leaves.
@@ -61,7 +64,7 @@ pub struct Endpoint {
     threads: Option<Threads>,
     process: u32,
     has_left: AtomicBool,
-    timeout: Duration,
+    timeout: Mutex<Duration>,
     members: Arc<Members>,
     memory: Arc<dyn Memory>,
 }
@@ -69,7 +72,7 @@ pub struct Endpoint {
 impl Endpoint {
     fn new(
         presence: Presence,
-        forerunner: Option<Arc<Server>>,
+        forerunners: Vec<Forerunner>,
         seat: &Seat,
         timeout: Duration,
         members: Arc<Members>,
@@ -91,14 +94,14 @@ impl Endpoint {
         let threads = Threads {
             _vigil: vigil.transpose().map_err(|fault| handle.fail(fault))?,
             presence,
-            _forerunner: forerunner,
+            forerunners,
         };
         Ok(Self {
             handle,
             threads: Some(threads),
             process: std::process::id(),
             has_left: AtomicBool::new(false),
-            timeout,
+            timeout: Mutex::new(timeout),
             members,
             memory: Arc::clone(&seat.memory),
         })
@@ -117,8 +120,15 @@ impl Endpoint {
             .map(|presence| presence.handle.0.own.clone())
             .collect();
         let members = Arc::new(Members::new(all, &terms.settings)?);
-        let finish =
-            |(presence, seat)| Self::new(presence, None, seat, terms.timeout, Arc::clone(&members));
+        let finish = |(presence, seat)| {
+            Self::new(
+                presence,
+                Vec::new(),
+                seat,
+                terms.timeout,
+                Arc::clone(&members),
+            )
+        };
         present.into_iter().zip(seats).map(finish).collect()
     }
 
@@ -127,9 +137,10 @@ impl Endpoint {
         let presence = Presence::new(id, rank, seat, terms)?;
         let handle = &presence.handle;
         let members = Joining::new(handle, terms.timeout)
+            .child_of(terms.parent.as_ref())
             .run()
             .map_err(|fault| handle.fail(fault))?;
-        Self::new(presence, None, seat, terms.timeout, members)
+        Self::new(presence, Vec::new(), seat, terms.timeout, members)
     }
 
     fn neighbour(&self, peer: usize) -> Option<Arc<Desk>> {
@@ -145,7 +156,8 @@ impl Endpoint {
             self.neighbour(peer)
                 .is_some_and(|desk| !desk.is_ready.load(Acquire))
         };
-        Joining::new(self.handle(), self.timeout).until(|| {
+        let timeout = *lock(&self.timeout);
+        Joining::new(self.handle(), timeout).until(|| {
             Ok((0..self.settings().ranks)
                 .find(is_late)
                 .map_or(Ok(()), |peer| Err(vec![peer])))
@@ -185,8 +197,13 @@ impl Endpoint {
         self.handle.0.history.get(number)
     }
 
+    /// Changes how long later waits may last.
+    pub fn set_timeout(&self, timeout: Duration) {
+        *lock(&self.timeout) = timeout;
+    }
+
     /// A wait that began at this moment, and is taking long.
     pub fn stall(&self, since: Instant) -> Stall {
-        Stall::new(&self.handle, self.timeout, since)
+        Stall::new(&self.handle, *lock(&self.timeout), since)
     }
 }

@@ -80,6 +80,7 @@ impl Presence {
         } = terms;
         let has_network = id.spans_machines()
             || options.node.is_some()
+            || !settings.allows_shm
             || settings.transport.is_some_and(Transport::is_network);
         let host = has_network
             .then(|| interface::own_address(options, id.directory))

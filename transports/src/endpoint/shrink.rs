@@ -14,11 +14,20 @@ use crate::regroup::Regrouping;
 use crate::seat::Seat;
 use crate::stall::Stall;
 
+/// The control thread of a communicator that was shrunk, which tells the decision to a rank that wakes late. That
+/// rank would otherwise find all the others gone, and go on alone.
+#[derive(Clone, Debug)]
+pub(super) struct Forerunner {
+    _server: Option<Arc<Server>>,
+    has_left_out_any: bool,
+}
+
 /// What a rank needs of its old communicator in order to shrink it.
 #[derive(Debug)]
 pub struct Remnant {
     handle: Handle,
     server: Option<Arc<Server>>,
+    forerunners: Vec<Forerunner>,
     without: Vec<usize>,
     aborts: u32,
 }
@@ -45,6 +54,10 @@ impl Endpoint {
                 .threads
                 .as_ref()
                 .and_then(|threads| threads.presence.server.clone()),
+            forerunners: (self.threads.iter().flat_map(|threads| &threads.forerunners))
+                .filter(|old| old.has_left_out_any)
+                .cloned()
+                .collect(),
             without: without.to_vec(),
             aborts,
         })
@@ -54,7 +67,7 @@ impl Endpoint {
 impl Remnant {
     /// The rank's place among the survivors, and their old ranks. `terms` are those for a number of ranks.
     pub fn regroup(
-        self,
+        mut self,
         seat: &Seat,
         terms: impl Fn(usize) -> Result<Terms, Fault>,
     ) -> Result<(Endpoint, Vec<usize>), Fault> {
@@ -91,7 +104,11 @@ impl Remnant {
         let members = Arc::new(Members::new(all, &terms.settings)?);
         let presence = Presence::among(id, rank, doors, Some(&members), seat, &terms)?;
         greet(&presence.handle, &members, &terms)?;
-        let endpoint = Endpoint::new(presence, self.server, seat, terms.timeout, members)?;
+        self.forerunners.push(Forerunner {
+            _server: self.server,
+            has_left_out_any: survivors.len() < old.settings.ranks,
+        });
+        let endpoint = Endpoint::new(presence, self.forerunners, seat, terms.timeout, members)?;
         Ok((endpoint, survivors))
     }
 }

@@ -151,6 +151,14 @@ unsafe fn call<S: Schedule + Uses, C: Carrier, R: Reduction>(index: u32) -> bool
         if ptx::thread() == 0 {
             block().sequence.set(sequence);
             block().digest.set(digest());
+            let factor = read(&work().factor.address);
+            if R::FOLDS && factor != 0 {
+                let size = read(&work().factor.len) as i32;
+                shared::write(
+                    &raw mut (*block().work.get()).arithmetic.scale,
+                    word::load(factor, size),
+                );
+            }
         }
         any_in_block(false);
 

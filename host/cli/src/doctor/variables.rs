@@ -1,7 +1,7 @@
 //! The `ROUNDEL_` variables, and a launcher's.
 
 use roundel::Launcher;
-use roundel_settings::{Scope, Unknown, VARIABLES, Variables, value};
+use roundel_settings::{Scope, Unknown, VARIABLES, Variable, Variables, value};
 use roundel_transports::{Fault, Hardware, Options};
 
 use super::finding::{Finding, Verdict};
@@ -18,9 +18,9 @@ fn read_alone(name: &str) -> Result<Options, Fault> {
 pub fn check() -> Vec<Finding> {
     let mut findings = Vec::new();
     // The build's are judged with the toolchain.
-    for &(name, scope) in VARIABLES {
+    for &Variable { name, scope, .. } in VARIABLES {
         if matches!(scope, Scope::Communicator | Scope::Launcher)
-            && let Some(text) = Variables::REAL.text(name)
+            && let Some((name, text)) = Variables::REAL.find(name)
         {
             findings.push(match validate(name) {
                 Ok(()) if name == "ROUNDEL_SECRET" => Finding::ok(format!("{name} is set")),

@@ -36,17 +36,23 @@ pub fn tidy(text: &str) -> &str {
 
 /// The value of a name, in any case, and with or without `_` and `-` between its words.
 pub fn choice<T: Copy>(text: &str, choices: &[(&str, T)]) -> Result<T, String> {
-    // A leading `-` is a sign.
-    let key = |name: &str| {
-        let kept = (name.char_indices()).filter(|&(at, letter)| at == 0 || !"_-".contains(letter));
-        String::from_iter(kept.map(|(_, letter)| letter.to_ascii_lowercase()))
-    };
-    let typed = key(tidy(text));
-    let found = choices.iter().find(|(name, _)| key(name) == typed);
+    let found = choices
+        .iter()
+        .find(|(name, _)| is_same_name(name, tidy(text)));
     found.map(|&(_, value)| value).ok_or_else(|| {
         let names = Vec::from_iter(choices.iter().map(|&(name, _)| name));
         format!("must be one of {}", names.join(", "))
     })
+}
+
+/// Whether two names differ only in case, `_` and `-`.
+pub(crate) fn is_same_name(first: &str, second: &str) -> bool {
+    fn letters(name: &str) -> impl Iterator<Item = char> {
+        // A leading `-` is a sign.
+        let kept = (name.char_indices()).filter(|&(at, letter)| at == 0 || !"_-".contains(letter));
+        kept.map(|(_, letter)| letter.to_ascii_lowercase())
+    }
+    letters(first).eq(letters(second))
 }
 
 /// On or off.

@@ -16,9 +16,6 @@ use crate::network::ib::{Port, Terms};
 use crate::network::relay::Staging;
 use crate::options::Options;
 
-/// A packet is sent again after 4.096 µs times two to this power: 4.3 s, which rides out a congested fabric.
-const ACK_TIMEOUT: u8 = 20;
-
 /// A rank's RDMA devices.
 #[derive(Debug)]
 pub(crate) struct Verbs {
@@ -159,7 +156,7 @@ fn open_ports(device: &Device, options: &Options) -> io::Result<Vec<io::Result<N
             gid_index: entry.index,
             mtu: attributes.active_mtu(),
             routes_adaptively: options.adaptive_routing.unwrap_or(!is_roce),
-            ack_timeout: ACK_TIMEOUT,
+            ack_timeout: options.ack_timeout,
             ready: ready.clone(),
         })
     };

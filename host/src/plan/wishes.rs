@@ -1,0 +1,97 @@
+//! What settings ask of the planner, for the calls that force nothing.
+
+use std::ops::RangeInclusive;
+use std::sync::Once;
+
+use roundel_settings::{List, Selection};
+use roundel_transports::warn;
+
+use super::{Problem, Registry};
+use crate::{Algorithm, Collective, Error, Protocol, Result, Summation};
+
+/// Algorithms that only NCCL has. Clusters' environments name them.
+const FOREIGN: [&str; 6] = [
+    "collnet",
+    "collnetchain",
+    "collnetdirect",
+    "nvls",
+    "nvlstree",
+    "pat",
+];
+/// A channel with less only adds latency.
+const LEAST_SHARE: u64 = 4 << 10;
+
+#[derive(Debug)]
+pub(crate) struct Wishes {
+    pub summation: Summation,
+    pub preferred: Vec<Algorithm>,
+    pub algorithms: Selection,
+    pub protocols: Selection,
+    pub channels: RangeInclusive<u64>,
+    pub most_threads: u32,
+}
+
+impl Wishes {
+    pub(super) fn prefers(&self, algorithm: Algorithm) -> bool {
+        (self.preferred.iter()).any(|own| own.0.hash == algorithm.0.hash)
+    }
+
+    pub(super) fn allows(&self, protocol: Protocol, problem: &Problem) -> bool {
+        match problem.protocol {
+            Some(forced) => forced == protocol,
+            None => (self.protocols.list_for(problem.collective.name()))
+                .is_none_or(|list| list.allows(protocol.name())),
+        }
+    }
+
+    /// The planner's choice of channels, brought within bounds.
+    pub(super) fn bound(&self, chosen: u64, problem: &Problem) -> u64 {
+        let fewest = match problem.collective {
+            Collective::SendRecv => 1,
+            _ => (problem.block_len / LEAST_SHARE).min(*self.channels.start()),
+        };
+        chosen.max(fewest).min(*self.channels.end())
+    }
+
+    /// The selections that bear on a call, for an error.
+    pub(super) fn blame(&self, collective: Collective) -> String {
+        let selections = [
+            ("ROUNDEL_ALGO or NCCL_ALGO", &self.algorithms),
+            ("ROUNDEL_PROTO or NCCL_PROTO", &self.protocols),
+        ];
+        let bearing = selections
+            .iter()
+            .filter(|(_, selection)| selection.list_for(collective.name()).is_some());
+        bearing
+            .map(|(names, _)| format!("; {names} narrows the choice"))
+            .collect()
+    }
+}
+
+impl Registry {
+    /// The list that narrows a collective's algorithms. Its names are checked only now, since one may be registered late.
+    pub(super) fn selected(&self, collective: Collective) -> Result<Option<List>> {
+        let selection = &self.wishes.algorithms;
+        let mut known = Vec::from_iter(self.all().map(Algorithm::name));
+        known.sort_unstable();
+        known.dedup();
+        if let Some(name) = selection.stranger(&[&known[..], &FOREIGN].concat()) {
+            return Err(Error::invalid(format!(
+                "ROUNDEL_ALGO or NCCL_ALGO names `{name}`, but the algorithms are {}",
+                known.join(", ")
+            )));
+        }
+        let Some(list) = selection.list_for(collective.name()) else {
+            return Ok(None);
+        };
+        let named = Vec::from_iter(self.all().filter(|known| list.has(known.name())));
+        if named.is_empty() && !list.excludes {
+            static WARNED: Once = Once::new();
+            WARNED.call_once(|| warn("a list in ROUNDEL_ALGO or NCCL_ALGO names only algorithms that Roundel lacks, and is ignored"));
+            return Ok(None);
+        }
+        let is_about_others =
+            list.collective.is_none() && named.iter().all(|known| known.collective() != collective);
+        Ok((!is_about_others).then(|| list.clone()))
+    }
+}

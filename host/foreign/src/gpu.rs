@@ -1,0 +1,74 @@
+//! The caller's GPUs, used without changing its thread's context.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+
+use roundel::cuda::cudarc::driver::sys::{self, CUresult};
+use roundel::cuda::cudarc::driver::{CudaContext, DriverError, result};
+
+use crate::Failure;
+
+/// Whether the process could have device memory. Even a driver that Roundel cannot use gives pointers that the CPU
+/// must not follow.
+pub fn is_present() -> bool {
+    static FOUND: OnceLock<bool> = OnceLock::new();
+    *FOUND.get_or_init(|| {
+        // SAFETY: it only tries to load the library.
+        let has_driver = unsafe { sys::is_culib_present() };
+        has_driver
+            && !matches!(
+                CudaContext::device_count(),
+                Ok(0)
+                    | Err(DriverError(
+                        CUresult::CUDA_ERROR_NO_DEVICE | CUresult::CUDA_ERROR_STUB_LIBRARY
+                    ))
+            )
+    })
+}
+
+/// The GPU of this thread's context; or the first, as for CUDA's runtime, if it has none.
+pub fn current() -> Result<usize, Failure> {
+    roundel::cuda::device_count()?;
+    let Some(own) = result::ctx::get_current()? else {
+        return Ok(0);
+    };
+    let mut device = 0;
+    // SAFETY: it writes one integer.
+    unsafe { sys::cuCtxGetDevice(&raw mut device) }.result()?;
+    if context(device as usize)?.cu_ctx() != own {
+        return Err(Failure::invalid(format!(
+            "this thread's CUDA context is not the primary one of GPU {device}"
+        )));
+    }
+    Ok(device as usize)
+}
+
+/// A GPU's primary context. It is kept for good, since releasing it changes the thread's.
+pub(crate) fn context(ordinal: usize) -> Result<Arc<CudaContext>, Failure> {
+    static OPEN: Mutex<BTreeMap<usize, Arc<CudaContext>>> = Mutex::new(BTreeMap::new());
+    let mut open = OPEN.lock().unwrap_or_else(PoisonError::into_inner);
+    if let Some(context) = open.get(&ordinal) {
+        return Ok(Arc::clone(context));
+    }
+    roundel::cuda::device_count()?;
+    let context = keeping_context(|| Ok(roundel::cuda::context(ordinal)?))?;
+    open.insert(ordinal, Arc::clone(&context));
+    Ok(context)
+}
+
+/// Runs `work` in a GPU's primary context.
+pub fn within<T>(
+    ordinal: usize,
+    work: impl FnOnce() -> Result<T, DriverError>,
+) -> Result<T, Failure> {
+    let context = context(ordinal)?;
+    keeping_context(|| Ok(context.bind_to_thread().and_then(|()| work())?))
+}
+
+fn keeping_context<T>(work: impl FnOnce() -> Result<T, Failure>) -> Result<T, Failure> {
+    let own = result::ctx::get_current()?.unwrap_or(std::ptr::null_mut());
+    let outcome = work();
+    // SAFETY: it was current a moment ago; null makes none current.
+    unsafe { result::ctx::set_current(own) }?;
+    outcome
+}

@@ -1,0 +1,163 @@
+//! The collectives, sends and receives.
+
+use std::ffi::{c_int, c_void};
+
+use roundel_foreign::{Buffer, Operation, RawCall};
+
+use crate::comm::{Comm, Handle};
+use crate::config::{CallConfig, check_call_config};
+use crate::group::submit_call;
+use crate::operators;
+use crate::status::{Code, Result, below, entry, invalid};
+
+type Pointer = *mut c_void;
+const NONE: Pointer = std::ptr::null_mut();
+
+#[derive(Clone, Copy)]
+enum Kind {
+    AllReduce,
+    Reduce,
+    Broadcast,
+    AllGather,
+    ReduceScatter,
+    AllToAll,
+    Gather,
+    Scatter,
+    Send,
+    Recv,
+}
+
+/// What any of them takes. An op or a root that a function lacks is 0.
+struct Arguments {
+    kind: Kind,
+    buffers: [Pointer; 2],
+    count: usize,
+    data_type: c_int,
+    op: c_int,
+    /// Or the peer.
+    root: c_int,
+    stream: Pointer,
+}
+
+impl Arguments {
+    fn resolve(&self, comm: &Comm) -> Result<RawCall> {
+        let (rank, ranks) = comm.ready()?;
+        let data_type = operators::data_type(self.data_type)?;
+        let root = below(
+            if matches!(self.kind, Kind::Send | Kind::Recv) {
+                "peer"
+            } else {
+                "root"
+            },
+            self.root,
+            ranks,
+        )?;
+        let at_root = usize::from(rank == root);
+        // With the blocks of `count` elements in the input and in the output.
+        let (operation, blocks) = match self.kind {
+            Kind::AllReduce => (Operation::AllReduce, [1, 1]),
+            Kind::Reduce => (Operation::Reduce { root }, [1, at_root]),
+            Kind::Broadcast => (Operation::Broadcast { root }, [at_root, 1]),
+            Kind::AllGather => (Operation::AllGather, [1, ranks]),
+            Kind::ReduceScatter => (Operation::ReduceScatter, [ranks, 1]),
+            Kind::AllToAll => (Operation::AllToAll { counts: None }, [ranks, ranks]),
+            Kind::Gather => (Operation::Gather { root }, [1, at_root * ranks]),
+            Kind::Scatter => (Operation::Scatter { root }, [at_root * ranks, 1]),
+            Kind::Send => (Operation::Send { peer: root }, [1, 0]),
+            Kind::Recv => (Operation::Recv { peer: root }, [0, 1]),
+        };
+        let buffer = |side: usize| -> Result<Buffer> {
+            let len = self.count.checked_mul(blocks[side] * data_type.size());
+            let len = len.ok_or_else(|| {
+                invalid(format!(
+                    "a count of {} is more than memory can hold",
+                    self.count
+                ))
+            })?;
+            Ok(Buffer {
+                address: self.buffers[side].expose_provenance(),
+                len,
+            })
+        };
+        let call = RawCall {
+            operation,
+            data_type,
+            reduction: operators::reduction(comm, self.op, data_type)?,
+            input: buffer(0)?,
+            output: buffer(1)?,
+            stream: self.stream.addr(),
+        };
+        call.check(rank)?;
+        Ok(call)
+    }
+
+    /// # Safety
+    ///
+    /// The buffers, the stream and the config are as `nccl.h` asks.
+    unsafe fn submit(self, name: &str, handle: Handle, config: *const CallConfig) -> Code {
+        // SAFETY: the caller's promise.
+        entry(name, || unsafe {
+            let comm = check_call_config(config).and_then(|()| Comm::find(handle));
+            let call = comm.and_then(|comm| self.resolve(&comm).map(|call| (comm, call)));
+            // NCCL drops an empty collective, so some ranks may leave it out.
+            if call.is_ok() && self.count == 0 && !matches!(self.kind, Kind::Send | Kind::Recv) {
+                return Ok(Code::Success);
+            }
+            submit_call(call)
+        })
+    }
+}
+
+/// Exports a function, and its form with a config if NCCL has one.
+macro_rules! export {
+    ($name:ident $(, $configured:ident)?: $parameters:tt => $arguments:tt) => {
+        export!(@one $name $parameters $arguments);
+        $(export!(@one $configured $parameters $arguments config);)?
+    };
+    (
+        @one $name:ident ($($parameter:ident: $type:ty),*)
+        ($kind:ident, $buffers:expr, $count:expr, $data_type:expr, $op:expr, $root:expr) $($config:ident)?
+    ) => {
+        #[unsafe(no_mangle)]
+        unsafe extern "C" fn $name($($parameter: $type,)* comm: Handle, stream: Pointer $(, $config: *const CallConfig)?) -> Code {
+            let arguments = Arguments { kind: Kind::$kind, buffers: $buffers, count: $count, data_type: $data_type, op: $op, root: $root, stream };
+            let config = [$($config,)? std::ptr::null()][0];
+            // SAFETY: the C caller's promise.
+            unsafe { arguments.submit(stringify!($name), comm, config) }
+        }
+    };
+}
+
+export!(ncclAllReduce, ncclAllReduceConfig:
+    (input: Pointer, output: Pointer, count: usize, data_type: c_int, op: c_int)
+    => (AllReduce, [input, output], count, data_type, op, 0));
+export!(ncclReduce, ncclReduceConfig:
+    (input: Pointer, output: Pointer, count: usize, data_type: c_int, op: c_int, root: c_int)
+    => (Reduce, [input, output], count, data_type, op, root));
+export!(ncclBroadcast, ncclBroadcastConfig:
+    (input: Pointer, output: Pointer, count: usize, data_type: c_int, root: c_int)
+    => (Broadcast, [input, output], count, data_type, 0, root));
+export!(ncclBcast:
+    (buffer: Pointer, count: usize, data_type: c_int, root: c_int)
+    => (Broadcast, [buffer, buffer], count, data_type, 0, root));
+export!(ncclAllGather, ncclAllGatherConfig:
+    (input: Pointer, output: Pointer, count: usize, data_type: c_int)
+    => (AllGather, [input, output], count, data_type, 0, 0));
+export!(ncclReduceScatter, ncclReduceScatterConfig:
+    (input: Pointer, output: Pointer, count: usize, data_type: c_int, op: c_int)
+    => (ReduceScatter, [input, output], count, data_type, op, 0));
+export!(ncclAlltoAll, ncclAlltoAllConfig:
+    (input: Pointer, output: Pointer, count: usize, data_type: c_int)
+    => (AllToAll, [input, output], count, data_type, 0, 0));
+export!(ncclGather, ncclGatherConfig:
+    (input: Pointer, output: Pointer, count: usize, data_type: c_int, root: c_int)
+    => (Gather, [input, output], count, data_type, 0, root));
+export!(ncclScatter, ncclScatterConfig:
+    (input: Pointer, output: Pointer, count: usize, data_type: c_int, root: c_int)
+    => (Scatter, [input, output], count, data_type, 0, root));
+export!(ncclSend:
+    (input: Pointer, count: usize, data_type: c_int, peer: c_int)
+    => (Send, [input, NONE], count, data_type, 0, peer));
+export!(ncclRecv:
+    (output: Pointer, count: usize, data_type: c_int, peer: c_int)
+    => (Recv, [NONE, output], count, data_type, 0, peer));

@@ -1,0 +1,187 @@
+//! What a `ncclComm_t` stands for.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+
+use roundel::{AbortHandle, Config, DataType};
+use roundel_foreign::{Place, Rank, Reduction};
+
+use crate::config::Settings;
+use crate::lock;
+use crate::status::{Error, Result, invalid, misuse};
+
+/// A pointer to C, but a number that is never reused, so that a stale one is an error.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[repr(transparent)]
+pub struct Handle(usize);
+
+impl Handle {
+    pub const NULL: Self = Self(0);
+
+    pub fn new() -> Self {
+        static NEXT: AtomicUsize = AtomicUsize::new(0x1000);
+        Self(NEXT.fetch_add(16, Relaxed))
+    }
+}
+
+static ALL: Mutex<BTreeMap<Handle, Arc<Comm>>> = Mutex::new(BTreeMap::new());
+
+pub struct Comm {
+    pub handle: Handle,
+    pub place: Place,
+    /// What `ncclCommCuDevice` says.
+    pub device: i32,
+    pub settings: Settings,
+    /// Locked for as long as a call runs, so all else is kept apart from it.
+    pub rank: Mutex<Option<Rank>>,
+    state: Mutex<State>,
+    idle: Condvar,
+}
+
+#[derive(Default)]
+pub struct State {
+    pub abort: AbortHandle,
+    /// The rank and their number, once it has started.
+    pub shape: Option<(usize, usize)>,
+    /// The unfinished jobs that make, split, shrink or finalize it.
+    pub jobs: usize,
+    /// Those of them that wait for `ncclGroupEnd`.
+    pub deferred_jobs: usize,
+    /// Those of them that no caller waits for.
+    pub background_jobs: usize,
+    /// While it is being made from another.
+    pub parent: Option<AbortHandle>,
+    /// What ended it, other than a fault of its rank's.
+    pub failure: Option<Error>,
+    /// Whether the program has been told that it failed.
+    pub is_reported: bool,
+    pub is_finalized: bool,
+    pub operators: BTreeMap<i32, (DataType, Reduction)>,
+    pub registrations: BTreeSet<Handle>,
+}
+
+impl State {
+    /// Waiting for its jobs could then be waiting for this very thread.
+    pub fn is_in_open_group(&self) -> bool {
+        self.deferred_jobs > 0
+    }
+}
+
+impl Comm {
+    /// One that has yet to start.
+    pub fn new(place: Place, device: i32, settings: Settings) -> Arc<Self> {
+        let comm = Arc::new(Self {
+            handle: Handle::new(),
+            place,
+            device,
+            settings,
+            rank: Mutex::default(),
+            state: Mutex::default(),
+            idle: Condvar::new(),
+        });
+        lock(&ALL).insert(comm.handle, Arc::clone(&comm));
+        comm
+    }
+
+    pub fn find(handle: Handle) -> Result<Arc<Self>> {
+        lock(&ALL)
+            .get(&handle)
+            .cloned()
+            .ok_or_else(|| Self::unknown(handle))
+    }
+
+    /// Makes its handle stale.
+    pub fn remove(handle: Handle) -> Result<Arc<Self>> {
+        lock(&ALL)
+            .remove(&handle)
+            .ok_or_else(|| Self::unknown(handle))
+    }
+
+    fn unknown(handle: Handle) -> Error {
+        invalid(match handle {
+            Handle::NULL => "the communicator is null",
+            _ => "the communicator has been destroyed, or never was one",
+        })
+    }
+
+    pub fn state(&self) -> MutexGuard<'_, State> {
+        lock(&self.state)
+    }
+
+    /// The settings with which to start it, so that it can be aborted meanwhile.
+    pub fn config(&self) -> Config {
+        self.settings
+            .config
+            .clone()
+            .abort_handle(&self.state().abort)
+    }
+
+    pub fn install(&self, rank: Rank) {
+        let shape = (rank.rank(), rank.ranks());
+        *lock(&self.rank) = Some(rank);
+        self.state().shape = Some(shape);
+    }
+
+    pub fn shape(&self) -> Result<(usize, usize)> {
+        let state = self.state();
+        state
+            .shape
+            .ok_or_else(|| state.failure.clone().unwrap_or_else(in_progress))
+    }
+
+    /// Its shape, if it can take a call.
+    pub fn ready(&self) -> Result<(usize, usize)> {
+        let state = self.state();
+        match (&state.failure, state.shape) {
+            (Some(failure), _) => Err(failure.clone()),
+            _ if state.is_finalized => Err(misuse("the communicator has been finalized")),
+            (None, Some(shape)) if state.jobs == 0 => Ok(shape),
+            _ => Err(in_progress()),
+        }
+    }
+
+    pub fn with_rank<T>(&self, work: impl FnOnce(&mut Rank) -> Result<T>) -> Result<T> {
+        work(lock(&self.rank).as_mut().ok_or_else(ended)?)
+    }
+
+    /// What has ended it, if anything has. This waits for no call. As in NCCL, a peer may exit without destroying its own.
+    pub fn fault(&self) -> Option<Error> {
+        let (failure, abort) = {
+            let state = self.state();
+            (state.failure.clone(), state.abort.clone())
+        };
+        failure.or_else(|| match self.rank.try_lock().as_deref() {
+            // Only this sees a kernel's fault at once.
+            Ok(Some(rank)) => rank.error().map(Error::from),
+            _ => abort.error().map(Error::from),
+        })
+    }
+
+    pub fn end_job(&self, is_blocking: bool) {
+        let mut state = self.state();
+        state.background_jobs -= usize::from(!is_blocking);
+        (state.jobs, state.parent) = (state.jobs - 1, None);
+        self.idle.notify_all();
+    }
+
+    /// Its rank, once no job or call uses it.
+    pub fn take_rank(&self) -> Option<Rank> {
+        drop(
+            self.idle
+                .wait_while(self.state(), |state| state.jobs > 0)
+                .unwrap_or_else(PoisonError::into_inner),
+        );
+        lock(&self.rank).take()
+    }
+}
+
+fn in_progress() -> Error {
+    invalid(
+        "the communicator is still in progress; wait until ncclGroupEnd or ncclCommGetAsyncError reports success",
+    )
+}
+
+pub fn ended() -> Error {
+    misuse("the communicator has been aborted, destroyed or shrunk")
+}

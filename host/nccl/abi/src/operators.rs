@@ -1,0 +1,101 @@
+//! Element types and reductions, by NCCL's numbers.
+
+use std::ffi::c_int;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+
+use roundel::DataType;
+use roundel_foreign::Reduction;
+
+use crate::comm::{Comm, Handle};
+use crate::status::{Code, Result, entry, invalid, required};
+
+const BUILT_IN: [Reduction; 5] = [
+    Reduction::Sum,
+    Reduction::Prod,
+    Reduction::Max,
+    Reduction::Min,
+    Reduction::Avg,
+];
+const ON_DEVICE: c_int = 0;
+const ON_HOST: c_int = 1;
+
+pub fn data_type(number: c_int) -> Result<DataType> {
+    use DataType::*;
+    let all = [
+        I8, U8, I32, U32, I64, U64, F16, F32, F64, Bf16, F8E4M3, F8E5M2,
+    ];
+    let found = usize::try_from(number)
+        .ok()
+        .and_then(|index| all.get(index).copied());
+    found.ok_or_else(|| invalid(format!("{number} is not a ncclDataType_t")))
+}
+
+pub fn reduction(comm: &Comm, number: c_int, data_type: DataType) -> Result<Reduction> {
+    if let Some(&built_in) = usize::try_from(number)
+        .ok()
+        .and_then(|index| BUILT_IN.get(index))
+    {
+        return Ok(built_in);
+    }
+    match comm.state().operators.get(&number) {
+        Some(&(own, reduction)) if own == data_type => Ok(reduction),
+        Some((own, _)) => Err(invalid(format!(
+            "operator {number} was made for {}, not {}",
+            own.name(),
+            data_type.name()
+        ))),
+        None => Err(invalid(format!(
+            "{number} is not an operator of this communicator"
+        ))),
+    }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn ncclRedOpCreatePreMulSum(
+    op: Option<&mut c_int>,
+    scalar: *const u8,
+    type_number: c_int,
+    residence: c_int,
+    handle: Handle,
+) -> Code {
+    entry("ncclRedOpCreatePreMulSum", || {
+        let (op, comm, data_type) = (
+            required("op", op)?,
+            Comm::find(handle)?,
+            data_type(type_number)?,
+        );
+        required("scalar", (!scalar.is_null()).then_some(()))?;
+        let reduction = match residence {
+            ON_DEVICE => Reduction::PreMulSumAt(scalar.expose_provenance()),
+            ON_HOST => {
+                let mut bytes = [0; 8];
+                // SAFETY: the C caller's promise: it points to one element.
+                unsafe { scalar.copy_to(bytes.as_mut_ptr(), data_type.size()) };
+                Reduction::PreMulSum(bytes)
+            }
+            _ => {
+                return Err(invalid(format!(
+                    "{residence} is not a ncclScalarResidence_t"
+                )));
+            }
+        };
+        // Numbers are the process's, so that one of another communicator is refused.
+        static MADE: AtomicU32 = AtomicU32::new(0);
+        let first = BUILT_IN.len() as u32;
+        *op = (first + MADE.fetch_add(1, Relaxed) % (c_int::MAX as u32 - first)) as c_int;
+        comm.state().operators.insert(*op, (data_type, reduction));
+        Ok(Code::Success)
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn ncclRedOpDestroy(op: c_int, handle: Handle) -> Code {
+    entry("ncclRedOpDestroy", || {
+        let removed = Comm::find(handle)?.state().operators.remove(&op);
+        removed.map(|_| Code::Success).ok_or_else(|| {
+            invalid(format!(
+                "{op} is not an operator that was made on this communicator"
+            ))
+        })
+    })
+}

@@ -1,0 +1,112 @@
+"""Reductions, those that Gloo has and NCCL lacks included."""
+
+from dataclasses import dataclass
+from functools import reduce as fold
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from . import _moves
+from ._calls import TYPE_NAMES, Call, readable, span, store, writable
+from ._error import RoundelError
+from ._moves import Peers
+
+BITWISE = {"BAND": torch.bitwise_and, "BOR": torch.bitwise_or, "BXOR": torch.bitwise_xor}
+ON_BOOLS = {"SUM": "MAX", "MAX": "MAX", "BOR": "MAX", "PRODUCT": "MIN", "MIN": "MIN", "BAND": "MIN", "BXOR": "BXOR"}
+WIDENED = {torch.int16: torch.int32, torch.uint16: torch.uint32}
+
+
+@dataclass(slots=True)
+class Operator:
+    name: str
+    factor: float | Tensor | None = None
+
+    @staticmethod
+    def of(op: Any, tensor: Tensor) -> "Operator":
+        """Reads a `ReduceOp`, and refuses one that means nothing for the tensor."""
+        name, dtype = getattr(op, "op", op).name, tensor.dtype
+        if tensor.is_sparse:
+            is_known = name == "SUM"
+        elif dtype == torch.bool:
+            is_known = name in ON_BOOLS
+        elif dtype.is_complex:
+            is_known = name in ("SUM", "AVG", "PREMUL_SUM")
+        else:
+            is_known = (dtype in TYPE_NAMES or dtype in WIDENED) and not (dtype.is_floating_point and name in BITWISE)
+        if not is_known:
+            raise ValueError(f"cannot use ReduceOp.{name} on a {'sparse ' * tensor.is_sparse}tensor of {dtype}")
+        return Operator(name, op.__getstate__()[1] if name == "PREMUL_SUM" else None)
+
+
+def reduce(peers: Peers, operation: str, output: Tensor | None, input: Tensor, op: Operator, root: int = 0) -> None:
+    """An all-reduce, a reduce-scatter, or a reduce, whose output only the root has. It may be the input."""
+    sent = readable(input)
+    if sent.dtype in WIDENED and op.name not in BITWISE:
+        sent = sent.to(WIDENED[sent.dtype])
+    received = None
+    if output is input:
+        received = sent
+    elif output is not None:
+        received = writable(output) if output.dtype == sent.dtype else sent.new_empty(output.shape)
+    name = ON_BOOLS[op.name] if sent.dtype == torch.bool else op.name
+    if name in BITWISE:
+        _reduce_bits(peers, operation, received, sent, name)
+    else:
+        dtype = torch.uint8 if sent.dtype == torch.bool else sent.dtype.to_real()
+        factor = op.factor
+        if isinstance(factor, Tensor):
+            factor = factor.to(sent.device, dtype)
+        elif factor is not None:
+            factor = torch.full((), factor, dtype=dtype, device=sent.device)
+        peers.run([Call(operation, TYPE_NAMES[dtype], span(sent), span(received), root, name, span(factor)[0])])
+    if output is not None and received is not None:
+        store(output, received)
+
+
+def _as_bytes(tensor: Tensor) -> Tensor:
+    return tensor.detach().view(-1).view(torch.uint8)
+
+
+def _reduce_bits(peers: Peers, operation: str, output: Tensor | None, input: Tensor, name: str) -> None:
+    """Each rank folds one share of everyone's bytes, so the traffic is that of a ring."""
+    _check_agreement(peers, input, name)
+    data, share_len = _as_bytes(input), -(-input.nbytes // peers.size)
+    whole = torch.nn.functional.pad(data, (0, share_len * peers.size - len(data)))
+    shares = whole.new_empty(peers.size, share_len)
+    _moves.single(peers, "all_to_all", shares, whole)
+    result = fold(BITWISE[name], shares.unbind())
+    if operation != "reduce_scatter":
+        _moves.single(peers, "all_gather", whole, result)
+        result = whole[: len(data)]
+    if output is not None:
+        store(_as_bytes(output), result)
+
+
+def _check_agreement(peers: Peers, input: Tensor, name: str) -> None:
+    """The calls that carry a bitwise reduction show neither its operator nor its exact length."""
+    names = list(BITWISE)
+    own = torch.tensor([names.index(name), input.nbytes], device=input.device)
+    everyone = own.new_empty(peers.size, 2)
+    _moves.single(peers, "all_gather", everyone, own)
+    told = [f"{names[index]} on {length} bytes" for index, length in everyone.tolist()]
+    for rank, theirs in enumerate(told):
+        if theirs != told[0]:
+            raise RoundelError(f"ranks disagree: rank 0 has {told[0]}, and rank {rank} has {theirs}", "Mismatch")
+
+
+def all_reduce(peers: Peers, tensor: Tensor, op: Operator) -> None:
+    if not tensor.is_sparse:
+        reduce(peers, "all_reduce", tensor, tensor, op)
+        return
+    own = tensor.detach().coalesce()
+    count = torch.tensor([own._nnz()], device=own.device)
+    counts = count.new_empty(peers.size)
+    _moves.single(peers, "all_gather", counts, count)
+    indices = [own.indices().new_empty(own.sparse_dim(), count) for count in counts.tolist()]
+    values = [own.values().new_empty(count, *own.values().shape[1:]) for count in counts.tolist()]
+    _moves.all_gather(peers, indices, own.indices())
+    _moves.all_gather(peers, values, own.values())
+    total = torch.sparse_coo_tensor(torch.cat(indices, 1), torch.cat(values), own.shape, check_invariants=True)
+    with torch.no_grad():
+        tensor.copy_(total.coalesce())

@@ -1,0 +1,45 @@
+//! What the Python package calls. Buffers are addresses, which it keeps valid until their calls have ended.
+
+mod mailbox;
+mod matching;
+mod rank;
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use pyo3::prelude::*;
+use roundel::{Config, UniqueId};
+use roundel_foreign::{Failure, log};
+
+pyo3::import_exception!(roundel_torch._error, RoundelError);
+
+fn raise(failure: impl Into<Failure>) -> PyErr {
+    let Failure {
+        kind,
+        message,
+        culprit,
+    } = failure.into();
+    RoundelError::new_err((message, format!("{kind:?}"), culprit))
+}
+
+/// No update under these locks can be left half done.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn config(timeout: Duration) -> Config {
+    log::start();
+    Config::new().timeout(timeout)
+}
+
+#[pyfunction]
+fn unique_id() -> PyResult<Vec<u8>> {
+    log::start();
+    Ok(UniqueId::new().map_err(raise)?.to_bytes().to_vec())
+}
+
+#[pymodule]
+mod _native {
+    #[pymodule_export]
+    use super::{mailbox::Mailbox, rank::Rank, unique_id};
+}

@@ -1,0 +1,262 @@
+//! Sends and receives with tags, and receives from any rank. Each message is a header, and then its bytes.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use roundel::{Call, ErrorKind, Transfers};
+use roundel_foreign::{Buffer, Failure};
+
+/// A send or a receive. Its buffer is lent until its ticket has ended.
+#[derive(Clone, Copy)]
+pub struct Post {
+    pub ticket: u64,
+    pub is_send: bool,
+    /// Nothing for a receive from any rank.
+    pub peer: Option<usize>,
+    pub tag: i64,
+    pub buffer: Buffer,
+}
+
+impl Post {
+    fn takes(&self, sender: usize, tag: i64) -> bool {
+        self.tag == tag && self.peer.is_none_or(|peer| peer == sender)
+    }
+}
+
+/// A message that came before its receive.
+struct Early {
+    sender: usize,
+    tag: i64,
+    bytes: Vec<u8>,
+}
+
+/// The tag and the length. It is a vector so that it stays in place while the transfer runs.
+type Header = Vec<i64>;
+
+enum Sending {
+    Header(
+        #[expect(dead_code, reason = "the transfer reads it")] Header,
+        Post,
+    ),
+    Bytes(Post),
+}
+
+enum Receiving {
+    Header(Header),
+    Bytes(Post),
+    Early(Early),
+}
+
+pub struct Matcher {
+    /// First, so that it stops before the buffers below are freed.
+    transfers: Transfers,
+    rank: usize,
+    ranks: usize,
+    sending: BTreeMap<usize, Sending>,
+    receiving: BTreeMap<usize, Receiving>,
+    sends: BTreeMap<usize, VecDeque<Post>>,
+    receives: Vec<Post>,
+    early: Vec<Early>,
+    /// Tickets, each with the sender of its message.
+    pub ended: Vec<(u64, Result<usize, Failure>)>,
+}
+
+impl Matcher {
+    pub fn new(comm: roundel::Communicator) -> Self {
+        Self {
+            rank: comm.rank(),
+            ranks: comm.ranks(),
+            transfers: Transfers::new(comm),
+            sending: BTreeMap::new(),
+            receiving: BTreeMap::new(),
+            sends: BTreeMap::new(),
+            receives: Vec::new(),
+            early: Vec::new(),
+            ended: Vec::new(),
+        }
+    }
+
+    /// # Safety
+    ///
+    /// The buffer stays valid, and otherwise unused, until its ticket has ended or this is dropped.
+    pub unsafe fn post(&mut self, post: Post) {
+        match (post.is_send, post.peer) {
+            (true, Some(peer)) if peer != self.rank => {
+                self.sends.entry(peer).or_default().push_back(post)
+            }
+            (true, _) => {
+                // SAFETY: the caller's promise.
+                let bytes = unsafe { &*post.buffer.bytes() }.to_vec();
+                self.arrive(Early {
+                    sender: self.rank,
+                    tag: post.tag,
+                    bytes,
+                });
+                self.ended.push((post.ticket, Ok(self.rank)));
+            }
+            (false, _) => match self
+                .early
+                .iter()
+                .position(|early| post.takes(early.sender, early.tag))
+            {
+                Some(index) => {
+                    let early = self.early.remove(index);
+                    self.deliver(early, post);
+                }
+                None => self.receives.push(post),
+            },
+        }
+    }
+
+    /// Whether only a new post can end a ticket.
+    pub fn is_idle(&self) -> bool {
+        let is_local = |post: &Post| post.peer == Some(self.rank) || self.ranks == 1;
+        let is_chance = |state: &Receiving| matches!(state, Receiving::Header(_));
+        self.sending.is_empty()
+            && self.sends.is_empty()
+            && self.receives.iter().all(is_local)
+            && self.receiving.values().all(is_chance)
+    }
+
+    pub fn awaits_any_rank(&self) -> bool {
+        self.receives.iter().any(|post| post.peer.is_none())
+    }
+
+    /// Starts what can start, and moves data until a transfer ends or it `is_interrupted`.
+    pub fn advance(
+        &mut self,
+        timeout: std::time::Duration,
+        is_interrupted: impl Fn() -> bool,
+    ) -> roundel::Result<()> {
+        self.start_headers()?;
+        let is_awaited = |peer| {
+            self.receives
+                .iter()
+                .any(|post| post.peer == Some(peer) || self.ranks == 2)
+                || !matches!(self.receiving.get(&peer), Some(Receiving::Header(_)))
+        };
+        self.transfers.set_timeout(timeout);
+        self.transfers.advance(is_awaited, is_interrupted)?;
+        let (rank, transfers) = (self.rank, &self.transfers);
+        let sent = Vec::from_iter(
+            self.sending
+                .extract_if(.., |&peer, _| !transfers.is_running(rank, peer)),
+        );
+        let received = Vec::from_iter(
+            self.receiving
+                .extract_if(.., |&peer, _| !transfers.is_running(peer, rank)),
+        );
+        sent.into_iter()
+            .try_for_each(|(peer, state)| self.go_on_sending(peer, state))?;
+        received
+            .into_iter()
+            .try_for_each(|(peer, state)| self.go_on_receiving(peer, state))
+    }
+
+    fn start_headers(&mut self) -> roundel::Result<()> {
+        for (&peer, queue) in &mut self.sends {
+            if !self.sending.contains_key(&peer)
+                && let Some(post) = queue.pop_front()
+            {
+                let header = vec![post.tag, post.buffer.len as i64];
+                // SAFETY: `sending` keeps the header until the transfer has ended.
+                unsafe { self.transfers.start(Call::send(&header, peer)) }?;
+                self.sending.insert(peer, Sending::Header(header, post));
+            }
+        }
+        self.sends.retain(|_, queue| !queue.is_empty());
+        let senders = self
+            .receives
+            .iter()
+            .flat_map(|post| post.peer.map_or(0..self.ranks, |peer| peer..peer + 1));
+        for peer in senders {
+            if peer != self.rank && !self.receiving.contains_key(&peer) {
+                let mut header = vec![0; 2];
+                // SAFETY: `receiving` keeps the header until the transfer has ended.
+                unsafe { self.transfers.start(Call::recv(&mut header, peer)) }?;
+                self.receiving.insert(peer, Receiving::Header(header));
+            }
+        }
+        Ok(())
+    }
+
+    fn go_on_sending(&mut self, peer: usize, state: Sending) -> roundel::Result<()> {
+        match state {
+            Sending::Header(_, post) => {
+                // SAFETY: promised to `post`.
+                unsafe {
+                    self.transfers
+                        .start(Call::send(&*post.buffer.bytes(), peer))
+                }?;
+                self.sending.insert(peer, Sending::Bytes(post));
+            }
+            Sending::Bytes(post) => self.ended.push((post.ticket, Ok(self.rank))),
+        }
+        Ok(())
+    }
+
+    fn go_on_receiving(&mut self, sender: usize, state: Receiving) -> roundel::Result<()> {
+        match state {
+            Receiving::Header(header) => {
+                let (tag, len) = (header[0], header[1] as usize);
+                let taker = self
+                    .receives
+                    .iter()
+                    .position(|post| post.takes(sender, tag));
+                let (buffer, next) =
+                    match taker.filter(|&index| self.receives[index].buffer.len == len) {
+                        Some(index) => (
+                            self.receives[index].buffer,
+                            Receiving::Bytes(self.receives.remove(index)),
+                        ),
+                        None => {
+                            let mut bytes = vec![0; len];
+                            (
+                                Buffer::of(&mut bytes),
+                                Receiving::Early(Early { sender, tag, bytes }),
+                            )
+                        }
+                    };
+                // SAFETY: promised to `post`; or `receiving` keeps the bytes until the transfer has ended.
+                unsafe {
+                    self.transfers
+                        .start(Call::recv(&mut *buffer.bytes(), sender))
+                }?;
+                self.receiving.insert(sender, next);
+            }
+            Receiving::Bytes(post) => self.ended.push((post.ticket, Ok(sender))),
+            Receiving::Early(early) => self.arrive(early),
+        }
+        Ok(())
+    }
+
+    fn arrive(&mut self, early: Early) {
+        match self
+            .receives
+            .iter()
+            .position(|post| post.takes(early.sender, early.tag))
+        {
+            Some(index) => {
+                let post = self.receives.remove(index);
+                self.deliver(early, post);
+            }
+            None => self.early.push(early),
+        }
+    }
+
+    fn deliver(&mut self, Early { sender, tag, bytes }: Early, post: Post) {
+        let outcome = if bytes.len() == post.buffer.len {
+            // SAFETY: promised to `post`.
+            unsafe { &mut *post.buffer.bytes() }.copy_from_slice(&bytes);
+            Ok(sender)
+        } else {
+            let (sent, rank, room) = (bytes.len(), self.rank, post.buffer.len);
+            Err(Failure::new(
+                ErrorKind::Mismatch,
+                format!(
+                    "rank {sender} sent {sent} bytes with tag {tag}, but rank {rank} receives {room}"
+                ),
+            ))
+        };
+        self.ended.push((post.ticket, outcome));
+    }
+}

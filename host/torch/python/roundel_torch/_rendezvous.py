@@ -1,7 +1,7 @@
 """Rank 0 hands out a group's ids through PyTorch's store.
 
-A store outlives groups and restarts, and their names recur, so any key may hold an old value. Each rank therefore asks with
-a fresh nonce, and rank 0 answers under that.
+A store outlives groups and restarts, and their names recur, so any key may hold an old value. Each rank therefore
+asks with a fresh nonce, and rank 0 answers under that.
 """
 
 import time

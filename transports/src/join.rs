@@ -77,7 +77,10 @@ impl<'a> Joining<'a> {
         loop {
             desk.fault.get().cloned().map_or(Ok(()), Err)?;
             match step()? {
-                Ok(made) => return Ok(made),
+                Ok(made) => {
+                    lock(&desk.awaited).clear();
+                    return Ok(made);
+                }
                 Err(_) if let Some(Err(fault)) = self.parent.map(Handle::poll) => {
                     return Err(Fault::new(
                         fault.kind,

@@ -75,10 +75,12 @@ pub fn run(setting: Setting, usual: u64, at_once: usize) {
     for (blow, delays) in delays.into_inner().unwrap() {
         let (runs, mut delays) = (delays.len(), Vec::from_iter(delays.into_iter().flatten()));
         delays.sort();
-        let (median, longest) = (delays.get(delays.len() / 2), delays.last());
-        println!(
-            "{blow:?}: {runs} runs; the last rank's error came after {median:.0?} in the median, and at most {longest:.0?}"
-        );
+        println!("{blow:?}: {runs} runs");
+        if let Some((median, longest)) = delays.get(delays.len() / 2).zip(delays.last()) {
+            println!(
+                "    the last rank's error came after {median:.1?} in the median, and at most {longest:.1?}"
+            );
+        }
     }
     let failures = failures.into_inner().unwrap();
     assert!(

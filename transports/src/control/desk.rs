@@ -134,7 +134,7 @@ impl Desk {
         };
         Answer::Status(Status {
             calls: self.history.window(lane, sequence),
-            stance,
+            stance: stance.or_else(|| Stance::of_start_up(&lock(&self.awaited))),
             waits_elsewhere,
         })
         .into()

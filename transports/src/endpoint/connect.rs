@@ -10,6 +10,7 @@ use super::Endpoint;
 use crate::connection::{Connection, Route, Transport};
 use crate::control::{Address, Answer, Query, Question, Reply};
 use crate::fault::{ErrorKind, Fault};
+use crate::inspect::Finding;
 use crate::lock;
 use crate::memory::{HostMemory, Memory};
 use crate::network::Proxy;
@@ -95,8 +96,21 @@ impl Endpoint {
                     Transport::P2p => memory.import(&ticket, file, len),
                     _ => memory.adopt(HostMemory.import(&ticket, file, len)?, len),
                 };
-                allocation.map(Connection::from)
+                allocation
+                    .map(Connection::from)
+                    .map_err(|fault| self.unless_lost(peer, fault))
             }
+        }
+    }
+
+    /// A GPU's memory ends with its process, so a peer's death can show as a failure to map that.
+    fn unless_lost(&self, peer: usize, fault: Fault) -> Fault {
+        // The process may close its sockets a little later.
+        std::thread::sleep(Stall::PAUSE);
+        let query = self.handle.inspection(peer, None, Stall::PAUSE);
+        match self.handle.inspect(&[query], || true).as_deref() {
+            Ok([Finding::Gone]) => self.handle.lose(peer),
+            _ => fault,
         }
     }
 

@@ -77,6 +77,19 @@ pub(crate) struct Stance {
 }
 
 impl Stance {
+    /// That of a rank which is still starting, and waits for these. It is never polled, so it is in no cycle.
+    pub fn of_start_up(absent: &[usize]) -> Option<Self> {
+        let waits = Vec::from_iter(
+            absent
+                .iter()
+                .map(|&peer| Wait::outside_calls(peer, Need::Connection)),
+        );
+        (!waits.is_empty()).then(|| Self {
+            waits,
+            ..Self::default()
+        })
+    }
+
     pub fn is_in(&self, call: &Record) -> bool {
         let mut calls = self.waits.iter().filter_map(|wait| wait.call);
         calls.any(|own| (own.lane, own.sequence) == (call.lane, call.sequence))

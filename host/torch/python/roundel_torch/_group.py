@@ -262,6 +262,9 @@ class ProcessGroupRoundel(dist.ProcessGroup):
 
     @property
     def _device_types(self) -> list[torch.device]:
+        # `monitored_barrier` needs the CPU here. But during set-up, any device makes PyTorch seek a C++ backend.
+        if self not in dist.distributed_c10d._world.pg_map:
+            return []
         return [CPU, torch.device("cuda")] if torch.cuda.is_available() else [CPU]
 
     def getBackendName(self) -> str:

@@ -72,8 +72,9 @@ fn labels_make_nodes_and_the_ring_crosses_each_boundary_once() {
             [(own + 1) % 6, (own + 2) % 6].map(|peer| comm.transport(peer)),
             [Some(Transport::Socket), Some(Transport::Shm)]
         );
-        comm.run(Call::all_reduce_in_place(&mut [1_f32; 600], Op::Sum).algorithm("ring"))
-            .unwrap();
+        let sum =
+            || comm.run(Call::all_reduce_in_place(&mut [1_f32; 600], Op::Sum).algorithm("ring"));
+        sum().unwrap();
         // The ring is 0 2 4 1 3 5. A question to a control thread may show for a moment.
         let expected = usize::from(![2, 3].contains(&own));
         assert!(
@@ -81,6 +82,8 @@ fn labels_make_nodes_and_the_ring_crosses_each_boundary_once() {
             "rank {own}: {:?}",
             tcp_sockets()
         );
+        // A rank that left now would close a stream that its peer has yet to count.
+        sum().unwrap();
     });
 }
 

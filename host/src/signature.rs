@@ -8,8 +8,7 @@ use roundel_transports::{Narrator, Record, lock};
 use crate::config::Backend;
 use crate::element::Reduction;
 use crate::exchange::KINDS;
-use crate::plan::Plan;
-use crate::request::Request;
+use crate::plan::{Key, Plan};
 use crate::{Algorithm, Collective, DataType, Protocol, Summation};
 
 const ROOT_MASK: u64 = 0xfff;
@@ -25,23 +24,17 @@ const _: () = assert!(Backend::Cpu.most_ranks() as u64 <= ROOT_MASK + 1);
 pub(crate) struct Signature(pub [u64; 4]);
 
 impl Signature {
-    pub fn new(
-        request: &Request,
-        data_type: DataType,
-        reduction: Reduction,
-        summation: Summation,
-        plan: Option<&Plan>,
-    ) -> Self {
+    pub fn new(key: &Key, plan: Option<&Plan>) -> Self {
         let pack =
             |bytes: [u64; 3], upper: u64| bytes[0] | bytes[1] << 8 | bytes[2] << 16 | upper << 32;
         let what = pack(
             [
-                request.collective as u64,
-                data_type as u64,
-                reduction as u64,
+                key.collective as u64,
+                key.data_type as u64,
+                key.reduction as u64,
             ],
-            request.root as u64,
-        ) | (summation as u64) << 24;
+            key.root as u64,
+        ) | (key.summation() as u64) << 24;
         let (algorithm, how) = plan.map_or((0, 0), |plan| {
             let how = pack(
                 [
@@ -55,7 +48,7 @@ impl Signature {
         });
         Self([
             what,
-            (request.block_len / data_type.size()) as u64,
+            (key.block_len / key.data_type.size()) as u64,
             algorithm,
             how,
         ])

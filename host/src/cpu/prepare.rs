@@ -107,13 +107,7 @@ impl Engine {
             .transpose();
         let kernel =
             kernel.map_err(|fault| Error::from_fault(self.endpoint.handle().fail(fault)))?;
-        let signature = Signature::new(
-            request,
-            key.data_type,
-            key.reduction,
-            key.summation(),
-            plan.as_ref(),
-        );
+        let signature = Signature::new(key, plan.as_ref());
         let arithmetic = key.arithmetic(self.caller.ranks);
         let work = Work {
             input: request.input,

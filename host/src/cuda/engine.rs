@@ -21,7 +21,7 @@ use super::{Call, Device};
 use crate::element::Reduction;
 use crate::exchange::{Exchanges, Mark};
 use crate::plan::{self, Key, Machine, Memo, Plan, Registry};
-use crate::request::{self, Caller, End, Request};
+use crate::request::{self, Caller, End};
 use crate::signature::Signature;
 use crate::{Algorithm, Config, DataType, Error, Protocol, Result, Summation};
 
@@ -198,7 +198,7 @@ impl Engine {
             let mut job = match self.memo.get(&key) {
                 Some(&job) => job,
                 None => {
-                    let job = self.new_job(&key, &request)?;
+                    let job = self.new_job(&key)?;
                     *self.memo.insert(key, job)
                 }
             };
@@ -293,19 +293,13 @@ impl Engine {
     }
 
     #[cold]
-    fn new_job(&mut self, key: &Key, request: &Request) -> Result<Job> {
+    fn new_job(&mut self, key: &Key) -> Result<Job> {
         let plan = self.choose(key)?;
         key.log(self.caller.rank, plan);
         if let Some(plan) = plan {
             self.load_on_request(plan.algorithm)?;
         }
-        let signature = Signature::new(
-            request,
-            key.data_type,
-            key.reduction,
-            key.summation(),
-            plan.as_ref(),
-        );
+        let signature = Signature::new(key, plan.as_ref());
         let arithmetic = key.arithmetic(self.caller.ranks);
         let mut work = Work {
             channels: 0,

@@ -264,4 +264,4 @@ impl Unpacker {
 #[cfg(test)]
 mod fuzzing;
 #[cfg(test)]
-mod tests;
+pub(super) mod tests;

@@ -14,6 +14,10 @@ use super::framing::{Goal, Packer, Unpacker};
 use super::relay::{Relay, Staging};
 use crate::control::{Answer, Outcome};
 
+/// After a pause, Linux acknowledges every short message of a one-way stream, not every second one, which slows it by
+/// up to a tenth. Turning that off lasts only until the next pause, so it is repeated.
+const ARRIVALS_PER_REMINDER: u64 = 16;
+
 /// The stream between two ranks on one route. Both directions share it, so that data carries acknowledgements.
 ///
 /// Whichever rank first needs to send dials. If both do, the lower rank's stream is kept.
@@ -127,19 +131,34 @@ impl Relay for Outgoing {
 }
 
 #[derive(Debug)]
-pub(crate) struct Incoming(Arc<Line>, Unpacker);
+pub(crate) struct Incoming {
+    line: Arc<Line>,
+    unpacker: Unpacker,
+    /// The reads that have brought something.
+    arrivals: u64,
+}
 
 impl Incoming {
     pub fn new(line: Arc<Line>, staging: Staging) -> Self {
-        Self(line, Unpacker::new(staging))
+        Self {
+            line,
+            unpacker: Unpacker::new(staging),
+            arrivals: 0,
+        }
     }
 
     fn read(&mut self, goal: Goal<'_>) -> io::Result<bool> {
-        let Some(socket) = self.0.socket.get() else {
+        let Some(socket) = self.line.socket.get() else {
             return Ok(false);
         };
-        self.1
-            .fill(goal, |parts| moved(rustix::io::readv(socket, parts)))
+        let has_moved =
+            (self.unpacker).fill(goal, |parts| moved(rustix::io::readv(socket, parts)))?;
+        self.arrivals += u64::from(has_moved);
+        if has_moved && self.arrivals.is_multiple_of(ARRIVALS_PER_REMINDER) {
+            // It works without this.
+            let _ = sockopt::set_tcp_quickack(socket, false);
+        }
+        Ok(has_moved)
     }
 }
 
@@ -161,6 +180,35 @@ impl Relay for Incoming {
     }
 
     fn interest(&self) -> Option<PollFd<'_>> {
-        self.0.interest(PollFlags::IN).filter(|_| self.1.has_room())
+        (self.line.interest(PollFlags::IN)).filter(|_| self.unpacker.has_room())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+    use std::net::{TcpListener, TcpStream};
+
+    use super::super::framing::tests::staging;
+    use super::*;
+
+    #[test]
+    fn a_one_way_stream_delays_its_acknowledgements() {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let mut peer = TcpStream::connect(listener.local_addr().unwrap()).unwrap();
+        let (socket, line) = (listener.accept().unwrap().0, Arc::<Line>::default());
+        peer.set_nodelay(true).unwrap();
+        socket.set_nonblocking(true).unwrap();
+        line.open(socket.try_clone().unwrap().into());
+        let mut incoming = Incoming::new(line, staging());
+        assert!(sockopt::tcp_quickack(&socket).unwrap());
+        // Zeros are empty frames.
+        assert!((0..8 * ARRIVALS_PER_REMINDER).any(|_| {
+            peer.write_all(&[0]).unwrap();
+            let limit = Duration::from_secs(10).try_into().unwrap();
+            rustix::event::poll(&mut [incoming.interest().unwrap()], Some(&limit)).unwrap();
+            incoming.pump().unwrap();
+            !sockopt::tcp_quickack(&socket).unwrap()
+        }));
     }
 }

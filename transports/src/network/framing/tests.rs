@@ -7,7 +7,7 @@ use crate::memory::{HostMemory, Memory};
 
 pub(super) const FIRST: u64 = (1 << 32) - 20;
 
-pub(super) fn staging() -> Staging {
+pub(in crate::network) fn staging() -> Staging {
     let counters = HostMemory
         .allocate(Format::connection_len(256), &[])
         .unwrap();

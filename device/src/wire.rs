@@ -6,7 +6,7 @@
 //! header that holds the digest of the call's signature, which the receiver checks before it reads on.
 
 /// Changes whenever ranks of two builds could not work together.
-pub const VERSION: u32 = 4;
+pub const VERSION: u32 = 5;
 
 /// The slots of a FIFO.
 pub const SLOTS: u64 = 8;
@@ -14,7 +14,7 @@ pub const SLOTS: u64 = 8;
 /// Where the receiver publishes the steps that it has read. Each word that one end polls has 128 bytes to
 /// itself, as CPUs fetch cache lines in pairs.
 pub const HEAD: usize = 0;
-/// Where the sender publishes the steps that it has written: under Simple, and wherever a relay is the other end.
+/// Where the sender publishes the steps that it has written: under Simple on a GPU, and wherever a relay is the other end.
 pub const TAIL: usize = 128;
 /// The [`grant`] by which the sender lets the receiver read its buffers.
 pub const SENDER_GRANT: usize = 256;
@@ -42,7 +42,7 @@ pub const fn digest(signature_hash: u64, sequence: u64) -> u64 {
 #[repr(u32)]
 #[non_exhaustive]
 pub enum Protocol {
-    /// Raw payload, then a release of the tail counter: full bandwidth.
+    /// Raw payload, then one release for all of it: full bandwidth.
     Simple = 0,
     /// A flag beside every 4 bytes, and no fence: the lowest latency, at half the bandwidth.
     Ll = 1,
@@ -121,7 +121,8 @@ impl Format {
     }
 }
 
-/// Simple: a header, then raw payload. The sender releases [`TAIL`] and the receiver acquires it.
+/// Simple: a header, then raw payload. The sender releases [`TAIL`] and the receiver acquires it. CPUs that share the
+/// memory use a flag in the header instead, which saves the receiver a cache miss.
 ///
 /// A direct transfer takes a step like any other, but its slot holds only the header.
 pub mod simple {
@@ -135,11 +136,19 @@ pub mod simple {
     pub const STAGED: u64 = u64::MAX;
     /// Where the header of a slice for a reducer holds its [`fold_word`].
     pub const FOLD: usize = 16;
+    /// Where the header holds its [`flag`], between CPUs that share the memory.
+    pub const FLAG: usize = 24;
     /// Over a stream between CPUs, a payload may start less than this far ahead of its place, in the header's unused
     /// end. The receiving relay says how far, in the word of [`length_of`](super::length_of).
     pub const LEADS: usize = 64;
     /// What that word holds if the payload is in the rank's own buffer already.
     pub const LANDED: u64 = LEADS as u64;
+
+    /// The flag of a step.
+    #[inline(always)]
+    pub const fn flag(step: u64) -> u64 {
+        step + 1
+    }
 
     /// Tells a reducer how to fold a payload of `len` bytes.
     #[inline(always)]

@@ -10,7 +10,7 @@ use loom::thread;
 use roundel_device::arch::cpu::Memory;
 use roundel_device::arch::cpu::fifo::{Fifo, Receiver, Sender};
 use roundel_device::arch::cpu::grant::{Grant, Span};
-use roundel_device::wire::{FIRST_SLOT, Format, HEAD, Protocol, SENDER_GRANT, SLOTS, TAIL};
+use roundel_device::wire::{FIRST_SLOT, Format, HEAD, Protocol, SENDER_GRANT, SLOTS, simple};
 
 const SLOT_LEN: u32 = 256;
 
@@ -43,7 +43,7 @@ impl Watched {
         let in_slots =
             slots().flat_map(|slot| [0, 8, 16, 24, 112, 120, 248].map(|word| slot + word));
         let grant = (SENDER_GRANT..SENDER_GRANT + 40).step_by(8);
-        let words = [HEAD, TAIL]
+        let words = [HEAD]
             .into_iter()
             .chain(grant)
             .chain(in_slots)
@@ -218,7 +218,7 @@ fn each_acquire_and_release_is_needed() {
         assert!(fails(&|| model_fifo(
             Protocol::Simple,
             0,
-            weaken(|at| at == TAIL)
+            weaken(|at| at == FIRST_SLOT + simple::FLAG)
         )));
         assert!(fails(&|| model_fifo(
             Protocol::Simple,

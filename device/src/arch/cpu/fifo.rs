@@ -51,11 +51,6 @@ impl<M: Memory> Fifo<M> {
     }
 
     #[inline(always)]
-    fn has_tail(&self, protocol: Protocol) -> bool {
-        protocol == Protocol::Simple || self.is_relayed
-    }
-
-    #[inline(always)]
     fn slot_of(&self, step: u64) -> usize {
         FIRST_SLOT + (step % SLOTS) as usize * Format::stride(self.slot_len) as usize
     }
@@ -233,7 +228,12 @@ impl<M: Memory> Sender<M> {
         let fifo = &mut self.fifo;
         let header = fifo.header();
         match protocol {
-            Protocol::Simple => fifo.memory.store(header + simple::DIGEST, digest, Relaxed),
+            Protocol::Simple => {
+                fifo.memory.store(header + simple::DIGEST, digest, Relaxed);
+                // Releases the slot, and any direct write; pairs with `Receiver::digest`.
+                fifo.memory
+                    .store(header + simple::FLAG, simple::flag(fifo.step), Release);
+            }
             Protocol::Ll => fifo.store_ll(header, digest, ll::flag(fifo.step)),
             Protocol::Ll128 => {
                 fifo.memory.store(header + ll128::DIGEST, digest, Relaxed);
@@ -242,8 +242,8 @@ impl<M: Memory> Sender<M> {
             }
         }
         fifo.step += 1;
-        if fifo.has_tail(protocol) {
-            // Releases the slot, and any direct write; pairs with `Receiver::digest`.
+        if fifo.is_relayed {
+            // Releases the slot to the relay.
             fifo.memory.store(TAIL, fifo.step, Release);
         }
     }
@@ -272,12 +272,8 @@ impl Sender<Mapped> {
             return;
         }
         let (header, end) = (self.fifo.header(), self.fifo.line(protocol, len));
-        // The receiver polls an LL or LL128 header, and would only take its line back.
-        let start = match protocol {
-            Protocol::Simple => header,
-            Protocol::Ll => header + cache::LINE,
-            Protocol::Ll128 => header + LL128_LINE,
-        };
+        // The receiver polls the header, and would only take its line back.
+        let start = self.fifo.line(protocol, 0).max(header + cache::LINE);
         if start < end {
             cache::prefetch::<true>(self.fifo.memory.address(start, end - start), end - start);
         }
@@ -289,7 +285,7 @@ impl Sender<Mapped> {
 #[derive(Debug)]
 pub struct Receiver<M> {
     pub(super) fifo: Fifo<M>,
-    /// The tail as last seen.
+    /// A relay's tail, as last seen.
     tail: u64,
 }
 
@@ -307,14 +303,16 @@ impl<M: Memory> Receiver<M> {
     pub fn digest(&mut self, protocol: Protocol) -> Option<u64> {
         let fifo = &self.fifo;
         let header = fifo.header();
-        if fifo.has_tail(protocol) && self.tail <= fifo.step {
+        if fifo.is_relayed && self.tail <= fifo.step {
             self.tail = fifo.memory.load(TAIL, Acquire);
             if self.tail <= fifo.step {
                 return None;
             }
         }
         match protocol {
-            Protocol::Simple => Some(fifo.memory.load(header + simple::DIGEST, Relaxed)),
+            Protocol::Simple => (fifo.is_relayed
+                || fifo.memory.load(header + simple::FLAG, Acquire) == simple::flag(fifo.step))
+            .then(|| fifo.memory.load(header + simple::DIGEST, Relaxed)),
             Protocol::Ll => {
                 let line = fifo.load_ll(header);
                 ll::has_arrived(line, ll::flag(fifo.step)).then(|| ll::decode(line))

@@ -10,7 +10,7 @@ const FAR_TICKS: u64 = 200;
 /// So many soundings in a row change the verdict, whatever came before.
 const PATIENCE: u8 = 3;
 /// A shorter payload gains less than its fence costs.
-const SHORTEST_STREAMED: usize = 1 << 10;
+const SHORTEST_STREAMED: usize = 2 << 10;
 
 /// What recent loads of a word that the peer writes have shown.
 #[derive(Clone, Copy, Debug, Default)]

@@ -238,24 +238,16 @@ pub unsafe fn load_padded(source: *const u8, len: usize) -> Block {
     block
 }
 
-/// Copies `len < BLOCK` bytes between disjoint places as two overlapping moves, which is cheaper than a call.
+/// Copies `len < BLOCK` bytes between disjoint places, which is cheaper than a call.
+///
+/// No move straddles two registers that were just spilled. It would wait for every earlier store, misses and all.
 #[inline(always)]
 unsafe fn copy_short(source: *const u8, target: *mut u8, len: usize) {
-    // SAFETY: each arm's moves lie within the first `len` bytes.
-    unsafe {
-        let both_ends = |width: usize| {
-            target.copy_from_nonoverlapping(source, width);
-            let last = len - width;
-            (target.add(last)).copy_from_nonoverlapping(source.add(last), width);
-        };
-        match len {
-            32.. => both_ends(32),
-            16.. => both_ends(16),
-            8.. => both_ends(8),
-            4.. => both_ends(4),
-            2.. => both_ends(2),
-            1 => both_ends(1),
-            0 => {}
+    for width in [32, 16, 8, 4, 2, 1] {
+        if len & width != 0 {
+            let at = len & !(2 * width - 1);
+            // SAFETY: `at + width` is `len` without its lower bits.
+            unsafe { (target.add(at)).copy_from_nonoverlapping(source.add(at), width) };
         }
     }
 }

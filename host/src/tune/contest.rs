@@ -6,7 +6,7 @@
 use roundel_transports::Lane;
 
 use super::job::{Row, Table};
-use super::{Comparison, rounded, trimmed_mean};
+use super::{Comparison, rounded, sizes, trimmed_mean};
 use crate::perf::{Benchmark, Step, Sweep, Timer};
 use crate::plan::rates::MICROSECOND;
 use crate::plan::{Machine, survey};
@@ -19,8 +19,6 @@ const SAMPLE: f64 = 0.4e6;
 const COSTLY: f64 = 4e6;
 /// A call that takes longer is timed once in a round, and others twice.
 const VERY_COSTLY: f64 = 20e6;
-/// Up to here, sizes half-way between the powers of two are timed too. Beyond, times grow in straight lines.
-const FINELY_UP_TO: usize = 4 << 20;
 /// Below this, a time that grows with the size is more likely noise.
 const LONG: u64 = 256 << 10;
 /// The sizes stop growing after a call that takes this long at best.
@@ -120,17 +118,9 @@ impl Contest {
         } else {
             16 * rig.ranks
         };
-        let doubled = std::iter::successors(Some(smallest), |size: &usize| size.checked_mul(2));
-        let between = |size: usize| match verifies {
-            true => Some(size + (size / 4).max(4)),
-            false => (size < FINELY_UP_TO).then_some(size + size / 2),
-        };
-        let sizes = doubled.flat_map(|size| [size].into_iter().chain(between(size)));
-        let mut sizes = Vec::from_iter(
-            sizes
-                .take_while(|&size| size <= largest)
-                .map(|size| benchmark.fit(size, DataType::F32, rig.ranks).1),
-        );
+        let sizes = sizes::up_to(smallest, largest, verifies);
+        let mut sizes =
+            Vec::from_iter(sizes.map(|size| benchmark.fit(size, DataType::F32, rig.ranks).1));
         sizes.dedup();
         Ok(Self {
             collective,
@@ -168,13 +158,17 @@ impl Contest {
         self.verifies && entrant == 0
     }
 
-    /// Whether it was far behind at the last two sizes, and slower in step with them. One that is behind for its
-    /// latency may yet win.
+    /// Whether it was far behind at the last size and at a clearly smaller one, and slower in step with them. One that
+    /// is behind for its latency may yet win.
     fn is_hopeless(&self, entrant: usize) -> bool {
-        let Some(last) = self.heats.last_chunk::<2>() else {
+        let mut timed = self.heats.iter().zip(&self.sizes).rev();
+        let Some((last, &size)) = timed.next() else {
             return false;
         };
-        let [Some(smaller), Some(larger)] = last.each_ref().map(|heat| heat.runner(entrant)) else {
+        let Some((earlier, _)) = timed.find(|&(_, &earlier)| earlier <= size - size / 5) else {
+            return false;
+        };
+        let [Some(smaller), Some(larger)] = [earlier, last].map(|heat| heat.runner(entrant)) else {
             return true;
         };
         let per_byte = |runner: &Runner| runner.last_time / runner.plan.geometry.block_len as f64;

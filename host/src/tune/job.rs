@@ -5,6 +5,7 @@ use roundel_device::wire::SLOTS;
 use roundel_transports::{Members, Settings};
 use serde::{Deserialize, Serialize};
 
+use super::rounded;
 use crate::plan::Curve;
 use crate::plan::rates::{ByProtocol, MICROSECOND};
 use crate::sim::Description;
@@ -160,18 +161,25 @@ impl Table {
         Ok(())
     }
 
-    /// Keeps the rows of an older table that this lacks, such as a user's own, if both have the same sizes.
+    /// Keeps the rows of an older table that this lacks, such as a user's own, if both end at the same size.
     pub fn absorb(&mut self, older: &Self) {
+        if older.block_bytes.last() != self.block_bytes.last() {
+            return;
+        }
         let is_same = |a: &Row, b: &Row| {
             (&a.algorithm, a.protocol, a.channels) == (&b.algorithm, b.protocol, b.channels)
         };
-        for row in older
-            .times
-            .iter()
-            .filter(|_| older.block_bytes == self.block_bytes)
-        {
-            if !self.times.iter().any(|own| is_same(own, row)) {
-                self.times.push(row.clone());
+        for (row, curve) in older.times.iter().zip(older.curves()) {
+            let end = older.block_bytes[row.us.len() - 1];
+            let us = Vec::from_iter(self.block_bytes.iter().map_while(|&len| {
+                match older.block_bytes.binary_search(&len) {
+                    Ok(index) => row.us.get(index).copied(),
+                    Err(_) => (curve.nanoseconds(len).filter(|_| len < end))
+                        .map(|time| rounded(time / MICROSECOND)),
+                }
+            }));
+            if !us.is_empty() && !self.times.iter().any(|own| is_same(own, row)) {
+                self.times.push(Row { us, ..row.clone() });
             }
         }
     }
@@ -209,5 +217,43 @@ impl Table {
                     .collect(),
             }
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn table(block_bytes: &[u64], rows: &[(&str, &[f64])]) -> Table {
+        let row = |&(algorithm, us): &(&str, &[f64])| Row {
+            algorithm: algorithm.into(),
+            protocol: Protocol::Simple,
+            channels: 1,
+            us: us.into(),
+        };
+        Table {
+            name: Collective::AllReduce,
+            block_bytes: block_bytes.into(),
+            times: rows.iter().map(row).collect(),
+        }
+    }
+
+    #[test]
+    fn older_rows_are_carried_over_to_finer_sizes() {
+        let rows: [(_, &[_]); 3] = [
+            ("ring", &[9.0, 9.0, 9.0]),
+            ("mine", &[1.0, 2.0, 4.0]),
+            ("slow", &[5.0, 7.0]),
+        ];
+        let older = table(&[8, 16, 32], &rows);
+        let mut newer = table(&[8, 12, 16, 28, 32], &[("ring", &[3.0; 5])]);
+        newer.absorb(&older);
+        assert_eq!(
+            Vec::from_iter(newer.times.iter().map(|row| &row.us[..])),
+            [&[3.0; 5][..], &[1.0, 1.5, 2.0, 3.5, 4.0], &[5.0, 6.0, 7.0]]
+        );
+        let mut shorter = table(&[8, 16], &[("ring", &[3.0; 2])]);
+        shorter.absorb(&older);
+        assert_eq!(shorter.times.len(), 1);
     }
 }

@@ -15,6 +15,7 @@ mod calibrate;
 mod contest;
 mod file;
 mod job;
+mod sizes;
 mod tuned;
 
 use roundel_transports::Lane;
@@ -113,8 +114,8 @@ impl Tuner {
         Ok(Tuning { jobs: vec![job] })
     }
 
-    /// As [`Self::run_rank`], but it times the planner's choice beside every other, at each power of two and at a
-    /// quarter more, where tuning never measures.
+    /// As [`Self::run_rank`], but it times the planner's choice beside every other, at each power of two and at
+    /// sizes between them that tuning never measures.
     pub fn verify_rank(
         &self,
         comm: &impl AnyCommunicator,

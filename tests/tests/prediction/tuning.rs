@@ -127,6 +127,21 @@ fn a_file_counts_only_where_it_was_measured_and_within_the_variables() {
 }
 
 #[test]
+fn more_channels_must_have_been_clearly_faster() {
+    for (us, channels) in [(10.4, 1), (10.7, 3)] {
+        let file = favouring("tree");
+        let row =
+            format!("{{ algorithm = 'tree', protocol = 'LL128', channels = 1, us = [{us}] }},");
+        let text = fs::read_to_string(&file).unwrap();
+        fs::write(&file, text.replace("times = [", &format!("times = [{row}"))).unwrap();
+        assert_eq!(
+            on_threads(&with(file.path()), 2, |comm| ran(&comm)),
+            [("tree", Protocol::Ll128, channels); 2]
+        );
+    }
+}
+
+#[test]
 fn a_named_file_that_is_bad_fails_every_rank() {
     for error in join_with(
         &[with("/no/such/file".as_ref()), Config::new()],

@@ -41,7 +41,9 @@ fn later_jobs_use_what_was_tuned_unless_the_file_is_damaged() {
     );
     let table = run(&format!("{tune} --verify")).success();
     assert!(
-        table.contains("\nbroadcast            1280 ") && table.lines().count() == 29,
+        table.contains("\nbroadcast            1280 ")
+            && table.contains("\nbroadcast            1920 ")
+            && table.lines().count() == 41,
         "{table}"
     );
     let simulated = Outcome::of(&mut roundel(&format!(

@@ -10,7 +10,7 @@ use loom::thread;
 use roundel_device::arch::cpu::Memory;
 use roundel_device::arch::cpu::fifo::{Fifo, Receiver, Sender};
 use roundel_device::arch::cpu::grant::{Grant, Span};
-use roundel_device::wire::{FIRST_SLOT, Format, HEAD, Protocol, SENDER_GRANT, SLOTS, simple};
+use roundel_device::wire::{FIRST_SLOT, Format, HEAD, Protocol, SENDER_GRANT, SLOTS, TAIL, simple};
 
 const SLOT_LEN: u32 = 256;
 
@@ -43,7 +43,7 @@ impl Watched {
         let in_slots =
             slots().flat_map(|slot| [0, 8, 16, 24, 112, 120, 248].map(|word| slot + word));
         let grant = (SENDER_GRANT..SENDER_GRANT + 40).step_by(8);
-        let words = [HEAD]
+        let words = [HEAD, TAIL]
             .into_iter()
             .chain(grant)
             .chain(in_slots)
@@ -124,13 +124,13 @@ fn try_receive(receiver: &mut Receiver<Watched>, protocol: Protocol, step: u64) 
 
 /// With `queued` messages already in the FIFO, the sender tries one more while the receiver tries two.
 /// Whatever either could not do is then done in turn, so no message may be lost or overwritten.
-fn model_fifo(protocol: Protocol, queued: u64, weakened: Weakened) {
+fn model_link(is_relayed: bool, protocol: Protocol, queued: u64, weakened: Weakened) {
     loom::model(move || {
         let fifo = Fifo {
             memory: Watched::new(weakened),
             slot_len: SLOT_LEN,
             step: 0,
-            is_relayed: false,
+            is_relayed,
         };
         let (mut sender, mut receiver) = (Sender::new(fifo.clone()), Receiver::new(fifo));
         assert!((0..queued).all(|step| try_send(&mut sender, protocol, step)));
@@ -151,11 +151,16 @@ fn model_fifo(protocol: Protocol, queued: u64, weakened: Weakened) {
     });
 }
 
+fn model_fifo(protocol: Protocol, queued: u64, weakened: Weakened) {
+    model_link(false, protocol, queued, weakened);
+}
+
 #[test]
 fn a_message_is_whole_when_it_is_seen() {
     for &protocol in Protocol::ALL {
         model_fifo(protocol, 0, Weakened::Nothing);
         model_fifo(protocol, 1, Weakened::Nothing);
+        model_link(true, protocol, 1, Weakened::Nothing);
     }
 }
 
@@ -215,6 +220,12 @@ fn each_acquire_and_release_is_needed() {
     let fails =
         |model: &dyn Fn()| std::panic::catch_unwind(std::panic::AssertUnwindSafe(model)).is_err();
     for weaken in [Weakened::Loads, Weakened::Stores] {
+        assert!(fails(&|| model_link(
+            true,
+            Protocol::Simple,
+            0,
+            weaken(|at| at == TAIL)
+        )));
         assert!(fails(&|| model_fifo(
             Protocol::Simple,
             0,

@@ -14,7 +14,7 @@ pub const SLOTS: u64 = 8;
 /// Where the receiver publishes the steps that it has read. Each word that one end polls has 128 bytes to
 /// itself, as CPUs fetch cache lines in pairs.
 pub const HEAD: usize = 0;
-/// Where the sender publishes the steps that it has written: under Simple on a GPU, and wherever a relay is the other end.
+/// Where the sender publishes the steps that it has written: under Simple on a GPU, and to or from a relay.
 pub const TAIL: usize = 128;
 /// The [`grant`] by which the sender lets the receiver read its buffers.
 pub const SENDER_GRANT: usize = 256;

@@ -175,7 +175,8 @@ impl Table {
                 match older.block_bytes.binary_search(&len) {
                     Ok(index) => row.us.get(index).copied(),
                     Err(_) => (curve.nanoseconds(len).filter(|_| len < end))
-                        .map(|time| rounded(time / MICROSECOND)),
+                        .map(|time| rounded(time / MICROSECOND))
+                        .filter(|us| us.is_normal()),
                 }
             }));
             if !us.is_empty() && !self.times.iter().any(|own| is_same(own, row)) {
@@ -240,17 +241,23 @@ mod tests {
 
     #[test]
     fn older_rows_are_carried_over_to_finer_sizes() {
-        let rows: [(_, &[_]); 3] = [
+        let rows: [(_, &[_]); 4] = [
             ("ring", &[9.0, 9.0, 9.0]),
             ("mine", &[1.0, 2.0, 4.0]),
             ("slow", &[5.0, 7.0]),
+            ("never", &[1e308; 3]),
         ];
         let older = table(&[8, 16, 32], &rows);
         let mut newer = table(&[8, 12, 16, 28, 32], &[("ring", &[3.0; 5])]);
         newer.absorb(&older);
         assert_eq!(
             Vec::from_iter(newer.times.iter().map(|row| &row.us[..])),
-            [&[3.0; 5][..], &[1.0, 1.5, 2.0, 3.5, 4.0], &[5.0, 6.0, 7.0]]
+            [
+                &[3.0; 5][..],
+                &[1.0, 1.5, 2.0, 3.5, 4.0],
+                &[5.0, 6.0, 7.0],
+                &[1e308]
+            ]
         );
         let mut shorter = table(&[8, 16], &[("ring", &[3.0; 2])]);
         shorter.absorb(&older);

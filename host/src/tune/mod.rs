@@ -115,7 +115,7 @@ impl Tuner {
     }
 
     /// As [`Self::run_rank`], but it times the planner's choice beside every other, at each power of two and at
-    /// sizes between them that tuning never measures.
+    /// sizes between them, most of which tuning does not measure.
     pub fn verify_rank(
         &self,
         comm: &impl AnyCommunicator,

@@ -1,12 +1,12 @@
 //! The sizes at which candidates are timed.
 
-use std::ops::Range;
+use std::ops::RangeInclusive;
 
 /// Beyond this, times grow in straight lines.
 const FINELY_UP_TO: usize = 4 << 20;
 /// Here a time may jump at a power of two, as when a message needs another packet. A line drawn across the jump would
 /// spread it over the sizes below.
-const JUMPY: Range<usize> = 1 << 10..1 << 20;
+const JUMPY: RangeInclusive<usize> = 1 << 10..=1 << 20;
 
 /// Doubles from the smallest, with some in between. Those differ when verifying, to test the lines between the points.
 pub(super) fn up_to(
@@ -18,10 +18,16 @@ pub(super) fn up_to(
     let sizes = doubled.flat_map(move |size| {
         let is_fine = size < FINELY_UP_TO;
         let more = match verifies {
-            true => [Some((size / 4).max(4)), is_fine.then_some(size - size / 8)],
+            true => [
+                // Just past a jump, and ragged.
+                is_fine.then_some(size / 32 + 4),
+                Some((size / 4).max(4)),
+                is_fine.then_some(size - size / 8),
+            ],
             false => [
                 is_fine.then_some(size / 2),
-                JUMPY.contains(&size).then_some(size - size / 16),
+                (JUMPY.contains(&size.saturating_mul(2))).then_some(size - size / 64),
+                None,
             ],
         };
         let between = more.into_iter().flatten().map(move |more| size + more);
@@ -35,10 +41,10 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_jump_is_bracketed_and_checked_below() {
+    fn a_jump_is_bracketed_and_checked_on_both_sides() {
         let kibibytes =
             |verifies| Vec::from_iter(up_to(64 << 10, 128 << 10, verifies).map(|size| size >> 10));
-        assert_eq!(kibibytes(false), [64, 96, 124, 128]);
-        assert_eq!(kibibytes(true), [64, 80, 120, 128]);
+        assert_eq!(kibibytes(false), [64, 96, 127, 128]);
+        assert_eq!(kibibytes(true), [64, 66, 80, 120, 128]);
     }
 }

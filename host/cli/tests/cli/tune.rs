@@ -43,7 +43,7 @@ fn later_jobs_use_what_was_tuned_unless_the_file_is_damaged() {
     assert!(
         table.contains("\nbroadcast            1280 ")
             && table.contains("\nbroadcast            1920 ")
-            && table.lines().count() == 41,
+            && table.lines().count() == 52,
         "{table}"
     );
     let simulated = Outcome::of(&mut roundel(&format!(

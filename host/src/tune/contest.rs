@@ -25,6 +25,8 @@ const LONG: u64 = 256 << 10;
 const LONGEST: f64 = 250e6;
 /// By round: how many times slower than the fastest a candidate may have been, at its best, and still be timed.
 const STAYS_WITHIN: [f64; 5] = [f64::INFINITY, 2.5, 1.6, 1.4, 1.25];
+/// A choice that seems so many times slower than its rival gets more rounds: among hundreds, some do by chance.
+const DOUBTFUL: f64 = 1.05;
 
 pub(super) struct Contest {
     pub collective: Collective,
@@ -44,6 +46,8 @@ struct Heat {
     runners: Vec<Runner>,
     /// By round, the least time.
     least: Vec<f64>,
+    /// Whether it needs no more rounds.
+    is_settled: bool,
 }
 
 struct Runner {
@@ -145,7 +149,10 @@ impl Contest {
                 let heat = self.line_up(stopwatch, size)?;
                 self.heats.push(heat);
             }
-            let least = self.race(stopwatch, index)?;
+            let least = match self.heats[index].is_settled {
+                true => 0.0,
+                false => self.race(stopwatch, index)?,
+            };
             index += 1;
             if least > LONGEST && index == self.heats.len() {
                 self.sizes.truncate(index);
@@ -185,6 +192,7 @@ impl Contest {
             places: Vec::new(),
             runners: Vec::new(),
             least: Vec::new(),
+            is_settled: false,
         };
         for (entrant, sweep) in self.entrants.iter().enumerate() {
             let is_out = !self.is_choice(entrant) && self.is_hopeless(entrant);
@@ -316,6 +324,14 @@ impl Contest {
         self.is_final = true;
     }
 
+    /// Ends the timing at each size where the choice has kept up with its rival. The others keep their times.
+    pub fn settle_clear_cases(&mut self) {
+        for heat in &mut self.heats {
+            heat.is_settled = !matches!(&heat.runners[..], [chosen, rival]
+                if heat.microseconds(chosen) > DOUBTFUL * heat.microseconds(rival));
+        }
+    }
+
     /// Of the finalists.
     pub fn comparisons(&self, rig: &Rig<'_>) -> impl Iterator<Item = Comparison> {
         self.heats
@@ -350,7 +366,7 @@ impl Contest {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{Config, Protocol};
+    use crate::{Communicator, Config, Protocol};
 
     /// A ring with a long latency and a one-shot with a poor rate, on a machine that is now and then interrupted.
     struct Scripted<'a>(&'a Rig<'a>, u32);
@@ -381,13 +397,38 @@ mod tests {
         }
     }
 
+    fn two_untuned_ranks() -> Communicator {
+        let config = Config::new().variable("ROUNDEL_TUNING", "off");
+        config.init_all(2).unwrap().swap_remove(0)
+    }
+
+    #[test]
+    fn only_a_choice_that_is_behind_is_timed_further() {
+        let (comm, rounds) = (two_untuned_ranks(), 4);
+        let rig = Rig::new(&comm).unwrap();
+        let mut contest = Contest::new(&rig, Collective::AllReduce, 64 << 20, true).unwrap();
+        let mut timer = Scripted(&rig, 0);
+        let mut run = |contest: &mut Contest| {
+            (0..rounds).for_each(|_| contest.round(&mut timer, |_| ()).unwrap());
+        };
+        run(&mut contest);
+        contest.keep_finalists();
+        run(&mut contest);
+        contest.settle_clear_cases();
+        run(&mut contest);
+        let mut counts = Vec::new();
+        for (row, heat) in contest.comparisons(&rig).zip(&contest.heats) {
+            let is_behind =
+                !row.chosen.0.is_like(&row.fastest.0) && row.chosen.1 > 1.01 * row.fastest.1;
+            assert_eq!(heat.least.len(), rounds << u32::from(is_behind), "{row:?}");
+            counts.push(heat.least.len());
+        }
+        assert!(counts.contains(&rounds) && counts.contains(&(2 * rounds)));
+    }
+
     #[test]
     fn latency_rules_nothing_out_for_good_and_a_poor_rate_does() {
-        let comm = Config::new()
-            .variable("ROUNDEL_TUNING", "off")
-            .init_all(2)
-            .unwrap()
-            .swap_remove(0);
+        let comm = two_untuned_ranks();
         let rig = Rig::new(&comm).unwrap();
         let (mut contest, mut timer) = (
             Contest::new(&rig, Collective::AllReduce, 1 << 30, false).unwrap(),

@@ -30,6 +30,8 @@ use crate::{AnyCommunicator, Collective, Error, Plan, Result};
 
 /// The probes of a link need this much.
 const LEAST_MEMORY: usize = 64 << 10;
+/// Of so many rounds each: one finds the choice's rival, one compares the two, and the others settle doubts.
+const VERIFYING_LAPS: usize = 5;
 
 /// What to measure. Every rank of a communicator must run the same, on its own thread or process.
 ///
@@ -164,16 +166,21 @@ impl Tuner {
         // Each round takes in every collective and size, so that no slow spell decides any of them.
         let (count, rounds) = (
             contests.len() as f64,
-            self.rounds.saturating_mul(1 + usize::from(verifies)),
+            (self.rounds).saturating_mul(if verifies { VERIFYING_LAPS } else { 1 }),
         );
         for round in 0..rounds {
             for (index, contest) in contests.iter_mut().enumerate() {
                 if round == self.rounds {
                     contest.keep_finalists();
+                } else if round == self.rounds.saturating_mul(2) {
+                    contest.settle_clear_cases();
                 }
                 let name = contest.collective.name();
-                let done =
-                    |fraction| (round as f64 + (index as f64 + fraction) / count) / rounds as f64;
+                // The doubtful cases are few, and count for nothing.
+                let long_rounds = rounds.min(self.rounds.saturating_mul(2)) as f64;
+                let done = |fraction: f64| {
+                    ((round as f64 + (index as f64 + fraction) / count) / long_rounds).min(1.0)
+                };
                 contest.round(stopwatch, |fraction| on_progress(name, done(fraction)))?;
             }
         }

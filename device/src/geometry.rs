@@ -8,6 +8,16 @@ use crate::schedule::Buffer;
 /// Shares, chunks and slices start at multiples of this, so aligned buffers move in whole packs.
 pub const PACK: u32 = 16;
 
+/// From this length on, shares and chunks start on cache lines, since accesses that straddle two are slower.
+const LINED_FROM: u32 = 4 << 10;
+const LINE: u32 = 64;
+
+/// What the length of a share or a chunk is rounded up to, if it must be at least this.
+#[inline(always)]
+pub fn grain(len: u64) -> u32 {
+    if len >= LINED_FROM.into() { LINE } else { PACK }
+}
+
 /// The most bytes of accumulator for each byte of data: fp8 becomes `f32`.
 const WIDENING: u32 = 4;
 /// The CPU widens this many bytes at a time, so a slice's part of the accumulator has room for a whole number.
@@ -64,7 +74,7 @@ pub struct Pass {
     pub offset: u64,
     /// How much of a block it covers.
     pub len: u32,
-    /// The length of its first chunk, rounded up to a pack. A short last pass spreads over all chunks.
+    /// The length of its first chunk, rounded up to its [`grain`]. A short last pass spreads over all chunks.
     pub chunk_len: u32,
 }
 
@@ -122,10 +132,11 @@ impl Geometry {
         } else {
             len
         };
+        let spare = grain(each.into()) - 1;
         Pass {
             offset,
             len,
-            chunk_len: each.next_multiple_of(PACK),
+            chunk_len: ((each + spare) & !spare).min(self.chunk_len),
         }
     }
 
@@ -224,6 +235,17 @@ mod tests {
         found.retain(|&(_, len)| len > 0);
         found.sort_unstable();
         found
+    }
+
+    #[test]
+    fn long_chunks_start_on_cache_lines_and_fit() {
+        let geometry = Geometry {
+            chunk_len: 8208,
+            chunks: 2,
+            ..Geometry::UNUSED
+        };
+        let chunk_lens = [8100, 8196, 16400].map(|len| geometry.pass(0, len).chunk_len);
+        assert_eq!(chunk_lens, [4064, 4160, 8208]);
     }
 
     #[test]

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use roundel_device::geometry::PACK;
+use roundel_device::geometry::grain;
 use roundel_dsl::{Combination, combinations};
 
 use crate::topology::Topology;
@@ -59,7 +59,9 @@ impl Order {
             let full_pass = geometry.chunk_len as usize * chunks.len();
             for pass in (start..end).step_by(full_pass) {
                 let end = end.min(pass + full_pass);
-                let chunk_len = (end - pass).div_ceil(chunks.len() * PACK as usize) * PACK as usize;
+                let each = (end - pass).div_ceil(chunks.len());
+                let chunk_len = (each.next_multiple_of(grain(each as u64) as usize))
+                    .min(geometry.chunk_len as usize);
                 let places = (pass..end)
                     .step_by(chunk_len)
                     .map(|start| start..end.min(start + chunk_len));

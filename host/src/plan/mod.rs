@@ -15,7 +15,7 @@ mod survey;
 mod traits;
 mod wishes;
 
-use roundel_device::geometry::{Blocks, Geometry, PACK};
+use roundel_device::geometry::{Blocks, Geometry, PACK, grain};
 use roundel_device::launch::MAX_CHANNELS;
 use roundel_device::wire::Format;
 use roundel_dsl::ir::DEEP_CHUNK_SLOTS;
@@ -206,11 +206,8 @@ fn lay_out(
     if slice_len == 0 {
         return None;
     }
-    let channel_len = problem
-        .block_len
-        .div_ceil(channels)
-        .max(1)
-        .next_multiple_of(PACK.into());
+    let share = problem.block_len.div_ceil(channels).max(1);
+    let channel_len = share.next_multiple_of(grain(share).into());
     let has_direct = protocol == Protocol::Simple && traits.has_direct;
     Some(Plan {
         algorithm,

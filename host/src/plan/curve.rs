@@ -1,5 +1,7 @@
 //! Measured times, which take the place of estimates.
 
+use roundel_device::wire::Format;
+
 use crate::{Algorithm, Collective, Protocol};
 
 /// One candidate's times.
@@ -23,7 +25,16 @@ impl Curve {
     /// On straight lines between the points, and level before the first. After the last, the order of the candidates
     /// may well change, so there is nothing.
     pub fn nanoseconds(&self, block_len: u64) -> Option<f64> {
-        let len = block_len as f64;
+        // LL sends whole lines, and among the shortest calls one more can mean another cache miss.
+        let len = match self.protocol {
+            Protocol::Ll => {
+                let whole = block_len.next_multiple_of(Format::of(Protocol::Ll).payload.into());
+                (whole as f64)
+                    .min(self.points.last()?[0])
+                    .max(block_len as f64)
+            }
+            _ => block_len as f64,
+        };
         let (earlier, later) = self
             .points
             .split_at(self.points.partition_point(|&[at, _]| at < len));
@@ -51,6 +62,15 @@ mod tests {
         assert_eq!(
             (times, curve.nanoseconds(33)),
             ([100.0, 100.0, 120.0, 140.0, 180.0, 300.0], None)
+        );
+        let in_lines = Curve {
+            protocol: Protocol::Ll,
+            points: vec![[24.0, 100.0], [32.0, 200.0], [36.0, 300.0]],
+            ..curve
+        };
+        assert_eq!(
+            [24, 25, 33, 37].map(|len| in_lines.nanoseconds(len)),
+            [Some(100.0), Some(200.0), Some(300.0), None]
         );
     }
 }

@@ -6,7 +6,9 @@ use std::ops::RangeInclusive;
 const FINELY_UP_TO: usize = 4 << 20;
 /// Here a time may jump at a power of two, as when a message needs another packet. A line drawn across the jump would
 /// spread it over the sizes below.
-const JUMPY: RangeInclusive<usize> = 1 << 10..=1 << 20;
+const JUMPY: RangeInclusive<usize> = 128..=1 << 20;
+/// From these to their doubles, each protocol's time rises in steps of its own, as it needs more cache lines.
+const STEPPED: RangeInclusive<usize> = 64..=512;
 
 /// Doubles from the smallest, with some in between. Those differ when verifying, to test the lines between the points.
 pub(super) fn up_to(
@@ -25,9 +27,9 @@ pub(super) fn up_to(
                 is_fine.then_some(size - size / 8),
             ],
             false => [
+                STEPPED.contains(&size).then_some(size / 16 * 5),
                 is_fine.then_some(size / 2),
                 (JUMPY.contains(&size.saturating_mul(2))).then_some(size - size / 64),
-                None,
             ],
         };
         let between = more.into_iter().flatten().map(move |more| size + more);
@@ -46,5 +48,6 @@ mod tests {
             |verifies| Vec::from_iter(up_to(64 << 10, 128 << 10, verifies).map(|size| size >> 10));
         assert_eq!(kibibytes(false), [64, 96, 127, 128]);
         assert_eq!(kibibytes(true), [64, 66, 80, 120, 128]);
+        assert!(up_to(256, 512, false).eq([256, 336, 384, 508, 512]));
     }
 }

@@ -79,7 +79,7 @@ impl Tuning {
     }
 
     /// Adds these figures to a file, or makes one. On the same kind of job they replace the rates, and the times
-    /// of the same candidates; or all of a collective's, if its largest size differs.
+    /// of the same candidates; or all of a collective's, if the largest sizes are more than 1.4 times apart.
     ///
     /// A file that cannot be read is an error, and is left as it is.
     pub fn add_to(&self, path: &Path) -> Result<()> {

@@ -13,6 +13,9 @@ use crate::stored::by_name;
 use crate::topology::Topology;
 use crate::{Collective, Protocol};
 
+/// Under one limit, releases that time different sizes end within this factor of each other.
+const NEARLY_AS_LARGE: f64 = 1.4;
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Job {
@@ -161,15 +164,21 @@ impl Table {
         Ok(())
     }
 
-    /// Keeps the rows of an older table that this lacks, such as a user's own, if both end at the same size.
+    /// Keeps the rows of an older table that this lacks, such as a user's own, if both end near the same size. A row
+    /// that stops early says little of much larger calls.
     pub fn absorb(&mut self, older: &Self) {
-        if older.block_bytes.last() != self.block_bytes.last() {
+        let [own_end, older_end] =
+            [&*self, older].map(|table| table.block_bytes.last().map_or(0.0, |&len| len as f64));
+        if own_end.max(older_end) > NEARLY_AS_LARGE * own_end.min(older_end) {
             return;
         }
         let is_same = |a: &Row, b: &Row| {
             (&a.algorithm, a.protocol, a.channels) == (&b.algorithm, b.protocol, b.channels)
         };
         for (row, curve) in older.times.iter().zip(older.curves()) {
+            if self.times.iter().any(|own| is_same(own, row)) {
+                continue;
+            }
             let end = older.block_bytes[row.us.len() - 1];
             let us = Vec::from_iter(self.block_bytes.iter().map_while(|&len| {
                 match older.block_bytes.binary_search(&len) {
@@ -179,7 +188,7 @@ impl Table {
                         .filter(|us| us.is_normal()),
                 }
             }));
-            if !us.is_empty() && !self.times.iter().any(|own| is_same(own, row)) {
+            if !us.is_empty() {
                 self.times.push(Row { us, ..row.clone() });
             }
         }
@@ -262,5 +271,12 @@ mod tests {
         let mut shorter = table(&[8, 16], &[("ring", &[3.0; 2])]);
         shorter.absorb(&older);
         assert_eq!(shorter.times.len(), 1);
+    }
+
+    #[test]
+    fn older_rows_are_kept_when_finer_sizes_end_a_little_later() {
+        let mut newer = table(&[256, 384, 508], &[("ring", &[3.0; 3])]);
+        newer.absorb(&table(&[256, 384], &[("mine", &[1.0, 2.0])]));
+        assert_eq!(newer.times[1].us, [1.0, 2.0]);
     }
 }

@@ -22,26 +22,30 @@ impl Curve {
             && self.algorithm.eq_ignore_ascii_case(algorithm.name())
     }
 
-    /// On straight lines between the points, and level before the first. After the last, the order of the candidates
+    /// Interpolated between the points, and level before the first. After the last, the order of the candidates
     /// may well change, so there is nothing.
     pub fn nanoseconds(&self, block_len: u64) -> Option<f64> {
-        // LL sends whole lines, and among the shortest calls one more can mean another cache miss.
-        let len = match self.protocol {
-            Protocol::Ll => {
-                let whole = block_len.next_multiple_of(Format::of(Protocol::Ll).payload.into());
-                (whole as f64)
-                    .min(self.points.last()?[0])
-                    .max(block_len as f64)
-            }
-            _ => block_len as f64,
-        };
+        let len = block_len as f64;
         let (earlier, later) = self
             .points
             .split_at(self.points.partition_point(|&[at, _]| at < len));
         let [high, after] = *later.first()?;
-        Some(earlier.last().map_or(after, |[low, before]| {
-            before + (after - before) * (len - low) / (high - low)
-        }))
+        let Some(&[low, before]) = earlier.last() else {
+            return Some(after);
+        };
+        // LL and LL128 send whole lines, and among short calls one more can mean another cache miss. LL128's lines are
+        // long enough for the bytes in them to count as well.
+        let weight_of_lines = match self.protocol {
+            Protocol::Ll => 1.0,
+            Protocol::Ll128 => 0.5,
+            _ => 0.0,
+        };
+        let payload = f64::from(Format::of(self.protocol).payload);
+        let lens = [low, len, high];
+        let way = |[low, len, high]: [f64; 3]| (low < high).then(|| (len - low) / (high - low));
+        let by_bytes = way(lens).unwrap_or(1.0);
+        let by_lines = way(lens.map(|len| (len / payload).ceil())).unwrap_or(by_bytes);
+        Some(before + (after - before) * (by_bytes + (by_lines - by_bytes) * weight_of_lines))
     }
 }
 
@@ -71,6 +75,15 @@ mod tests {
         assert_eq!(
             [24, 25, 33, 37].map(|len| in_lines.nanoseconds(len)),
             [Some(100.0), Some(200.0), Some(300.0), None]
+        );
+        let in_long_lines = Curve {
+            protocol: Protocol::Ll128,
+            points: vec![[64.0, 100.0], [96.0, 110.0], [128.0, 200.0], [480.0, 400.0]],
+            ..in_lines
+        };
+        assert_eq!(
+            [80, 120, 124, 216, 304].map(|len| in_long_lines.nanoseconds(len).unwrap()),
+            [105.0, 143.75, 194.375, 225.0, 300.0]
         );
     }
 }

@@ -149,12 +149,10 @@ impl Contest {
                 let heat = self.line_up(stopwatch, size)?;
                 self.heats.push(heat);
             }
-            let least = match self.heats[index].is_settled {
-                true => 0.0,
-                false => self.race(stopwatch, index)?,
-            };
+            let is_too_long =
+                !self.heats[index].is_settled && self.race(stopwatch, index)? > LONGEST;
             index += 1;
-            if least > LONGEST && index == self.heats.len() {
+            if is_too_long && index == self.heats.len() {
                 self.sizes.truncate(index);
             }
         }

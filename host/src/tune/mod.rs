@@ -30,8 +30,40 @@ use crate::{AnyCommunicator, Collective, Error, Plan, Result};
 
 /// The probes of a link need this much.
 const LEAST_MEMORY: usize = 64 << 10;
-/// Of so many rounds each: one finds the choice's rival, one compares the two, and the others settle doubts.
-const VERIFYING_LAPS: usize = 5;
+
+/// Some rounds of every contest.
+struct Stage {
+    prepare: fn(&mut Contest),
+    /// Its rounds, as a multiple of the tuner's.
+    laps: usize,
+    /// Its share of the work.
+    share: f64,
+}
+
+const TUNING: &[Stage] = &[Stage {
+    prepare: |_| (),
+    laps: 1,
+    share: 1.0,
+}];
+
+/// Find the choice's rival, compare the two, and settle the few doubts.
+const VERIFYING: &[Stage] = &[
+    Stage {
+        prepare: |_| (),
+        laps: 1,
+        share: 0.625,
+    },
+    Stage {
+        prepare: Contest::keep_finalists,
+        laps: 1,
+        share: 0.25,
+    },
+    Stage {
+        prepare: Contest::settle_clear_cases,
+        laps: 3,
+        share: 0.125,
+    },
+];
 
 /// What to measure. Every rank of a communicator must run the same, on its own thread or process.
 ///
@@ -163,26 +195,21 @@ impl Tuner {
                 contests.push(Contest::new(rig, collective, self.largest, verifies)?);
             }
         }
-        // Each round takes in every collective and size, so that no slow spell decides any of them.
-        let (count, rounds) = (
-            contests.len() as f64,
-            (self.rounds).saturating_mul(if verifies { VERIFYING_LAPS } else { 1 }),
-        );
-        for round in 0..rounds {
-            for (index, contest) in contests.iter_mut().enumerate() {
-                if round == self.rounds {
-                    contest.keep_finalists();
-                } else if round == self.rounds.saturating_mul(2) {
-                    contest.settle_clear_cases();
+        let (count, mut done) = (contests.len() as f64, 0.0);
+        for stage in if verifies { VERIFYING } else { TUNING } {
+            contests.iter_mut().for_each(stage.prepare);
+            let rounds = self.rounds.saturating_mul(stage.laps);
+            // Each round takes in every collective and size, so that no slow spell decides any of them.
+            for round in 0..rounds {
+                for (index, contest) in contests.iter_mut().enumerate() {
+                    let name = contest.collective.name();
+                    contest.round(stopwatch, |fraction| {
+                        let rounds_done = round as f64 + (index as f64 + fraction) / count;
+                        on_progress(name, done + stage.share * rounds_done / rounds as f64);
+                    })?;
                 }
-                let name = contest.collective.name();
-                // The doubtful cases are few, and count for nothing.
-                let long_rounds = rounds.min(self.rounds.saturating_mul(2)) as f64;
-                let done = |fraction: f64| {
-                    ((round as f64 + (index as f64 + fraction) / count) / long_rounds).min(1.0)
-                };
-                contest.round(stopwatch, |fraction| on_progress(name, done(fraction)))?;
             }
+            done += stage.share;
         }
         contests.iter().for_each(&mut take);
         Ok(())

@@ -7,8 +7,8 @@ const FINELY_UP_TO: usize = 4 << 20;
 /// Here a time may jump at a power of two, as when a message needs another packet. A line drawn across the jump would
 /// spread it over the sizes below.
 const JUMPY: RangeInclusive<usize> = 128..=1 << 20;
-/// From these to their doubles, each protocol's time rises in steps of its own, as it needs more cache lines.
-const STEPPED: RangeInclusive<usize> = 64..=512;
+/// From these to their doubles, each candidate's time bends in its own way, as it needs more cache lines.
+const STEPPED: RangeInclusive<usize> = 64..=2048;
 
 /// Doubles from the smallest, with some in between. Those differ when verifying, to test the lines between the points.
 pub(super) fn up_to(

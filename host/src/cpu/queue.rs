@@ -1,6 +1,7 @@
 //! The jobs of one rank in one group. Those of a lane run in order, and lanes run side by side.
 
 use roundel_device::arch::cpu::{Stop, Turn};
+use roundel_device::wire::SLOTS;
 use roundel_transports::{Endpoint, Record};
 
 use super::job::Job;
@@ -172,6 +173,8 @@ impl Queue {
     ) -> Result<(), Failure> {
         if self.heads.len() > 1 {
             turn.spins = 0;
+            // A send whose peer keeps up would otherwise run to its end, at the slower end's pace, before a receive began.
+            turn.most_slices = SLOTS;
         }
         let mut head = 0;
         while let Some(&index) = self.heads.get(head) {

@@ -48,10 +48,10 @@ impl Tape {
         turn: &mut Turn,
     ) -> Result<(), Stop> {
         let slices = &mut self.running.entry(lane).or_default().1;
-        loop {
+        for _ in 0..turn.most_slices {
             let (primitive, start) = (task.primitive(role), self.recorder.now());
             let mut step = Turn {
-                is_single_step: true,
+                most_slices: 1,
                 ..Turn::new(0)
             };
             // SAFETY: passed on from the caller.
@@ -70,6 +70,7 @@ impl Tape {
                 ));
             }
         }
+        Err(Stop::Waiting)
     }
 
     #[cold]

@@ -76,8 +76,8 @@ pub struct Turn {
     pub spins: u32,
     /// Counts whatever moved.
     pub progress: u64,
-    /// Whether a task stops after each slice, as if it had to wait, so that its slices can be timed.
-    pub is_single_step: bool,
+    /// After so many slices, a task stops as if it had to wait.
+    pub most_slices: u64,
 }
 
 impl Turn {
@@ -87,7 +87,7 @@ impl Turn {
         Self {
             spins,
             progress: 0,
-            is_single_step: false,
+            most_slices: u64::MAX,
         }
     }
 }
@@ -176,6 +176,7 @@ impl Task {
         links: &mut Links,
         turn: &mut Turn,
     ) -> Result<(), Stop> {
+        let before = turn.progress;
         while let Some(step) = role.steps.get(self.step) {
             let slice = Slice::<OPERANDS> {
                 protocol: Protocol::ALL[PROTOCOL],
@@ -199,7 +200,7 @@ impl Task {
                     self.pass = work.geometry.pass(next_offset, self.end);
                 }
             }
-            if turn.is_single_step {
+            if turn.progress - before == turn.most_slices {
                 return Err(Stop::Waiting);
             }
         }

@@ -5,7 +5,7 @@
 use super::super::cache::{LOOK_AHEAD, prefetch};
 use super::format::Format;
 use super::number::{Integer, Number, Operation, Prod};
-use super::simd::{BLOCK, Block, Simd, combine_lanes, stream_in_parts};
+use super::simd::{BLOCK, Block, Simd, combine_lanes, copy_ends, stream_in_parts};
 use super::{Mode, Widening};
 
 /// A count of sources or targets that is known only at run time.
@@ -41,6 +41,27 @@ pub unsafe fn fold<S: Simd, F: Format, O: Operation, const SOURCES: usize, const
             &fixed_targets
         };
 
+        if SOURCES == 1 && len < BLOCK {
+            return (targets.iter()).for_each(|&target| copy_ends(sources[0], target, len));
+        }
+        // A ragged end is a whole block that overlaps the one before, which takes fewer stores than a part. A target
+        // may be a source, so it is folded first.
+        let end_len = if len > BLOCK && mode.streamed == 0 {
+            BLOCK
+        } else {
+            len % BLOCK
+        };
+        let end = if len.is_multiple_of(BLOCK) {
+            None
+        } else {
+            Some(gather::<S, F, O, SOURCES>(
+                sources,
+                len - end_len,
+                end_len,
+                mode,
+            ))
+        };
+
         let mut at = 0;
         let fits_registers = 2 * UNROLL * size_of::<F::Lanes>() <= S::REGISTER_BLOCKS * BLOCK;
         if fits_registers && SOURCES != ANY && TARGETS != ANY {
@@ -74,11 +95,12 @@ pub unsafe fn fold<S: Simd, F: Format, O: Operation, const SOURCES: usize, const
             scatter::<S, 1>(targets, at, block, mode);
             at += BLOCK;
         }
-        if at < len {
-            let rest = len % BLOCK;
-            let block = gather::<S, F, O, SOURCES>(sources, at, rest, mode);
+        if let Some(block) = end {
             for target in targets {
-                S::store_part(target.add(at), rest, block);
+                match end_len {
+                    BLOCK => store(target.add(len - BLOCK), [block]),
+                    _ => S::store_part(target.add(len - end_len), end_len, block),
+                }
             }
         }
     }

@@ -251,3 +251,31 @@ unsafe fn copy_short(source: *const u8, target: *mut u8, len: usize) {
         }
     }
 }
+
+/// Copies `len < BLOCK` bytes in two moves that overlap, since each store waits in line behind a miss. The places may
+/// coincide.
+#[inline(always)]
+pub unsafe fn copy_ends(source: *const u8, target: *mut u8, len: usize) {
+    #[inline(always)]
+    unsafe fn by<const WIDTH: usize>(source: *const u8, target: *mut u8, len: usize) {
+        for at in [0, len - WIDTH] {
+            // SAFETY: both hold `len >= WIDTH` bytes.
+            unsafe {
+                (target.add(at).cast::<[u8; WIDTH]>())
+                    .write(source.add(at).cast::<[u8; WIDTH]>().read())
+            };
+        }
+    }
+    // SAFETY: the caller's promise; each width is at least half of `len`, and at most all.
+    unsafe {
+        match len {
+            0 => {}
+            1 => by::<1>(source, target, len),
+            2..4 => by::<2>(source, target, len),
+            4..8 => by::<4>(source, target, len),
+            8..16 => by::<8>(source, target, len),
+            16..32 => by::<16>(source, target, len),
+            _ => by::<32>(source, target, len),
+        }
+    }
+}

@@ -10,7 +10,8 @@ pub const PACK: u32 = 16;
 
 /// From this length on, shares and chunks start on cache lines, since accesses that straddle two are slower.
 const LINED_FROM: u32 = 4 << 10;
-const LINE: u32 = 64;
+/// The bytes in a CPU's cache line.
+pub(crate) const LINE: u32 = 64;
 
 /// What the length of a share or a chunk is rounded up to, if it must be at least this.
 #[inline(always)]
@@ -132,6 +133,7 @@ impl Geometry {
         } else {
             len
         };
+        // A mask rounds it up, since a GPU is slow to divide by a variable.
         let spare = grain(each.into()) - 1;
         Pass {
             offset,

@@ -6,7 +6,7 @@
 //! header that holds the digest of the call's signature, which the receiver checks before it reads on.
 
 /// Changes whenever ranks of two builds could not work together.
-pub const VERSION: u32 = 5;
+pub const VERSION: u32 = 6;
 
 /// The slots of a FIFO.
 pub const SLOTS: u64 = 8;
@@ -144,10 +144,20 @@ pub mod simple {
     /// What that word holds if the payload is in the rank's own buffer already.
     pub const LANDED: u64 = LEADS as u64;
 
-    /// The flag of a step.
+    /// A flag's shift is less than this.
+    pub const SHIFTS: usize = 1 << 20;
+
+    /// The flag of a step whose payload starts `shift` bytes after its usual place.
     #[inline(always)]
-    pub const fn flag(step: u64) -> u64 {
-        step + 1
+    pub const fn flag(step: u64, shift: usize) -> u64 {
+        (step + 1).wrapping_mul(SHIFTS as u64) | shift as u64
+    }
+
+    /// The shift in a flag, if that is this step's.
+    #[inline(always)]
+    pub fn shift(found: u64, step: u64) -> Option<usize> {
+        let shift = found ^ flag(step, 0);
+        (shift < SHIFTS as u64).then_some(shift as usize)
     }
 
     /// Tells a reducer how to fold a payload of `len` bytes.

@@ -2,8 +2,7 @@
 
 use std::sync::LazyLock;
 
-/// The bytes in a cache line.
-pub(super) const LINE: usize = 64;
+pub(super) const LINE: usize = crate::geometry::LINE as usize;
 
 /// Beyond this, claiming a slot ahead of time takes longer than the wait that it would fill.
 pub(super) const LONGEST_CLAIM: usize = 16 << 10;

@@ -2,23 +2,43 @@
 //!
 //! An AMD CPU passes lines between its groups of cores more slowly than through memory. A sender in another group does
 //! better to stream a payload past the caches, and one in the same group does worse.
+//!
+//! Within a group, a line passes faster once it has left the other core's level-2 cache for the shared one. So there a
+//! short payload moves through its slot from lap to lap, and no line is reused soon.
 
 use super::cache::IS_AMD;
+use crate::wire::simple::SHIFTS;
 
-/// Of the time-stamp counter. A miss within a group takes about half as many, and one between groups about twice.
-const FAR_TICKS: u64 = 200;
-/// So many soundings in a row change the verdict, whatever came before.
-const PATIENCE: u8 = 3;
+/// Of the time-stamp counter. A miss within a group takes 150, or up to 270 amid large copies, and one between groups 400.
+const FAR_TICKS: u64 = 256;
+/// A faster load found the line in this core's own cache. A prefetcher may put it there for dozens of soundings in a
+/// row, so only very many such hits show that the peer shares the core.
+const MISS_TICKS: u64 = 110;
+const HITS_FOR_A_MISS: u16 = 64;
+/// So many misses in a row change the verdict, whatever came before.
+const PATIENCE: u16 = 6;
+/// The least evidence that the peer is far.
+const PROOF: u16 = PATIENCE * HITS_FOR_A_MISS;
 /// A shorter payload gains less than its fence costs.
 const SHORTEST_STREAMED: usize = 2 << 10;
+/// A shorter payload is faster in the same lines each time.
+const SHORTEST_SHIFTED: usize = 4 << 10;
+/// So much of each slot is enough to overflow a level-2 cache of 512 KiB.
+const SHIFTED_WITHIN: usize = 128 << 10;
+/// CPUs fetch cache lines in pairs.
+const SHIFT_STEP: usize = 128;
+
+const _: () = assert!(SHIFTED_WITHIN <= SHIFTS);
 
 /// What recent loads of a word that the peer writes have shown.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Distance {
     is_sounded: bool,
     is_feigned: bool,
-    /// The slow ones less the fast ones, within bounds.
-    evidence: u8,
+    /// Whether a payload since the last sounding had a use for the verdict. Sounding slows a run of short calls.
+    is_wanted: bool,
+    /// The slow ones less the fast ones, weighted and within bounds.
+    evidence: u16,
 }
 
 impl Distance {
@@ -30,7 +50,7 @@ impl Distance {
         }
     }
 
-    /// One that always streams, so that tests reach that code on any machine.
+    /// One that always streams and shifts, so that tests reach that code on any machine.
     pub fn feigned() -> Self {
         Self {
             is_feigned: true,
@@ -38,14 +58,21 @@ impl Distance {
         }
     }
 
+    /// Notes that a payload is being sent.
+    #[inline(always)]
+    pub fn carry(&mut self, len: usize) {
+        self.is_wanted |= self.is_sounded && len >= SHORTEST_STREAMED;
+    }
+
     /// Runs a load. If it finds something new, it must have fetched the line from the peer.
     #[inline(always)]
     pub fn sound(&mut self, known: u64, load: impl FnOnce() -> u64) -> u64 {
-        if !self.is_sounded {
+        if !self.is_wanted {
             return load();
         }
         let (before, found, after) = (ticks(), load(), ticks());
         if found != known {
+            self.is_wanted = false;
             self.note(after.wrapping_sub(before));
         }
         found
@@ -54,14 +81,28 @@ impl Distance {
     #[inline(always)]
     fn note(&mut self, ticks: u64) {
         self.evidence = match ticks {
-            FAR_TICKS.. => (self.evidence + 1).min(2 * PATIENCE - 1),
+            FAR_TICKS.. => (self.evidence + HITS_FOR_A_MISS).min(2 * PROOF - 1),
+            MISS_TICKS.. => self.evidence.saturating_sub(HITS_FOR_A_MISS),
             _ => self.evidence.saturating_sub(1),
         };
     }
 
     #[inline(always)]
     pub fn favours_streaming(self, len: usize) -> bool {
-        self.evidence >= PATIENCE && len >= SHORTEST_STREAMED || self.is_feigned
+        self.evidence >= PROOF && len >= SHORTEST_STREAMED || self.is_feigned
+    }
+
+    /// How far into its slot a payload should start, on this lap of the FIFO.
+    #[inline(always)]
+    pub fn shift(self, lap: u64, len: usize, slot_len: u32) -> usize {
+        let pays = len >= SHORTEST_SHIFTED && self.is_sounded && self.evidence < PROOF;
+        if !(pays || self.is_feigned) {
+            return 0;
+        }
+        let pitch = len.max(1).next_multiple_of(SHIFT_STEP);
+        let room = (slot_len as usize).clamp(pitch, SHIFTED_WITHIN.max(pitch));
+        // The last place overlaps the one before, so that all the room is used.
+        (lap as usize % room.div_ceil(pitch) * pitch).min(room - pitch)
     }
 }
 
@@ -85,10 +126,61 @@ mod tests {
     #[test]
     fn one_odd_sounding_changes_nothing() {
         let mut distance = Distance::default();
-        let verdicts = [900, 900, 900, 900, 900, 900, 90, 90, 90, 90, 900].map(|ticks| {
-            distance.note(ticks);
-            u8::from(distance.favours_streaming(SHORTEST_STREAMED))
-        });
-        assert_eq!(verdicts, [0, 0, 1, 1, 1, 1, 1, 1, 0, 0, 0]);
+        let mut streams_after = |ticks, count| {
+            (0..count).for_each(|_| distance.note(ticks));
+            distance.favours_streaming(SHORTEST_STREAMED)
+        };
+        assert!(!streams_after(900, PATIENCE - 1));
+        assert!(streams_after(900, 1));
+        assert!(streams_after(900, 100));
+        assert!(streams_after(150, PATIENCE - 1));
+        assert!(!streams_after(150, 1));
+        assert!(!streams_after(150, 100));
+        assert!(!streams_after(900, 1));
+    }
+
+    #[test]
+    fn one_long_payload_among_short_ones_asks_for_one_sounding() {
+        let mut distance = Distance {
+            is_sounded: true,
+            ..Distance::default()
+        };
+        distance.carry(8);
+        assert!(!distance.is_wanted);
+        distance.carry(SHORTEST_STREAMED);
+        distance.carry(8);
+        assert_eq!((distance.sound(3, || 3), distance.is_wanted), (3, true));
+        assert_eq!((distance.sound(3, || 4), distance.is_wanted), (4, false));
+    }
+
+    #[test]
+    fn hits_count_only_in_their_hundreds() {
+        let mut distance = Distance::default();
+        (0..100).for_each(|_| distance.note(400));
+        (0..200).for_each(|_| distance.note(70));
+        assert!(distance.favours_streaming(SHORTEST_STREAMED));
+        (0..200).for_each(|_| distance.note(70));
+        assert!(!distance.favours_streaming(SHORTEST_STREAMED));
+    }
+
+    #[test]
+    fn only_a_payload_for_a_near_core_is_shifted() {
+        let near = Distance {
+            is_sounded: true,
+            ..Distance::default()
+        };
+        let far = Distance {
+            evidence: PROOF,
+            ..near
+        };
+        let kibibytes = |distance: Distance, len: usize, slot_len: u32| {
+            [0, 1, 2, 3].map(|lap| distance.shift(lap, len << 10, slot_len << 10) >> 10)
+        };
+        assert_eq!(kibibytes(near, 48, 128), [0, 48, 80, 0]);
+        assert_eq!(kibibytes(near, 48, 4096), [0, 48, 80, 0]);
+        assert_eq!(kibibytes(near, 48, 64), [0, 16, 0, 16]);
+        for (distance, len) in [(near, 2), (near, 200), (far, 48), (Distance::default(), 48)] {
+            assert_eq!(kibibytes(distance, len, 256), [0; 4]);
+        }
     }
 }

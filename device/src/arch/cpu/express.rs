@@ -20,6 +20,8 @@ struct Move {
     target: Option<usize>,
     len: u32,
     wide: bool,
+    /// Whether it is the role's only one, so that its sender can run ahead.
+    is_alone: bool,
 }
 
 /// The moves of one role, for one geometry and protocol.
@@ -62,6 +64,7 @@ impl Express {
                 target: place(step.primitive.target)?.map(|(_, offset)| offset),
                 len: piece.len,
                 wide: step.primitive.wide,
+                is_alone: role.steps.len() == 1,
             })
         };
         role.steps
@@ -125,7 +128,7 @@ impl Move {
                 return false;
             }
             received = Some(if is_simple {
-                from.fifo.payload(0, len)
+                from.payload(0, len)
             } else {
                 from.read(protocol, 0, &mut links.staging[..len]);
                 links.staging.as_mut_ptr()
@@ -135,7 +138,10 @@ impl Move {
         let buffers = [work.input.start(), work.output.start()];
         let local = (self.source).map(|(buffer, offset)| buffers[buffer & 1].wrapping_add(offset));
         let target = self.target.map(|offset| buffers[1].wrapping_add(offset));
-        let slot = (to.as_ref().filter(|_| is_simple)).map(|to| to.fifo.payload(0, len));
+        if let Some(to) = &mut to {
+            to.begin(protocol, on_wire);
+        }
+        let slot = (to.as_ref().filter(|_| is_simple)).map(|to| to.payload(0, len));
         // The order of two operands does not matter.
         let Some(first) = received.or(local) else {
             return false;
@@ -163,7 +169,6 @@ impl Move {
         }
 
         if let Some(to) = &mut to {
-            to.begin(protocol);
             if !is_simple {
                 // SAFETY: it holds the `len` bytes that were just read or written.
                 to.write(protocol, 0, unsafe {
@@ -174,6 +179,9 @@ impl Move {
         }
         if let Some(from) = from {
             from.release();
+            if self.is_alone {
+                from.fetch_header(protocol);
+            }
         }
         if let Some(to) = to {
             to.claim_next(protocol, on_wire);

@@ -5,11 +5,12 @@
 //!
 //! Both ends must always pass the same protocol. It is an argument so that a caller's constant removes the others.
 
+mod mapped;
+
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use super::cache;
 use super::distance::Distance;
-use super::memory::{Mapped, Memory};
+use super::memory::Memory;
 use crate::element::Arithmetic;
 use crate::wire::{self, FIRST_SLOT, Format, HEAD, Protocol, SLOTS, TAIL, ll, ll128, simple};
 
@@ -98,14 +99,6 @@ impl<M: Memory> Fifo<M> {
     }
 }
 
-impl Fifo<Mapped> {
-    /// Where Simple's payload lies in the current slot, for reducing straight into or out of it.
-    #[inline(always)]
-    pub(super) fn payload(&self, at: usize, len: usize) -> *mut u8 {
-        self.memory.address(self.line(Protocol::Simple, at), len)
-    }
-}
-
 /// The sending end. A step is [`has_room`](Self::has_room), [`begin`](Self::begin), any
 /// [`write`](Self::write)s, then [`publish`](Self::publish).
 #[derive(Debug)]
@@ -113,6 +106,8 @@ pub struct Sender<M> {
     pub(super) fifo: Fifo<M>,
     /// The head as last seen; reading it afresh costs a cache miss.
     head: u64,
+    /// How far into the current slot Simple's payload starts.
+    shift: usize,
     pub(super) distance: Distance,
 }
 
@@ -121,6 +116,7 @@ impl<M: Memory> Sender<M> {
     pub fn new(fifo: Fifo<M>) -> Self {
         Self {
             head: fifo.step,
+            shift: 0,
             distance: Distance::default(),
             fifo,
         }
@@ -150,9 +146,23 @@ impl<M: Memory> Sender<M> {
         self.head_reaches(self.fifo.step)
     }
 
-    /// Starts on a free slot.
     #[inline(always)]
-    pub fn begin(&self, protocol: Protocol) {
+    fn shift_for(&self, protocol: Protocol, len: usize) -> usize {
+        match protocol {
+            Protocol::Simple => {
+                (self.distance).shift(self.fifo.step / SLOTS, len, self.fifo.slot_len)
+            }
+            Protocol::Ll | Protocol::Ll128 => 0,
+        }
+    }
+
+    /// Starts on a free slot, which will hold `len` bytes of lines.
+    #[inline(always)]
+    pub fn begin(&mut self, protocol: Protocol, len: usize) {
+        if protocol == Protocol::Simple {
+            self.distance.carry(len);
+            self.shift = self.shift_for(protocol, len);
+        }
         if protocol == Protocol::Ll && ll::must_stamp_all(self.fifo.step) {
             self.fifo.stamp(self.fifo.step);
         }
@@ -164,7 +174,7 @@ impl<M: Memory> Sender<M> {
         let fifo = &self.fifo;
         let mut line = fifo.line(protocol, at);
         match protocol {
-            Protocol::Simple => fifo.memory.write(line, payload),
+            Protocol::Simple => fifo.memory.write(line + self.shift, payload),
             Protocol::Ll => {
                 let flag = ll::flag(fifo.step);
                 let (words, rest) = payload.as_chunks::<8>();
@@ -231,8 +241,11 @@ impl<M: Memory> Sender<M> {
             Protocol::Simple => {
                 fifo.memory.store(header + simple::DIGEST, digest, Relaxed);
                 // Releases the slot, and any direct write; pairs with `Receiver::digest`.
-                fifo.memory
-                    .store(header + simple::FLAG, simple::flag(fifo.step), Release);
+                fifo.memory.store(
+                    header + simple::FLAG,
+                    simple::flag(fifo.step, self.shift),
+                    Release,
+                );
             }
             Protocol::Ll => fifo.store_ll(header, digest, ll::flag(fifo.step)),
             Protocol::Ll128 => {
@@ -249,37 +262,6 @@ impl<M: Memory> Sender<M> {
     }
 }
 
-impl Sender<Mapped> {
-    /// Has it find out, as it goes, how far the receiver's core is. Only Simple has a use for that.
-    pub fn sounding(mut self, protocol: Protocol) -> Self {
-        if protocol == Protocol::Simple && !self.fifo.is_relayed {
-            // Only tests start at another step.
-            self.distance = match self.fifo.step {
-                0 => Distance::sounded(),
-                _ => Distance::feigned(),
-            };
-        }
-        self
-    }
-
-    /// Takes the next slot's first `len` bytes of lines into this core's cache, if the slot is free.
-    ///
-    /// The receiver's core still holds them from its last read. Claiming them while this rank waits for an
-    /// answer keeps that off the path of the next message, which is probably as long as the last.
-    #[inline(always)]
-    pub(super) fn claim_next(&mut self, protocol: Protocol, len: usize) {
-        if len > cache::LONGEST_CLAIM || self.distance.favours_streaming(len) || !self.has_room() {
-            return;
-        }
-        let (header, end) = (self.fifo.header(), self.fifo.line(protocol, len));
-        // The receiver polls the header, and would only take its line back.
-        let start = self.fifo.line(protocol, 0).max(header + cache::LINE);
-        if start < end {
-            cache::prefetch::<true>(self.fifo.memory.address(start, end - start), end - start);
-        }
-    }
-}
-
 /// The receiving end. A step is [`digest`](Self::digest), [`has_arrived`](Self::has_arrived) before each
 /// [`read`](Self::read), then [`release`](Self::release).
 #[derive(Debug)]
@@ -287,6 +269,8 @@ pub struct Receiver<M> {
     pub(super) fifo: Fifo<M>,
     /// A relay's tail, as last seen.
     tail: u64,
+    /// How far into the current slot Simple's payload starts.
+    shift: usize,
 }
 
 impl<M: Memory> Receiver<M> {
@@ -294,6 +278,7 @@ impl<M: Memory> Receiver<M> {
     pub fn new(fifo: Fifo<M>) -> Self {
         Self {
             tail: fifo.step,
+            shift: 0,
             fifo,
         }
     }
@@ -310,9 +295,13 @@ impl<M: Memory> Receiver<M> {
             }
         }
         match protocol {
-            Protocol::Simple => (fifo.is_relayed
-                || fifo.memory.load(header + simple::FLAG, Acquire) == simple::flag(fifo.step))
-            .then(|| fifo.memory.load(header + simple::DIGEST, Relaxed)),
+            Protocol::Simple => {
+                if !fifo.is_relayed {
+                    let flag = fifo.memory.load(header + simple::FLAG, Acquire);
+                    self.shift = simple::shift(flag, fifo.step)?;
+                }
+                Some(fifo.memory.load(header + simple::DIGEST, Relaxed))
+            }
             Protocol::Ll => {
                 let line = fifo.load_ll(header);
                 ll::has_arrived(line, ll::flag(fifo.step)).then(|| ll::decode(line))
@@ -344,7 +333,7 @@ impl<M: Memory> Receiver<M> {
         let fifo = &self.fifo;
         let mut line = fifo.line(protocol, at);
         match protocol {
-            Protocol::Simple => fifo.memory.read(line, payload),
+            Protocol::Simple => fifo.memory.read(line + self.shift, payload),
             Protocol::Ll => {
                 let (words, rest) = payload.as_chunks_mut::<8>();
                 for word in words {
@@ -387,40 +376,12 @@ impl<M: Memory> Receiver<M> {
     }
 }
 
-impl Receiver<Mapped> {
-    /// [`Fifo::payload`] of a step that came over a stream; nothing if it has landed elsewhere.
-    #[inline(always)]
-    pub(super) fn streamed_payload(&self, at: usize, len: usize) -> Option<*mut u8> {
-        let lead = (self.fifo.memory).load(wire::length_of(self.fifo.step), Relaxed);
-        (lead < simple::LANDED).then(|| self.fifo.payload(at, len).wrapping_sub(lead as usize))
-    }
-
-    /// [`Self::digest`], looking again up to `spins` times.
-    #[inline(always)]
-    pub(super) fn await_digest(&mut self, protocol: Protocol, mut spins: u32) -> Option<u64> {
-        loop {
-            let digest = self.digest(protocol);
-            if digest.is_some() || spins == 0 {
-                return digest;
-            }
-            std::hint::spin_loop();
-            spins -= 1;
-        }
-    }
-
-    /// Starts fetching the first of `len` bytes of lines, so that their misses overlap.
-    #[inline(always)]
-    pub(super) fn fetch(&self, protocol: Protocol, len: usize) {
-        let (start, len) = (self.fifo.line(protocol, 0), len.min(cache::LONGEST_FETCH));
-        cache::prefetch::<false>(self.fifo.memory.address(start, len), len);
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use std::ptr::NonNull;
 
     use super::*;
+    use crate::arch::cpu::Mapped;
 
     const SLOT_LEN: u32 = 256;
 
@@ -442,7 +403,7 @@ mod tests {
         let (mut sender, mut receiver) = ends(memory, first_step);
         for _ in 0..SLOTS {
             assert!(sender.has_room());
-            sender.begin(Protocol::Ll);
+            sender.begin(Protocol::Ll, 2 * payload.len());
             sender.write(Protocol::Ll, 0, payload);
             sender.publish(Protocol::Ll, 7);
             assert_eq!(receiver.digest(Protocol::Ll), Some(7));
@@ -452,6 +413,35 @@ mod tests {
             assert_eq!(found, payload);
             receiver.release();
         }
+    }
+
+    #[test]
+    fn a_shifted_payload_is_found_and_stays_in_its_slot() {
+        let mut room = Room([0; _]);
+        // SAFETY: `room` is aligned, outlives the ends and is not used otherwise.
+        let memory = unsafe { Mapped::new(NonNull::from(&mut room.0).cast(), size_of::<Room>()) };
+        let (mut sender, mut receiver) = ends(memory, 0);
+        sender.distance = Distance::feigned();
+        let mut shifts = Vec::new();
+        for len in [16, 16, 128, 128, 144, 144, 256, 256] {
+            for step in 0..SLOTS {
+                assert!(sender.has_room());
+                sender.begin(Protocol::Simple, len);
+                sender.write(Protocol::Simple, 0, &vec![step as u8 + 1; len]);
+                sender.publish(Protocol::Simple, step);
+            }
+            for step in 0..SLOTS {
+                assert_eq!(receiver.digest(Protocol::Simple), Some(step));
+                receiver.fetch(Protocol::Simple, SLOT_LEN as usize);
+                let mut found = vec![0; len];
+                receiver.read(Protocol::Simple, 0, &mut found);
+                assert_eq!(found, vec![step as u8 + 1; len]);
+                receiver.release();
+            }
+            shifts.push(receiver.shift);
+            assert_eq!(receiver.digest(Protocol::Simple), None);
+        }
+        assert_eq!(shifts, [0, 128, 0, 128, 0, 0, 0, 0]);
     }
 
     #[test]

@@ -48,7 +48,9 @@ impl<const OPERANDS: usize> Slice<'_, OPERANDS> {
             self.enter_grants(links)?;
         }
         for &link in self.to() {
-            links.senders[link].end.begin(self.protocol);
+            links.senders[link]
+                .end
+                .begin(self.protocol, self.lines_len());
         }
         // SAFETY: the caller vouches for its own buffers, and the peers' are granted.
         let moved = unsafe { self.move_pieces(links) };
@@ -62,11 +64,10 @@ impl<const OPERANDS: usize> Slice<'_, OPERANDS> {
                 link.end.offer(self.way(link));
             }
             let skipped = result.filter(|_| skips_slot(link));
-            link.end
-                .measure(self.protocol, self.pitch() * self.chunks().len());
+            link.end.measure(self.protocol, self.lines_len());
             if self.step.asks_fold {
-                let len = self.pitch() * self.chunks().len();
-                link.end.ask_fold(len as u32, &self.work.arithmetic);
+                link.end
+                    .ask_fold(self.lines_len() as u32, &self.work.arithmetic);
             }
             link.end.publish(self.protocol, self.work.digest);
             if let (Some(result), Some(stream)) = (skipped, &link.stream) {
@@ -80,8 +81,7 @@ impl<const OPERANDS: usize> Slice<'_, OPERANDS> {
         for &link in self.to() {
             let link = &mut links.senders[link];
             if self.outbound(link) == Outbound::Fifo {
-                link.end
-                    .claim_next(self.protocol, self.pitch() * self.chunks().len());
+                link.end.claim_next(self.protocol, self.lines_len());
             }
         }
         Ok(())
@@ -116,6 +116,12 @@ impl<const OPERANDS: usize> Slice<'_, OPERANDS> {
     fn pitch(&self) -> usize {
         let format = Format::of(self.protocol);
         (format.lines(self.work.geometry.pitch(self.pass, self.skip)) * format.line) as usize
+    }
+
+    /// The bytes of lines in its slot.
+    #[inline(always)]
+    fn lines_len(&self) -> usize {
+        self.pitch() * self.chunks().len()
     }
 
     /// The pieces that hold data, each with its place in the slot.
@@ -289,7 +295,7 @@ impl<const OPERANDS: usize> Slice<'_, OPERANDS> {
                     let payload = link.end.streamed_payload(at, len);
                     payload.or(target).ok_or(Stop::OutOfBounds)?
                 }
-                Inbound::Fifo if is_simple => link.end.fifo.payload(at, len),
+                Inbound::Fifo if is_simple => link.end.payload(at, len),
                 Inbound::Fifo => {
                     let room = stage()?;
                     link.end.read(self.protocol, at, room);
@@ -353,10 +359,10 @@ impl<const OPERANDS: usize> Slice<'_, OPERANDS> {
                     Outbound::Fifo if result.is_some() && skips_slot(link) => {}
                     Outbound::Fifo if link.end.distance.favours_streaming(len) => {
                         // The first target decides the alignment, and a slot's is the best.
-                        targets.insert(0, link.end.fifo.payload(at, len));
+                        targets.insert(0, link.end.payload(at, len));
                         streamed = streamed << 1 | 1;
                     }
-                    Outbound::Fifo => targets.push(link.end.fifo.payload(at, len)),
+                    Outbound::Fifo => targets.push(link.end.payload(at, len)),
                     Outbound::Write => {
                         let output = link.peer_grant(work.digest).buffer(Buffer::Output as u64);
                         streamed |= u32::from(work.streams).unbounded_shl(targets.len() as u32);

@@ -16,6 +16,8 @@ use crate::{Algorithm, Collective, Error, Protocol, Result, Summation};
 const WORTH_MORE_CHANNELS: f64 = 0.98;
 /// A smaller measured gain is as likely luck, and several sockets vary more from job to job than one.
 const MEASURABLY_WORTH_MORE_CHANNELS: f64 = 0.95;
+/// On a CPU, LL or LL128 that ties with Simple in one job falls behind in another more often than it gets ahead.
+const MEASURABLY_WORTH_LEAVING_SIMPLE: f64 = 0.96;
 
 const NOT_SIMPLE: &str = "the network and the switch carry only Simple";
 
@@ -298,7 +300,15 @@ pub(crate) fn winner(
     registry: &Registry,
     problem: &Problem,
 ) -> Result<Plan> {
-    let cost = |priced: &Priced| (!priced.is_preferred, priced.nanoseconds);
+    let is_on_cpu = matches!(problem.venue.machine, Machine::Cpu);
+    let cost = |priced: &Priced| {
+        let worth = if is_on_cpu && priced.is_measured && priced.plan.protocol != Protocol::Simple {
+            MEASURABLY_WORTH_LEAVING_SIMPLE
+        } else {
+            1.0
+        };
+        (!priced.is_preferred, priced.nanoseconds / worth)
+    };
     let priced = candidates.iter().flat_map(|candidate| &candidate.outcome);
     if let Some(best) =
         priced.reduce(|best, next| if cost(next) < cost(best) { next } else { best })

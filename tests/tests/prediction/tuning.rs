@@ -142,6 +142,21 @@ fn more_channels_must_have_been_clearly_faster() {
 }
 
 #[test]
+fn another_protocol_must_have_been_clearly_faster_than_simple() {
+    for (us, protocol) in [(10.3, Protocol::Simple), (10.5, Protocol::Ll128)] {
+        let file = favouring("tree");
+        let row =
+            format!("{{ algorithm = 'tree', protocol = 'Simple', channels = 1, us = [{us}] }},");
+        let text = fs::read_to_string(&file).unwrap();
+        fs::write(&file, text.replace("times = [", &format!("times = [{row}"))).unwrap();
+        assert_eq!(
+            on_threads(&with(file.path()), 2, |comm| ran(&comm).1),
+            [protocol; 2]
+        );
+    }
+}
+
+#[test]
 fn a_named_file_that_is_bad_fails_every_rank() {
     for error in join_with(
         &[with("/no/such/file".as_ref()), Config::new()],

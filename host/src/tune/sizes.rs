@@ -9,6 +9,8 @@ const FINELY_UP_TO: usize = 4 << 20;
 const JUMPY: RangeInclusive<usize> = 128..=1 << 20;
 /// From these to their doubles, each candidate's time bends in its own way, as it needs more cache lines.
 const STEPPED: RangeInclusive<usize> = 64..=2048;
+/// A little short of their doubles, at 120 and 240 bytes, LL128's lines are just full and it is at its best.
+const BEFORE_FULL_LINES: [usize; 2] = [64, 128];
 
 /// Doubles from the smallest, with some in between. Those differ when verifying, to test the lines between the points.
 pub(super) fn up_to(
@@ -20,15 +22,16 @@ pub(super) fn up_to(
     let sizes = doubled.flat_map(move |size| {
         let is_fine = size < FINELY_UP_TO;
         let more = match verifies {
-            true => [
+            true => vec![
                 // Just past a jump, and ragged.
                 is_fine.then_some(size / 32 + 4),
                 Some((size / 4).max(4)),
                 is_fine.then_some(size - size / 8),
             ],
-            false => [
+            false => vec![
                 STEPPED.contains(&size).then_some(size / 16 * 5),
                 is_fine.then_some(size / 2),
+                BEFORE_FULL_LINES.contains(&size).then_some(size - size / 8),
                 (JUMPY.contains(&size.saturating_mul(2))).then_some(size - size / 64),
             ],
         };
@@ -49,5 +52,6 @@ mod tests {
         assert_eq!(kibibytes(false), [64, 96, 127, 128]);
         assert_eq!(kibibytes(true), [64, 66, 80, 120, 128]);
         assert!(up_to(256, 512, false).eq([256, 336, 384, 508, 512]));
+        assert!(up_to(64, 256, false).eq([64, 84, 96, 120, 127, 128, 168, 192, 240, 254, 256]));
     }
 }

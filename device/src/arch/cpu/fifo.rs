@@ -298,7 +298,11 @@ impl<M: Memory> Receiver<M> {
             Protocol::Simple => {
                 if !fifo.is_relayed {
                     let flag = fifo.memory.load(header + simple::FLAG, Acquire);
-                    self.shift = simple::shift(flag, fifo.step)?;
+                    // Kept a branch, which the CPU guesses, so that a short payload's misses overlap the flag's.
+                    self.shift = match simple::shift(flag, fifo.step)? {
+                        0 => 0,
+                        shift => std::hint::black_box(shift),
+                    };
                 }
                 Some(fifo.memory.load(header + simple::DIGEST, Relaxed))
             }

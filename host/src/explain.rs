@@ -7,7 +7,7 @@ use roundel_dsl::script::{Script, Step};
 
 use crate::perf::{Shot, Sweep};
 use crate::plan::rates::MICROSECOND;
-use crate::plan::{Candidate, Machine, Registry, Venue, survey, winner};
+use crate::plan::{Candidate, Machine, Priced, Registry, Venue, survey, winner};
 use crate::{AnyCommunicator, Error, Plan, Result};
 
 /// Every way to run one call, each with its predicted time or the reason that it is ruled out.
@@ -179,15 +179,28 @@ impl Explanation {
         } else {
             "estimated"
         };
-        writeln!(
-            out,
-            "  {basis}{}",
-            if priced.is_preferred {
-                ", and preferred"
-            } else {
-                ""
-            }
-        )
+        let preference = if priced.is_preferred {
+            ", and preferred"
+        } else {
+            ""
+        };
+        let margin = if self.leads_too_narrowly(priced) {
+            ", but not clearly faster than Simple"
+        } else {
+            ""
+        };
+        writeln!(out, "  {basis}{preference}{margin}")
+    }
+
+    /// Only Simple's margin lets a slower candidate win among those that are equally preferred.
+    fn leads_too_narrowly(&self, priced: &Priced) -> bool {
+        (self.candidates.iter())
+            .flat_map(|candidate| &candidate.outcome)
+            .find(|other| other.plan.is_like(&self.plan))
+            .is_some_and(|chosen| {
+                chosen.is_preferred == priced.is_preferred
+                    && priced.nanoseconds < chosen.nanoseconds
+            })
     }
 }
 

@@ -28,7 +28,7 @@ pub(crate) use self::hubs::{Folding, Hubs, SWITCH_CHANNELS, switch_slot_len};
 pub(crate) use self::key::{Forced, Key, Memo, last_plan, longest};
 pub(crate) use self::network::Network;
 pub(crate) use self::registry::Registry;
-pub(crate) use self::survey::{Candidate, survey, winner};
+pub(crate) use self::survey::{Candidate, Priced, survey, winner};
 use self::traits::Traits;
 pub(crate) use self::wishes::Wishes;
 use crate::{Algorithm, Collective, Error, Protocol, Result, Summation};
@@ -167,7 +167,7 @@ fn check_channels(channels: Option<usize>) -> Result<()> {
     }
 }
 
-/// The cheapest plan that does what is forced, or why there is none.
+/// The best plan that does what is forced, or why there is none.
 fn choose(registry: &mut Registry, problem: &Problem) -> Result<Plan> {
     winner(&survey(registry, problem)?, registry, problem)
 }

@@ -12,7 +12,7 @@ const STEPPED: RangeInclusive<usize> = 64..=2048;
 /// A little short of their doubles, at 120 and 240 bytes, LL128's lines are just full and it is at its best.
 const BEFORE_FULL_LINES: [usize; 2] = [64, 128];
 
-/// Doubles from the smallest, with some in between. Those differ when verifying, to test the lines between the points.
+/// Doubles from the smallest, with some in between. Most of those differ when verifying, to test the lines between the points.
 pub(super) fn up_to(
     smallest: usize,
     largest: usize,

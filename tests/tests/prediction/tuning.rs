@@ -153,6 +153,11 @@ fn another_protocol_must_have_been_clearly_faster_than_simple() {
             on_threads(&with(file.path()), 2, |comm| ran(&comm).1),
             [protocol; 2]
         );
+        let tables = on_threads(&with(file.path()), 2, |comm| {
+            one(Benchmark::AllReduce, 4096).explain(&comm).unwrap()[0].to_string()
+        });
+        let remarks = tables[0].matches("not clearly faster than Simple").count();
+        assert_eq!(remarks, usize::from(protocol == Protocol::Simple));
     }
 }
 

@@ -50,6 +50,16 @@ fn favouring(winner: &str) -> NamedTempFile {
     file
 }
 
+/// One that favours tree, and has a further time for it on one channel.
+fn with_a_rival_tree(protocol: Protocol, us: f64) -> NamedTempFile {
+    let (file, protocol) = (favouring("tree"), protocol.name());
+    let row =
+        format!("{{ algorithm = 'tree', protocol = '{protocol}', channels = 1, us = [{us}] }},");
+    let text = fs::read_to_string(&file).unwrap();
+    fs::write(&file, text.replace("times = [", &format!("times = [{row}"))).unwrap();
+    file
+}
+
 /// What a checked all-reduce of 4 KiB ran.
 fn ran(comm: &Communicator) -> (&'static str, Protocol, usize) {
     let mut values = [1_f32; 1024];
@@ -129,11 +139,7 @@ fn a_file_counts_only_where_it_was_measured_and_within_the_variables() {
 #[test]
 fn more_channels_must_have_been_clearly_faster() {
     for (us, channels) in [(10.4, 1), (10.7, 3)] {
-        let file = favouring("tree");
-        let row =
-            format!("{{ algorithm = 'tree', protocol = 'LL128', channels = 1, us = [{us}] }},");
-        let text = fs::read_to_string(&file).unwrap();
-        fs::write(&file, text.replace("times = [", &format!("times = [{row}"))).unwrap();
+        let file = with_a_rival_tree(Protocol::Ll128, us);
         assert_eq!(
             on_threads(&with(file.path()), 2, |comm| ran(&comm)),
             [("tree", Protocol::Ll128, channels); 2]
@@ -144,20 +150,16 @@ fn more_channels_must_have_been_clearly_faster() {
 #[test]
 fn another_protocol_must_have_been_clearly_faster_than_simple() {
     for (us, protocol) in [(10.3, Protocol::Simple), (10.5, Protocol::Ll128)] {
-        let file = favouring("tree");
-        let row =
-            format!("{{ algorithm = 'tree', protocol = 'Simple', channels = 1, us = [{us}] }},");
-        let text = fs::read_to_string(&file).unwrap();
-        fs::write(&file, text.replace("times = [", &format!("times = [{row}"))).unwrap();
-        assert_eq!(
-            on_threads(&with(file.path()), 2, |comm| ran(&comm).1),
-            [protocol; 2]
-        );
-        let tables = on_threads(&with(file.path()), 2, |comm| {
-            one(Benchmark::AllReduce, 4096).explain(&comm).unwrap()[0].to_string()
+        let file = with_a_rival_tree(Protocol::Simple, us);
+        let outcomes = on_threads(&with(file.path()), 2, |comm| {
+            let table = one(Benchmark::AllReduce, 4096).explain(&comm).unwrap()[0].to_string();
+            let remarks = table.matches("not clearly faster than Simple").count();
+            (ran(&comm).1, remarks)
         });
-        let remarks = tables[0].matches("not clearly faster than Simple").count();
-        assert_eq!(remarks, usize::from(protocol == Protocol::Simple));
+        assert_eq!(
+            outcomes,
+            [(protocol, usize::from(protocol == Protocol::Simple)); 2]
+        );
     }
 }
 

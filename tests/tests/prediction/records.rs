@@ -3,13 +3,14 @@
 use std::collections::BTreeMap;
 use std::fs;
 use std::path::Path;
+use std::sync::Barrier;
 use std::time::Duration;
 
 use roundel::perf::{Benchmark, Sweep};
 use roundel::sim::{Calls, Recording, Simulator};
-use roundel::{Call, Config, Op, Protocol};
+use roundel::{Call, Config, Group, Op, Protocol};
 use roundel_tests::on_threads;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::{edited, one, sample, simulator};
 
@@ -95,6 +96,73 @@ fn a_simulation_has_the_very_slices_of_a_real_run() {
             "{real:?}"
         );
         assert_eq!(real, simulated);
+    }
+}
+
+/// When each slice began, for each of rank 0's calls between this sender and receiver.
+fn slice_starts(folder: &Path, pair: [u8; 2]) -> Vec<Vec<u64>> {
+    let mut files = fs::read_dir(folder)
+        .unwrap()
+        .map(|file| file.unwrap().path());
+    let file = files.find(|path| path.to_str().unwrap().ends_with("-0.jsonl"));
+    let text = fs::read_to_string(file.unwrap()).unwrap();
+    let calls = text.lines().map(|line| line.parse::<Value>().unwrap());
+    let starts = |call: Value| {
+        let slices = call["slices"].as_array().unwrap().iter();
+        slices.map(|slice| slice[3].as_u64().unwrap()).collect()
+    };
+    calls
+        .filter(|call| call["pair"] == json!(pair))
+        .map(starts)
+        .collect()
+}
+
+#[test]
+fn a_long_send_keeps_a_receive_waiting_for_one_lap_of_its_fifo_at_most() {
+    // Only a peer that keeps up lets a send go on, and a busy machine's seldom does.
+    const ROUNDS: usize = 100;
+    let (folder, sent) = (tempfile::tempdir().unwrap(), Barrier::new(2));
+    let config = recording_in(folder.path())
+        .buffer_size(Protocol::Simple, 64 << 10)
+        .direct(false);
+    on_threads(&config, 2, |comm| {
+        let (mut long, mut short) = (vec![0_u8; 256 << 10], [0_u8; 8]);
+        // A first send waits for its receiver to connect.
+        match comm.rank() {
+            0 => comm.recv(&mut short, 1).unwrap(),
+            _ => comm.send(&short, 0).unwrap(),
+        }
+        for _ in 0..ROUNDS {
+            if comm.rank() == 0 {
+                sent.wait();
+                let mut group = Group::new();
+                group.push(
+                    &comm,
+                    Call::send(&long, 1).channels(1).protocol(Protocol::Simple),
+                );
+                group.push(&comm, Call::recv(&mut short, 1));
+                group.run().unwrap();
+            } else {
+                comm.send(&short, 0).unwrap();
+                sent.wait();
+                comm.run(
+                    Call::recv(&mut long, 0)
+                        .channels(1)
+                        .protocol(Protocol::Simple),
+                )
+                .unwrap();
+            }
+        }
+    });
+    let [sends, receives] = [[0, 1], [1, 0]].map(|pair| slice_starts(folder.path(), pair));
+    assert_eq!((sends.len(), receives.len()), (ROUNDS, ROUNDS + 1));
+    for (send, receive) in sends.iter().zip(&receives[1..]) {
+        let earlier = send.iter().filter(|&&start| start < receive[0]).count();
+        assert!(
+            send.len() == 32 && earlier <= 8,
+            "{earlier} of {}",
+            send.len()
+        );
     }
 }
 

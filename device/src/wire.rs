@@ -6,7 +6,7 @@
 //! header that holds the digest of the call's signature, which the receiver checks before it reads on.
 
 /// Changes whenever ranks of two builds could not work together.
-pub const VERSION: u32 = 6;
+pub const VERSION: u32 = 7;
 
 /// The slots of a FIFO.
 pub const SLOTS: u64 = 8;

@@ -100,7 +100,7 @@ impl Memory for Watched {
 fn try_send(sender: &mut Sender<Watched>, protocol: Protocol, step: u64) -> bool {
     let has_room = sender.has_room();
     if has_room {
-        sender.begin(protocol, 16);
+        sender.begin(protocol, 16, 0);
         sender.write(protocol, 0, &[step as u8 + 1; 8]);
         sender.publish(protocol, 100 + step);
     }

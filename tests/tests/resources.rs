@@ -63,6 +63,29 @@ fn shared_memory_does_not_grow_with_the_message() {
 }
 
 #[test]
+fn only_a_few_ranks_with_a_large_buffer_get_spare_room() {
+    let _alone = ALONE.lock();
+    for (ranks, buffer, mapped) in [
+        (4, 1024, 2048),
+        (4, 1023, 1023),
+        (5, 1024, 1024),
+        (2, 4096, 4096),
+    ] {
+        let comms = Config::new()
+            .transport(Transport::Shm)
+            .buffer_size(Protocol::Simple, buffer << 10)
+            .init_all(ranks)
+            .unwrap();
+        all_reduce_on_all(&comms, 1);
+        let each = shared_bytes() / (2 * ranks) / 1024;
+        assert!(
+            (mapped..=mapped + 64).contains(&each),
+            "{each} KiB on {ranks} ranks"
+        );
+    }
+}
+
+#[test]
 fn calls_do_not_allocate() {
     let _alone = ALONE.lock();
     for transport in [Transport::P2p, Transport::Shm] {

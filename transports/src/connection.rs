@@ -2,8 +2,8 @@
 
 use std::ptr::NonNull;
 
-use roundel_device::arch::cpu::Mapped;
 use roundel_device::arch::cpu::fifo::Fifo;
+use roundel_device::arch::cpu::{Mapped, SHIFTED_WIDELY_WITHIN, SHIFTED_WITHIN};
 use roundel_device::wire::{FIRST_SLOT, Format, Protocol};
 use serde::{Deserialize, Serialize};
 
@@ -80,6 +80,20 @@ impl Settings {
     /// The bytes of lines in a slot of this protocol.
     pub fn slot_len(&self, protocol: Protocol) -> u32 {
         self.slot_lens[protocol as usize]
+    }
+
+    /// Those of a connection whose ends share its memory. Its slots may be longer than any slice, which then moves
+    /// about in them.
+    ///
+    /// It does not ask what the CPU is, since two processes may be told differently, as under Valgrind.
+    #[must_use]
+    pub fn unrelayed(mut self) -> Self {
+        // More ranks have more FIFOs, and a smaller buffer is a wish to save memory.
+        let slot_len = &mut self.slot_lens[Protocol::Simple as usize];
+        if self.max_blocks.is_none() && self.ranks <= 4 && *slot_len >= SHIFTED_WITHIN as u32 {
+            *slot_len = (*slot_len).max(SHIFTED_WIDELY_WITHIN as u32);
+        }
+        self
     }
 
     /// The bytes of a connection of this protocol.

@@ -86,7 +86,10 @@ impl Desk {
             .ok_or_else(|| Fault::new(ErrorKind::Internal, "a rank has no roster"))?;
         let (path, len) = (
             members.path(sender, self.rank),
-            members.settings().connection_len(route.protocol),
+            members
+                .settings()
+                .unrelayed()
+                .connection_len(route.protocol),
         );
         let initial = || members.settings().initial_bytes(route.protocol);
         let export = match path.transport {

@@ -151,8 +151,12 @@ impl Kernels {
             Direction::Out => endpoint.connect_to(peer, route)?,
         };
         let start = std::ptr::with_exposed_provenance_mut(connection.start.address as usize);
+        let settings = match connection.relay {
+            Some(_) => *endpoint.settings(),
+            None => endpoint.settings().unrelayed(),
+        };
         // SAFETY: `ends` keeps the memory for as long as `links` lives, and the map makes each end once.
-        let mut fifo = unsafe { endpoint.settings().fifo(start, route.protocol) };
+        let mut fifo = unsafe { settings.fifo(start, route.protocol) };
         fifo.is_relayed = connection.relay.is_some();
         let direct = endpoint.path(peer).allows_direct();
         let is_shm =

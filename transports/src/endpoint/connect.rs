@@ -100,7 +100,7 @@ impl Endpoint {
                 let (Answer::Memory(ticket), Some(file)) = ask(Vec::new())? else {
                     return Err(refusal());
                 };
-                let len = self.settings().connection_len(route.protocol);
+                let len = self.settings().unrelayed().connection_len(route.protocol);
                 let allocation = match transport {
                     Transport::P2p => memory.import(&ticket, file, len),
                     _ => memory.adopt(HostMemory.import(&ticket, file, len)?, len),

@@ -32,6 +32,7 @@ pub(super) fn prefetch<const TO_WRITE: bool>(start: *mut u8, len: usize) {
 }
 
 pub(super) static IS_AMD: LazyLock<bool> = LazyLock::new(|| is_made_by("AuthenticAMD"));
+pub(super) static OWN_CACHE: LazyLock<Option<usize>> = LazyLock::new(|| cache_len(2));
 static XEON_CACHE: LazyLock<Option<usize>> = LazyLock::new(private_cache_of_a_xeon);
 static SHARED_CACHE: LazyLock<Option<usize>> = LazyLock::new(|| cache_len(3));
 

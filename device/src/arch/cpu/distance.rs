@@ -6,7 +6,8 @@
 //! Within a group, a line passes faster once it has left the other core's level-2 cache for the shared one. So there a
 //! short payload moves through its slot from lap to lap, and no line is reused soon.
 
-use super::cache::IS_AMD;
+use super::cache::{IS_AMD, OWN_CACHE};
+use crate::wire::SLOTS;
 use crate::wire::simple::SHIFTS;
 
 /// Of the time-stamp counter. A miss within a group takes 150, or up to 270 amid large copies, and one between groups 400.
@@ -24,17 +25,25 @@ const SHORTEST_STREAMED: usize = 2 << 10;
 /// A shorter payload is faster in the same lines each time.
 const SHORTEST_SHIFTED: usize = 4 << 10;
 /// So much of each slot is enough to overflow a level-2 cache of 512 KiB.
-const SHIFTED_WITHIN: usize = 128 << 10;
+pub const SHIFTED_WITHIN: usize = 128 << 10;
+/// The same for a cache of 1 MiB, as from Zen 4 on.
+pub const SHIFTED_WIDELY_WITHIN: usize = 256 << 10;
+/// A call on a longer block clears that cache with its own buffers, and is only slowed by more lines.
+const LONGEST_SHIFTED_WIDELY: u64 = 512 << 10;
 /// CPUs fetch cache lines in pairs.
 const SHIFT_STEP: usize = 128;
 
-const _: () = assert!(SHIFTED_WITHIN <= SHIFTS);
+const _: () = assert!(SHIFTED_WIDELY_WITHIN <= SHIFTS);
 
 /// What recent loads of a word that the peer writes have shown.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Distance {
     is_sounded: bool,
     is_feigned: bool,
+    /// Whether a core's own cache holds [`SHIFTED_WITHIN`] of every slot.
+    has_large_cache: bool,
+    /// Whether the latest payload's call is to be shifted widely.
+    is_wide: bool,
     /// Whether a payload since the last sounding had a use for the verdict. Sounding slows a run of short calls.
     is_wanted: bool,
     /// The slow ones less the fast ones, weighted and within bounds.
@@ -46,6 +55,7 @@ impl Distance {
     pub fn sounded() -> Self {
         Self {
             is_sounded: *IS_AMD,
+            has_large_cache: OWN_CACHE.is_some_and(|len| len >= SLOTS as usize * SHIFTED_WITHIN),
             ..Self::default()
         }
     }
@@ -54,13 +64,15 @@ impl Distance {
     pub fn feigned() -> Self {
         Self {
             is_feigned: true,
+            has_large_cache: true,
             ..Self::default()
         }
     }
 
-    /// Notes that a payload is being sent.
+    /// Notes that a payload is being sent, for a call with blocks of this length.
     #[inline(always)]
-    pub fn carry(&mut self, len: usize) {
+    pub fn carry(&mut self, len: usize, block_len: u64) {
+        self.is_wide = self.has_large_cache && block_len <= LONGEST_SHIFTED_WIDELY;
         self.is_wanted |= self.is_sounded && len >= SHORTEST_STREAMED;
     }
 
@@ -100,7 +112,12 @@ impl Distance {
             return 0;
         }
         let pitch = len.max(1).next_multiple_of(SHIFT_STEP);
-        let room = (slot_len as usize).clamp(pitch, SHIFTED_WITHIN.max(pitch));
+        let within = if self.is_wide {
+            SHIFTED_WIDELY_WITHIN
+        } else {
+            SHIFTED_WITHIN
+        };
+        let room = (slot_len as usize).clamp(pitch, within.max(pitch));
         // The last place overlaps the one before, so that all the room is used.
         (lap as usize % room.div_ceil(pitch) * pitch).min(room - pitch)
     }
@@ -145,10 +162,10 @@ mod tests {
             is_sounded: true,
             ..Distance::default()
         };
-        distance.carry(8);
+        distance.carry(8, 8);
         assert!(!distance.is_wanted);
-        distance.carry(SHORTEST_STREAMED);
-        distance.carry(8);
+        distance.carry(SHORTEST_STREAMED, 1 << 20);
+        distance.carry(8, 8);
         assert_eq!((distance.sound(3, || 3), distance.is_wanted), (3, true));
         assert_eq!((distance.sound(3, || 4), distance.is_wanted), (4, false));
     }
@@ -181,6 +198,25 @@ mod tests {
         assert_eq!(kibibytes(near, 48, 64), [0, 16, 0, 16]);
         for (distance, len) in [(near, 2), (near, 200), (far, 48), (Distance::default(), 48)] {
             assert_eq!(kibibytes(distance, len, 256), [0; 4]);
+        }
+    }
+
+    #[test]
+    fn only_a_short_call_on_a_large_cache_is_shifted_widely() {
+        let kibibytes = |has_large_cache, block_len: u64, slot_len: u32| {
+            let mut distance = Distance {
+                is_sounded: true,
+                has_large_cache,
+                ..Distance::default()
+            };
+            distance.carry(80 << 10, block_len << 10);
+            [0, 1, 2, 3].map(|lap| distance.shift(lap, 80 << 10, slot_len << 10) >> 10)
+        };
+        assert_eq!(kibibytes(true, 512, 4096), [0, 80, 160, 176]);
+        for (is_large, block_len, slot_len) in
+            [(true, 513, 256), (false, 512, 256), (true, 512, 128)]
+        {
+            assert_eq!(kibibytes(is_large, block_len, slot_len), [0, 48, 0, 48]);
         }
     }
 }

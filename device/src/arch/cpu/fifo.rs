@@ -156,11 +156,11 @@ impl<M: Memory> Sender<M> {
         }
     }
 
-    /// Starts on a free slot, which will hold `len` bytes of lines.
+    /// Starts on a free slot, which will hold `len` bytes of lines of a call with blocks of `block_len`.
     #[inline(always)]
-    pub fn begin(&mut self, protocol: Protocol, len: usize) {
+    pub fn begin(&mut self, protocol: Protocol, len: usize, block_len: u64) {
         if protocol == Protocol::Simple {
-            self.distance.carry(len);
+            self.distance.carry(len, block_len);
             self.shift = self.shift_for(protocol, len);
         }
         if protocol == Protocol::Ll && ll::must_stamp_all(self.fifo.step) {
@@ -407,7 +407,7 @@ mod tests {
         let (mut sender, mut receiver) = ends(memory, first_step);
         for _ in 0..SLOTS {
             assert!(sender.has_room());
-            sender.begin(Protocol::Ll, 2 * payload.len());
+            sender.begin(Protocol::Ll, 2 * payload.len(), 0);
             sender.write(Protocol::Ll, 0, payload);
             sender.publish(Protocol::Ll, 7);
             assert_eq!(receiver.digest(Protocol::Ll), Some(7));
@@ -430,7 +430,7 @@ mod tests {
         for len in [16, 16, 128, 128, 144, 144, 256, 256] {
             for step in 0..SLOTS {
                 assert!(sender.has_room());
-                sender.begin(Protocol::Simple, len);
+                sender.begin(Protocol::Simple, len, 0);
                 sender.write(Protocol::Simple, 0, &vec![step as u8 + 1; len]);
                 sender.publish(Protocol::Simple, step);
             }

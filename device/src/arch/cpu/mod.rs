@@ -16,6 +16,7 @@ mod stream;
 mod task;
 
 pub use cache::{looks_ahead, streams};
+pub use distance::{SHIFTED_WIDELY_WITHIN, SHIFTED_WITHIN};
 pub use express::Express;
 pub use lack::Lack;
 pub use links::{Link, Links};

@@ -127,6 +127,8 @@ impl Config {
 
     /// The bytes in the eight slots of each of a protocol's connections: a multiple of 1024, up to 256 MiB.
     /// It overrides `ROUNDEL_BUFFSIZE`, `ROUNDEL_LL_BUFFSIZE` or `ROUNDEL_LL128_BUFFSIZE`.
+    ///
+    /// Among up to 4 ranks on the CPU, a Simple buffer of 1 MiB or more takes at least 2 MiB over P2P or SHM.
     pub fn buffer_size(mut self, protocol: Protocol, bytes: usize) -> Self {
         self.buffer_sizes[protocol as usize] = Some(bytes);
         self

@@ -2,6 +2,8 @@
 //!
 //! These count things for the whole process, so they run one at a time.
 
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::process::Command;
 use std::sync::Mutex;
@@ -16,17 +18,21 @@ static ALONE: Mutex<()> = Mutex::new(());
 #[global_allocator]
 static ALLOCATOR: Counting = Counting;
 
-/// The bytes of all connections that this process maps.
-fn shared_bytes() -> usize {
+/// The addresses of each connection that this process maps.
+fn connections() -> Vec<Range<usize>> {
     let maps = fs::read_to_string("/proc/self/maps").unwrap();
-    let len = |line: &str| {
+    let addresses = |line: &str| {
         let (start, end) = line.split(' ').next().unwrap().split_once('-').unwrap();
-        usize::from_str_radix(end, 16).unwrap() - usize::from_str_radix(start, 16).unwrap()
+        usize::from_str_radix(start, 16).unwrap()..usize::from_str_radix(end, 16).unwrap()
     };
     maps.lines()
         .filter(|line| line.contains("memfd:roundel"))
-        .map(len)
-        .sum()
+        .map(addresses)
+        .collect()
+}
+
+fn shared_bytes() -> usize {
+    connections().iter().map(Range::len).sum()
 }
 
 fn all_reduce_on_all(comms: &[Communicator], count: usize) {
@@ -67,7 +73,7 @@ fn only_a_few_ranks_with_a_large_buffer_get_spare_room() {
     let _alone = ALONE.lock();
     for (ranks, buffer, mapped) in [
         (4, 1024, 2048),
-        (4, 1023, 1023),
+        (4, 960, 960),
         (5, 1024, 1024),
         (2, 4096, 4096),
     ] {
@@ -76,7 +82,15 @@ fn only_a_few_ranks_with_a_large_buffer_get_spare_room() {
             .buffer_size(Protocol::Simple, buffer << 10)
             .init_all(ranks)
             .unwrap();
-        all_reduce_on_all(&comms, 1);
+        (0..8).for_each(|_| all_reduce_on_all(&comms, 1));
+        let (mut last_slots, end) = (vec![0; (mapped << 10) / 4], connections()[0].end);
+        let memory = fs::File::open("/proc/self/mem").unwrap();
+        let start = end - last_slots.len();
+        memory.read_exact_at(&mut last_slots, start as u64).unwrap();
+        assert!(
+            last_slots.iter().any(|&byte| byte != 0),
+            "the room is unused"
+        );
         let each = shared_bytes() / (2 * ranks) / 1024;
         assert!(
             (mapped..=mapped + 64).contains(&each),

@@ -84,14 +84,12 @@ impl Desk {
             .members
             .get()
             .ok_or_else(|| Fault::new(ErrorKind::Internal, "a rank has no roster"))?;
-        let (path, len) = (
+        let (path, settings) = (
             members.path(sender, self.rank),
-            members
-                .settings()
-                .unrelayed()
-                .connection_len(route.protocol),
+            members.settings().unrelayed(),
         );
-        let initial = || members.settings().initial_bytes(route.protocol);
+        let len = settings.connection_len(route.protocol);
+        let initial = || settings.initial_bytes(route.protocol);
         let export = match path.transport {
             Transport::P2p if path.is_within_process => {
                 return Ok((memory.allocate(len, &initial())?.into(), None));

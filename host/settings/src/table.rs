@@ -116,7 +116,7 @@ pub const VARIABLES: &[Variable] = &[
         twin: Some("NCCL_BUFFSIZE"),
         scope: Scope::Communicator,
         default: "[By backend and ranks](api.md#starting-and-ending)",
-        meaning: "A size: the 8 slots of one Simple connection. A multiple of 1 KiB, up to 256 MiB. All ranks must agree.",
+        meaning: "A size: the 8 slots of one Simple connection, spare room aside. A multiple of 1 KiB, up to 256 MiB. All ranks must agree.",
     },
     Variable {
         name: "ROUNDEL_LL_BUFFSIZE",

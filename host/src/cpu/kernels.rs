@@ -199,3 +199,38 @@ impl Kernels {
         Ok(vacancy.insert((count - 1, connection)).0)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use roundel_device::wire::SLOTS;
+
+    use crate::{Call, Config, Group, Protocol, Transport};
+
+    #[test]
+    fn payloads_arrive_from_every_place_in_a_lengthened_slot_and_past_a_relay() {
+        for transport in [Transport::P2p, Transport::Shm, Transport::Socket] {
+            // From any step but 0, a sender shifts on every CPU.
+            let config = Config::new()
+                .first_step(SLOTS)
+                .transport(transport)
+                .direct(false)
+                .buffer_size(Protocol::Simple, 1 << 20)
+                .timeout(std::time::Duration::from_secs(30))
+                .variable("ROUNDEL_SOCKET_IFNAME", "lo");
+            let comms = config.init_all(2).unwrap();
+            for kibibytes in [80, 128, 512, 520] {
+                for round in 0..4 * SLOTS as u32 {
+                    let sent: Vec<u32> = (round..).take(kibibytes << 8).collect();
+                    let mut found = vec![0; sent.len()];
+                    let mut group = Group::new();
+                    let calls = [Call::send(&sent, 1), Call::recv(&mut found, 0)];
+                    for (comm, call) in comms.iter().zip(calls) {
+                        group.push(comm, call.protocol(Protocol::Simple).channels(1));
+                    }
+                    group.run().unwrap();
+                    assert!(found == sent, "{kibibytes} KiB over {transport:?}");
+                }
+            }
+        }
+    }
+}

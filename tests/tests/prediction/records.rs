@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fs;
 use std::path::Path;
-use std::sync::Barrier;
+use std::sync::{Mutex, mpsc};
 use std::time::Duration;
 
 use roundel::perf::{Benchmark, Sweep};
@@ -121,7 +121,8 @@ fn slice_starts(folder: &Path, pair: [u8; 2]) -> Vec<Vec<u64>> {
 fn a_long_send_keeps_a_receive_waiting_for_one_lap_of_its_fifo_at_most() {
     // Only a peer that keeps up lets a send go on, and a busy machine's seldom does.
     const ROUNDS: usize = 100;
-    let (folder, sent) = (tempfile::tempdir().unwrap(), Barrier::new(2));
+    let (folder, (sent, has_sent)) = (tempfile::tempdir().unwrap(), mpsc::channel());
+    let has_sent = Mutex::new(has_sent);
     let config = recording_in(folder.path())
         .buffer_size(Protocol::Simple, 64 << 10)
         .direct(false);
@@ -134,7 +135,11 @@ fn a_long_send_keeps_a_receive_waiting_for_one_lap_of_its_fifo_at_most() {
         }
         for _ in 0..ROUNDS {
             if comm.rank() == 0 {
-                sent.wait();
+                has_sent
+                    .lock()
+                    .unwrap()
+                    .recv_timeout(Duration::from_secs(60))
+                    .unwrap();
                 let mut group = Group::new();
                 group.push(
                     &comm,
@@ -144,7 +149,7 @@ fn a_long_send_keeps_a_receive_waiting_for_one_lap_of_its_fifo_at_most() {
                 group.run().unwrap();
             } else {
                 comm.send(&short, 0).unwrap();
-                sent.wait();
+                sent.send(()).unwrap();
                 comm.run(
                     Call::recv(&mut long, 0)
                         .channels(1)

@@ -28,8 +28,8 @@ const SHORTEST_SHIFTED: usize = 4 << 10;
 pub const SHIFTED_WITHIN: usize = 128 << 10;
 /// The same for a cache of 1 MiB, as from Zen 4 on.
 pub const SHIFTED_WIDELY_WITHIN: usize = 256 << 10;
-/// A call on a longer block clears that cache with its own buffers, and is only slowed by more lines.
-const LONGEST_SHIFTED_WIDELY: u64 = 512 << 10;
+/// A call with a longer buffer clears that cache by itself, and is only slowed by more lines.
+const LONGEST_SHIFTED_WIDELY: usize = 512 << 10;
 /// CPUs fetch cache lines in pairs.
 const SHIFT_STEP: usize = 128;
 
@@ -69,10 +69,10 @@ impl Distance {
         }
     }
 
-    /// Notes that a payload is being sent, for a call with blocks of this length.
+    /// Notes that a payload is being sent, for a call whose longer buffer has `call_len` bytes.
     #[inline(always)]
-    pub fn carry(&mut self, len: usize, block_len: u64) {
-        self.is_wide = self.has_large_cache && block_len <= LONGEST_SHIFTED_WIDELY;
+    pub fn carry(&mut self, len: usize, call_len: usize) {
+        self.is_wide = self.has_large_cache && call_len <= LONGEST_SHIFTED_WIDELY;
         self.is_wanted |= self.is_sounded && len >= SHORTEST_STREAMED;
     }
 
@@ -203,20 +203,20 @@ mod tests {
 
     #[test]
     fn only_a_short_call_on_a_large_cache_is_shifted_widely() {
-        let kibibytes = |has_large_cache, block_len: u64, slot_len: u32| {
+        let kibibytes = |has_large_cache, call_len: usize, slot_len: u32| {
             let mut distance = Distance {
                 is_sounded: true,
                 has_large_cache,
                 ..Distance::default()
             };
-            distance.carry(80 << 10, block_len << 10);
+            distance.carry(80 << 10, call_len << 10);
             [0, 1, 2, 3].map(|lap| distance.shift(lap, 80 << 10, slot_len << 10) >> 10)
         };
         assert_eq!(kibibytes(true, 512, 4096), [0, 80, 160, 176]);
-        for (is_large, block_len, slot_len) in
+        for (is_large, call_len, slot_len) in
             [(true, 513, 256), (false, 512, 256), (true, 512, 128)]
         {
-            assert_eq!(kibibytes(is_large, block_len, slot_len), [0, 48, 0, 48]);
+            assert_eq!(kibibytes(is_large, call_len, slot_len), [0, 48, 0, 48]);
         }
     }
 }

@@ -139,7 +139,7 @@ impl Move {
         let local = (self.source).map(|(buffer, offset)| buffers[buffer & 1].wrapping_add(offset));
         let target = self.target.map(|offset| buffers[1].wrapping_add(offset));
         if let Some(to) = &mut to {
-            to.begin(protocol, on_wire, work.geometry.block_len);
+            to.begin(protocol, on_wire, work.call_len());
         }
         let slot = (to.as_ref().filter(|_| is_simple)).map(|to| to.payload(0, len));
         // The order of two operands does not matter.

@@ -156,11 +156,11 @@ impl<M: Memory> Sender<M> {
         }
     }
 
-    /// Starts on a free slot, which will hold `len` bytes of lines of a call with blocks of `block_len`.
+    /// Starts on a free slot, which will hold `len` bytes of lines of a call whose longer buffer has `call_len`.
     #[inline(always)]
-    pub fn begin(&mut self, protocol: Protocol, len: usize, block_len: u64) {
+    pub fn begin(&mut self, protocol: Protocol, len: usize, call_len: usize) {
         if protocol == Protocol::Simple {
-            self.distance.carry(len, block_len);
+            self.distance.carry(len, call_len);
             self.shift = self.shift_for(protocol, len);
         }
         if protocol == Protocol::Ll && ll::must_stamp_all(self.fifo.step) {

@@ -248,6 +248,12 @@ impl Task {
 }
 
 impl Work {
+    /// The bytes of its longer buffer.
+    #[inline(always)]
+    pub(super) fn call_len(&self) -> usize {
+        self.input.size().max(self.output.size())
+    }
+
     /// Whether other processes may touch one of its buffers.
     #[inline(always)]
     fn lends(&self) -> bool {

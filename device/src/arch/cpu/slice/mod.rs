@@ -48,11 +48,9 @@ impl<const OPERANDS: usize> Slice<'_, OPERANDS> {
             self.enter_grants(links)?;
         }
         for &link in self.to() {
-            links.senders[link].end.begin(
-                self.protocol,
-                self.lines_len(),
-                self.work.geometry.block_len,
-            );
+            links.senders[link]
+                .end
+                .begin(self.protocol, self.lines_len(), self.work.call_len());
         }
         // SAFETY: the caller vouches for its own buffers, and the peers' are granted.
         let moved = unsafe { self.move_pieces(links) };

@@ -81,8 +81,7 @@ pub fn streams([input_len, output_len]: [usize; 2], uses_fifos: bool) -> bool {
 /// The bytes of level-2 cache, on an Intel CPU with AVX-512.
 fn private_cache_of_a_xeon() -> Option<usize> {
     #[cfg(target_arch = "x86_64")]
-    return cache_len(2)
-        .filter(|_| is_made_by("GenuineIntel") && is_x86_feature_detected!("avx512f"));
+    return OWN_CACHE.filter(|_| is_made_by("GenuineIntel") && is_x86_feature_detected!("avx512f"));
     #[cfg(not(target_arch = "x86_64"))]
     None
 }

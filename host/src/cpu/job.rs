@@ -3,7 +3,7 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use roundel_device::arch::cpu::reduce::Mode;
-use roundel_device::arch::cpu::{Stop, Task, Turn, Work};
+use roundel_device::arch::cpu::{Move, Stop, Task, Turn, Work};
 use roundel_device::wire;
 use roundel_transports::{Lease, Record, Relayed};
 
@@ -18,6 +18,8 @@ pub(super) struct Job {
     pub record: Record,
     /// Whether it calls a user's function.
     pub may_panic: bool,
+    /// The short way to do all that its one task would.
+    pub only_move: Option<Move>,
 }
 
 impl Job {
@@ -98,6 +100,17 @@ impl Job {
             unflushed,
             ..
         } = &mut kernels.all[kernel];
+        if let Some(only_move) = &self.only_move {
+            // SAFETY: as for a task, below; and a key decides the lengths of the buffers.
+            return match unsafe { only_move.run(&self.work, &mut kernels.links, turn.spins) } {
+                Ok(()) => {
+                    parts[0].task = None;
+                    Ok(true)
+                }
+                Err(Stop::Waiting) => Ok(false),
+                Err(stop) => Err(stop),
+            };
+        }
         let mut has_ended = true;
         if parts.len() > 1 || !relays.is_empty() {
             turn.spins = 0;

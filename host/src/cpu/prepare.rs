@@ -161,6 +161,7 @@ impl Engine {
                 work,
                 record,
                 may_panic: key.custom.is_some(),
+                only_move: express.as_ref().and_then(Express::only_move),
             },
             express,
         ))

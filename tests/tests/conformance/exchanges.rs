@@ -100,6 +100,23 @@ fn no_rank_leaves_a_barrier_before_all_have_entered() {
 }
 
 #[test]
+fn an_empty_send_needs_no_address() {
+    everywhere(&[2], |comm| {
+        let nowhere = std::ptr::slice_from_raw_parts_mut(std::ptr::null_mut(), 0);
+        for &protocol in Protocol::ALL {
+            let call = match comm.rank() {
+                0 => Call::send::<u8>(&[], 1),
+                _ => Call::recv::<u8>(&mut [], 0),
+            };
+            // SAFETY: there is no byte to read or write.
+            let call = unsafe { call.raw_buffers(nowhere, nowhere) };
+            comm.run(call.protocol(protocol)).unwrap();
+            assert_eq!(comm.last_plan().unwrap().protocol(), protocol);
+        }
+    });
+}
+
+#[test]
 fn sends_arrive_in_order_and_empty_ones_count() {
     everywhere(&[2], |comm| {
         for (call, count) in [3, 0, 0, 300_001, 1, 0, 3, 3]

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use roundel::{Call, Config, ErrorKind, Group, Op, Transport};
+use roundel::{Call, Config, ErrorKind, Group, Op, Protocol, Transport};
 use roundel_tests::on_threads;
 
 use crate::support::*;
@@ -38,6 +38,18 @@ fn ranks_that_send_and_then_receive_finish_or_are_told_of_the_cycle() {
                     assert_error(&error, ErrorKind::Mismatch, &words);
                 }
             }
+        });
+    }
+}
+
+#[test]
+fn short_sends_that_fill_both_fifos_are_a_cycle() {
+    for &protocol in Protocol::ALL {
+        on_threads(&config(Transport::Shm), 2, |comm| {
+            let send = || comm.run(Call::send(&[7_u8], 1 - comm.rank()).protocol(protocol));
+            (0..8).for_each(|_| send().unwrap());
+            let words = ["wait in a cycle", "rank 0 waits for rank 1 to receive"];
+            assert_error(&send().unwrap_err(), ErrorKind::Mismatch, &words);
         });
     }
 }

@@ -2,16 +2,16 @@
 //!
 //! It does what a [`Task`] would, in a fraction of the instructions. Where it cannot go on, a task takes over.
 
-use super::links::Links;
+use super::links::{Link, Links};
 use super::recording::{Role, Step};
 use super::reduce::Mode;
-use super::task::{Task, Work};
+use super::task::{Stop, Task, Work};
 use crate::schedule::Buffer;
 use crate::wire::{Format, Protocol};
 
 /// One primitive, which is one slice.
 #[derive(Clone, Copy, Debug)]
-struct Move {
+pub struct Move {
     from: Option<usize>,
     to: Option<usize>,
     /// 0 for the input or 1 for the output, and an offset there.
@@ -74,6 +74,14 @@ impl Express {
             .map(Self)
     }
 
+    /// The role's move if it has only one, as each end of a short send does. An empty send's buffer may be null.
+    pub fn only_move(&self) -> Option<Move> {
+        self.0
+            .first()
+            .copied()
+            .filter(|first| first.is_alone && first.len > 0)
+    }
+
     /// Runs the moves, looking up to `spins` times for each message. If one must wait longer, or its message
     /// belongs to another call, gives the task that goes on from there.
     ///
@@ -100,32 +108,58 @@ impl Express {
         links: &mut Links,
         spins: u32,
     ) -> Option<usize> {
-        // SAFETY: passed on from the caller.
-        (self.0.iter())
-            .position(|each| !unsafe { each.run(Protocol::ALL[PROTOCOL], work, links, spins) })
+        self.0.iter().position(|each| {
+            // SAFETY: passed on from the caller.
+            unsafe { each.run_as(Protocol::ALL[PROTOCOL], work, links, spins) }.is_err()
+        })
     }
 }
 
 impl Move {
-    /// Does all of it or none, and says which. Its safety terms are those of [`Express::run`].
+    /// Does all of it or none, so a task that has yet to advance still tells what it waits for.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Express::run`].
+    pub unsafe fn run(&self, work: &Work, links: &mut Links, spins: u32) -> Result<(), Stop> {
+        // SAFETY: passed on from the caller.
+        unsafe {
+            match work.protocol {
+                Protocol::Simple => self.run_as(Protocol::Simple, work, links, spins),
+                Protocol::Ll => self.run_as(Protocol::Ll, work, links, spins),
+                Protocol::Ll128 => self.run_as(Protocol::Ll128, work, links, spins),
+            }
+        }
+    }
+
+    /// [`Self::run`] with the work's protocol as a constant, on the same safety terms.
     #[inline(always)]
-    unsafe fn run(&self, protocol: Protocol, work: &Work, links: &mut Links, spins: u32) -> bool {
+    unsafe fn run_as(
+        &self,
+        protocol: Protocol,
+        work: &Work,
+        links: &mut Links,
+        spins: u32,
+    ) -> Result<(), Stop> {
         let (len, is_simple) = (self.len as usize, protocol == Protocol::Simple);
         let format = Format::of(protocol);
         let on_wire = (format.lines(self.len) * format.line) as usize;
         let mut to = self.to.map(|link| &mut links.senders[link].end);
         if to.as_mut().is_some_and(|to| !to.has_room()) {
-            return false;
+            return Err(Stop::Waiting);
         }
-        let mut from = self.from.map(|link| &mut links.receivers[link].end);
+        let mut from = self.from.map(|link| &mut links.receivers[link]);
         let mut received = None;
-        if let Some(from) = &mut from {
-            if from.await_digest(protocol, spins) != Some(work.digest) {
-                return false;
+        if let Some(Link {
+            end: from, peer, ..
+        }) = &mut from
+        {
+            if from.await_digest(protocol, spins).ok_or(Stop::Waiting)? != work.digest {
+                return Err(Stop::Mismatch { peer: *peer });
             }
             from.fetch(protocol, on_wire);
             if !from.has_arrived(protocol, 0, self.len) {
-                return false;
+                return Err(Stop::Waiting);
             }
             received = Some(if is_simple {
                 from.payload(0, len)
@@ -143,9 +177,7 @@ impl Move {
         }
         let slot = (to.as_ref().filter(|_| is_simple)).map(|to| to.payload(0, len));
         // The order of two operands does not matter.
-        let Some(first) = received.or(local) else {
-            return false;
-        };
+        let first = received.or(local).ok_or(Stop::OutOfBounds)?;
         let second = received.and(local);
         let sources = [first.cast_const(), second.unwrap_or(first)];
         // With nowhere else to go, the result of a fold replaces the lines' payload.
@@ -177,7 +209,7 @@ impl Move {
             }
             to.publish(protocol, work.digest);
         }
-        if let Some(from) = from {
+        if let Some(Link { end: from, .. }) = from {
             from.release();
             if self.is_alone {
                 from.fetch_header(protocol);
@@ -186,6 +218,6 @@ impl Move {
         if let Some(to) = to {
             to.claim_next(protocol, on_wire);
         }
-        true
+        Ok(())
     }
 }

@@ -17,7 +17,7 @@ mod task;
 
 pub use cache::{looks_ahead, streams};
 pub use distance::{SHIFTED_WIDELY_WITHIN, SHIFTED_WITHIN};
-pub use express::Express;
+pub use express::{Express, Move};
 pub use lack::Lack;
 pub use links::{Link, Links};
 pub use loan::Loan;

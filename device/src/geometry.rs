@@ -11,7 +11,7 @@ pub const PACK: u32 = 16;
 /// From this length on, shares and chunks start on cache lines, since accesses that straddle two are slower.
 const LINED_FROM: u32 = 4 << 10;
 /// The bytes in a CPU's cache line.
-pub(crate) const LINE: u32 = 64;
+pub const LINE: u32 = 64;
 
 /// What the length of a share or a chunk is rounded up to, if it must be at least this.
 #[inline(always)]

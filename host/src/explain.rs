@@ -185,14 +185,14 @@ impl Explanation {
             ""
         };
         let margin = if self.leads_too_narrowly(priced) {
-            ", but not clearly faster than Simple"
+            ", but not clearly faster"
         } else {
             ""
         };
         writeln!(out, "  {basis}{preference}{margin}")
     }
 
-    /// Only Simple's margin lets a slower candidate win among those that are equally preferred.
+    /// Only a margin lets a slower candidate win among those that are equally preferred.
     fn leads_too_narrowly(&self, priced: &Priced) -> bool {
         (self.candidates.iter())
             .flat_map(|candidate| &candidate.outcome)

@@ -8,6 +8,7 @@ mod curve;
 mod gpu;
 mod hubs;
 mod key;
+mod margins;
 mod network;
 pub(crate) mod rates;
 mod registry;

@@ -7,6 +7,7 @@ use roundel_dsl::Shape;
 use roundel_settings::List;
 
 use super::gpu::TORN_LINES;
+use super::margins::Margins;
 use super::rates::Rates;
 use super::traits::Traits;
 use super::{Machine, Network, Plan, Problem, Reach, Registry, SWITCH_CHANNELS, cost, lay_out};
@@ -16,8 +17,6 @@ use crate::{Algorithm, Collective, Error, Protocol, Result, Summation};
 const WORTH_MORE_CHANNELS: f64 = 0.98;
 /// A smaller measured gain is as likely luck, and several sockets vary more from job to job than one.
 const MEASURABLY_WORTH_MORE_CHANNELS: f64 = 0.95;
-/// On a CPU, LL or LL128 that ties with Simple in one job falls behind in another more often than it gets ahead.
-const MEASURABLY_WORTH_LEAVING_SIMPLE: f64 = 0.96;
 
 const NOT_SIMPLE: &str = "the network and the switch carry only Simple";
 
@@ -38,6 +37,8 @@ pub(crate) struct Priced {
     pub is_preferred: bool,
     /// The most channels that are worth trying.
     pub useful_channels: u64,
+    /// The messages on its longest chain that stay within a node.
+    pub(super) local_hops: u32,
     estimate: f64,
 }
 
@@ -234,6 +235,7 @@ fn price(
             is_measured: measured.is_some(),
             is_preferred: registry.wishes.prefers(algorithm),
             useful_channels: useful.max(for_reducers),
+            local_hops: traits.hops[0],
             estimate,
         })
     };
@@ -294,23 +296,17 @@ fn correct_estimates(candidates: &mut [Candidate]) {
     }
 }
 
-/// The cheapest candidate once preferences and Simple's margin are counted, or why there is none.
+/// The cheapest candidate once preferences and margins are counted, or why there is none.
 pub(crate) fn winner(
     candidates: &[Candidate],
     registry: &Registry,
     problem: &Problem,
 ) -> Result<Plan> {
     let priced = candidates.iter().flat_map(|candidate| &candidate.outcome);
-    // Estimates are on the measurements' scale, so they need the margin too.
-    let favours_simple = matches!(problem.venue.machine, Machine::Cpu)
-        && priced.clone().any(|priced| priced.is_measured);
+    let margins = Margins::among(priced.clone(), problem);
     let cost = |priced: &Priced| {
-        let worth = if favours_simple && priced.plan.protocol != Protocol::Simple {
-            MEASURABLY_WORTH_LEAVING_SIMPLE
-        } else {
-            1.0
-        };
-        (!priced.is_preferred, priced.nanoseconds / worth)
+        let time = (margins.as_ref()).map_or(priced.nanoseconds, |margins| margins.charge(priced));
+        (!priced.is_preferred, time)
     };
     if let Some(best) =
         priced.reduce(|best, next| if cost(next) < cost(best) { next } else { best })
@@ -342,46 +338,4 @@ pub(crate) fn winner(
             "no algorithm for {collective} offers {summation} summation on this communicator; all_reduce and reduce_scatter have one{blame}"
         ),
     })))
-}
-
-#[cfg(test)]
-mod tests {
-    use roundel_transports::Lane;
-
-    use super::*;
-    use crate::Config;
-    use crate::Protocol::{Ll, Simple};
-    use crate::perf::{Benchmark, Sweep};
-    use crate::rig::Rig;
-
-    /// The winner between a ring and a tree, each given its protocol, its time and whether that was measured.
-    fn between(ring: (Protocol, f64, bool), tree: (Protocol, f64, bool)) -> &'static str {
-        let config = Config::new().variable("ROUNDEL_TUNING", "off");
-        let comm = config.init_all(2).unwrap().swap_remove(0);
-        let sweep = Sweep::new(Benchmark::AllReduce);
-        let shot = sweep.shots(2).unwrap().next().unwrap();
-        let rig = Rig::new(&comm).unwrap();
-        (rig.comm()).with_planner(Lane::COLLECTIVES, |registry, venue| {
-            let problem = shot.key.problem(venue).unwrap().unwrap();
-            let mut candidates = survey(registry, &problem).unwrap();
-            for priced in candidates.iter_mut().flat_map(|own| &mut own.outcome) {
-                (priced.nanoseconds, priced.is_measured) =
-                    match (priced.plan.algorithm.name(), priced.plan.protocol) {
-                        ("ring", protocol) if protocol == ring.0 => (ring.1, ring.2),
-                        ("tree", protocol) if protocol == tree.0 => (tree.1, tree.2),
-                        _ => (1e9, false),
-                    };
-            }
-            let plan = winner(&candidates, registry, &problem).unwrap();
-            plan.algorithm.name()
-        })
-    }
-
-    #[test]
-    fn simples_margin_binds_estimates_too_once_anything_is_measured() {
-        assert_eq!(between((Ll, 100.0, true), (Ll, 103.0, false)), "ring");
-        assert_eq!(between((Simple, 100.0, true), (Ll, 99.0, false)), "ring");
-        assert_eq!(between((Simple, 100.0, true), (Ll, 95.0, false)), "tree");
-        assert_eq!(between((Simple, 100.0, false), (Ll, 99.0, false)), "tree");
-    }
 }

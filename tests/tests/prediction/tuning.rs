@@ -149,11 +149,11 @@ fn more_channels_must_have_been_clearly_faster() {
 
 #[test]
 fn another_protocol_must_have_been_clearly_faster_than_simple() {
-    for (us, protocol) in [(10.3, Protocol::Simple), (10.5, Protocol::Ll128)] {
+    for (us, protocol) in [(10.6, Protocol::Simple), (10.7, Protocol::Ll128)] {
         let file = with_a_rival_tree(Protocol::Simple, us);
         let outcomes = on_threads(&with(file.path()), 2, |comm| {
             let table = one(Benchmark::AllReduce, 4096).explain(&comm).unwrap()[0].to_string();
-            let remarks = table.matches("not clearly faster than Simple").count();
+            let remarks = table.matches("not clearly faster").count();
             (ran(&comm).1, remarks)
         });
         assert_eq!(

@@ -11,6 +11,8 @@ use crate::Protocol;
 
 /// Another protocol must take at most this fraction of the steady one's time.
 const WORTH_ANOTHER_PROTOCOL: f64 = 0.94;
+/// A network's times depend less on the cores' distance.
+const WORTH_ANOTHER_OVER_A_NETWORK: f64 = 0.96;
 /// Nanoseconds: about half of what distance adds to a message.
 const HOP_CHARGE: f64 = 100.0;
 /// As a fraction of a plan's time. It bounds what the charge can lose where the cores never move.
@@ -20,6 +22,7 @@ const SHORTEST_CHARGED: u64 = 3 << 10;
 
 pub(super) struct Margins {
     steady_protocol: Protocol,
+    worth_another: f64,
     fewest_hops: u32,
     hop_charge: f64,
 }
@@ -34,6 +37,10 @@ impl Margins {
         let fewest_hops = rivals.map(|priced| priced.local_hops).min()?;
         (is_measured && matches!(problem.venue.machine, Machine::Cpu)).then(|| Self {
             steady_protocol: steady_protocol(problem),
+            worth_another: match problem.venue.network {
+                Some(_) => WORTH_ANOTHER_OVER_A_NETWORK,
+                None => WORTH_ANOTHER_PROTOCOL,
+            },
             fewest_hops,
             hop_charge: HOP_CHARGE * f64::from(problem.block_len >= SHORTEST_CHARGED),
         })
@@ -46,7 +53,7 @@ impl Margins {
         if priced.plan.protocol == self.steady_protocol {
             time
         } else {
-            time / WORTH_ANOTHER_PROTOCOL
+            time / self.worth_another
         }
     }
 }
@@ -128,8 +135,9 @@ mod tests {
         };
         assert!(ll_wins(Transport::Shm, 24, 106.0));
         assert!(!ll_wins(Transport::Shm, 24, 107.0));
-        assert!(!ll_wins(Transport::Shm, 28, 96.0));
-        assert!(!ll_wins(Transport::Socket, 24, 96.0));
+        assert!(!ll_wins(Transport::Shm, 28, 95.0));
+        assert!(!ll_wins(Transport::Socket, 24, 97.0));
+        assert!(ll_wins(Transport::Socket, 24, 95.0));
     }
 
     #[test]

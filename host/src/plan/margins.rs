@@ -11,7 +11,8 @@ use crate::Protocol;
 
 /// Another protocol must take at most this fraction of the steady one's time.
 const WORTH_ANOTHER_PROTOCOL: f64 = 0.94;
-/// A network's times depend less on the cores' distance.
+/// A network's times depend less on the cores' distance. But LL or LL128 that ties with Simple in one job still falls
+/// behind in another more often than it gets ahead.
 const WORTH_ANOTHER_OVER_A_NETWORK: f64 = 0.96;
 /// Nanoseconds: about half of what distance adds to a message.
 const HOP_CHARGE: f64 = 100.0;

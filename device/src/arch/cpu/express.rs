@@ -1,6 +1,7 @@
 //! A role's whole part in a small call, with every offset worked out beforehand.
 //!
-//! It does what a [`Task`] would, in a fraction of the instructions. Where it cannot go on, a task takes over.
+//! It does what a [`Task`] would, in a fraction of the instructions. Where it cannot go on, a task takes over,
+//! or a role's only move is tried again.
 
 use super::links::{Link, Links};
 use super::recording::{Role, Step};
@@ -74,7 +75,8 @@ impl Express {
             .map(Self)
     }
 
-    /// The role's move if it has only one, as each end of a short send does. An empty send's buffer may be null.
+    /// The role's move if it has only one, as each end of a short send does. An empty send is left to a task, which
+    /// never makes a slice of its buffer: that may be null.
     pub fn only_move(&self) -> Option<Move> {
         self.0
             .first()

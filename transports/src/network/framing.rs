@@ -15,6 +15,10 @@ use super::relay::Staging;
 /// some processors if their two sides are aligned differently.
 const PREFIX: usize = 64;
 
+/// Linux takes two packets of one length, from 536 bytes, to be full. Within one machine it then acknowledges them on
+/// the sender's core, which slows a stream of short ones by a tenth. So every other slot of these lengths is a line longer.
+const UNEVEN: Range<usize> = 512..4096;
+
 /// How far ahead of its place a payload must start, to be aligned in the stream as it is in memory.
 fn lead_of(payload: &[u8]) -> usize {
     payload.as_ptr().addr().wrapping_neg() % LEADS
@@ -35,7 +39,9 @@ fn prefix(len: usize, lead: usize) -> [u8; PREFIX] {
 
 impl Staging {
     fn padded_len(&self, step: u64) -> usize {
-        self.len(step).next_multiple_of(PREFIX)
+        let len = self.len(step).next_multiple_of(PREFIX);
+        let is_longer = step % 2 == 1 && UNEVEN.contains(&len) && len < self.stride();
+        len + PREFIX * usize::from(is_longer)
     }
 
     fn start_of(&self, step: u64) -> *mut u8 {

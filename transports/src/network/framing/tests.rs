@@ -8,14 +8,18 @@ use crate::memory::{HostMemory, Memory};
 pub(super) const FIRST: u64 = (1 << 32) - 20;
 
 pub(in crate::network) fn staging() -> Staging {
+    staging_of(256)
+}
+
+fn staging_of(slot_len: u32) -> Staging {
     let counters = HostMemory
-        .allocate(Format::connection_len(256), &[])
+        .allocate(Format::connection_len(slot_len), &[])
         .unwrap();
     let staging = Staging {
         slots: counters.after(FIRST_SLOT),
         counters,
         is_on_gpu: false,
-        slot_len: 256,
+        slot_len,
         first_step: FIRST,
     };
     staging.set_head(FIRST);
@@ -78,6 +82,28 @@ fn slots_survive_any_fragments_and_a_slow_receiver() {
         }
         assert!(far.head() >= FIRST + 100);
     }
+}
+
+#[test]
+fn short_frames_differ_from_their_neighbours_and_fit_their_slots() {
+    let frames = |slot_len, len| {
+        let near = staging_of(slot_len);
+        let mut packer = Packer::new(near.clone());
+        [0, 1, 2].map(|step| {
+            near.publish(FIRST + step, len);
+            let mut written = 0;
+            let write = |parts: &[IoSlice<'_>]| {
+                written = parts.iter().map(|part| part.len()).sum();
+                Ok(written)
+            };
+            assert!(packer.drain(write).unwrap() && packer.is_empty());
+            written
+        })
+    };
+    assert_eq!(frames(8192, 448), [512; 3]);
+    assert_eq!(frames(8192, 449), [576, 640, 576]);
+    assert_eq!(frames(8192, 4096), [4160; 3]);
+    assert_eq!(frames(512, 640), [704; 3]);
 }
 
 #[test]

@@ -42,7 +42,9 @@ pub(super) struct Distance {
     is_feigned: bool,
     /// Whether a core's own cache holds [`SHIFTED_WITHIN`] of every slot.
     has_large_cache: bool,
-    /// Whether the latest payload's call is to be shifted widely.
+    /// Whether the peer had most of the FIFO still to read, when last seen.
+    is_behind: bool,
+    /// Whether the latest payload is to be shifted widely.
     is_wide: bool,
     /// Whether a payload since the last sounding had a use for the verdict. Sounding slows a run of short calls.
     is_wanted: bool,
@@ -72,8 +74,16 @@ impl Distance {
     /// Notes that a payload is being sent, for a call whose longer buffer has `call_len` bytes.
     #[inline(always)]
     pub fn carry(&mut self, len: usize, call_len: usize) {
-        self.is_wide = self.has_large_cache && call_len <= LONGEST_SHIFTED_WIDELY;
+        // A reader that is behind has only just left the slot, and still holds its lines, however long the call.
+        let would_overlap = self.is_behind && 2 * len > SHIFTED_WITHIN;
+        self.is_wide = would_overlap || self.has_large_cache && call_len <= LONGEST_SHIFTED_WIDELY;
         self.is_wanted |= self.is_sounded && len >= SHORTEST_STREAMED;
+    }
+
+    /// Notes how many slots the peer has yet to read.
+    #[inline(always)]
+    pub fn trail(&mut self, unread: u64) {
+        self.is_behind = unread >= SLOTS - 2;
     }
 
     /// Runs a load. If it finds something new, it must have fetched the line from the peer.
@@ -202,7 +212,7 @@ mod tests {
     }
 
     #[test]
-    fn only_a_short_call_on_a_large_cache_is_shifted_widely() {
+    fn a_short_call_on_a_large_cache_is_shifted_widely() {
         let kibibytes = |has_large_cache, call_len: usize, slot_len: u32| {
             let mut distance = Distance {
                 is_sounded: true,
@@ -218,5 +228,21 @@ mod tests {
         {
             assert_eq!(kibibytes(is_large, call_len, slot_len), [0, 48, 0, 48]);
         }
+    }
+
+    #[test]
+    fn so_is_a_long_payload_whose_reader_is_behind() {
+        let kibibytes = |unread, len: usize| {
+            let mut distance = Distance {
+                is_sounded: true,
+                ..Distance::default()
+            };
+            distance.trail(unread);
+            distance.carry(len << 10, 1 << 30);
+            [0, 1, 2].map(|lap| distance.shift(lap, len << 10, 256 << 10) >> 10)
+        };
+        assert_eq!(kibibytes(7, 128), [0, 128, 0]);
+        assert_eq!(kibibytes(4, 128), [0; 3]);
+        assert_eq!(kibibytes(7, 64), [0, 64, 0]);
     }
 }

@@ -130,6 +130,7 @@ impl<M: Memory> Sender<M> {
             self.head = self
                 .distance
                 .sound(self.head, || memory.load(HEAD, Acquire));
+            self.distance.trail(self.fifo.step.wrapping_sub(self.head));
         }
         self.head >= wanted
     }

@@ -6,8 +6,9 @@
 use roundel_device::geometry::LINE;
 use roundel_device::wire::Format;
 
-use super::{Machine, Priced, Problem};
+use super::{Machine, Network, Priced, Problem};
 use crate::Protocol;
+use crate::topology::Topology;
 
 /// Another protocol must take at most this fraction of the steady one's time.
 const WORTH_ANOTHER_PROTOCOL: f64 = 0.94;
@@ -20,12 +21,18 @@ const HOP_CHARGE: f64 = 100.0;
 const MOST_FOR_HOPS: f64 = 0.08;
 /// Between distant cores, a shorter block can cross sooner in two halves than whole.
 const SHORTEST_CHARGED: u64 = 3 << 10;
+/// A role that only sends runs ahead of the others, into the system's socket buffers. Between distant cores that gains
+/// a few percent. Between near ones it loses a quarter, as the data leaves the cache that they share.
+const WORTH_RUNNING_AHEAD: f64 = 0.92;
+/// Such a block stays in that cache however far ahead it is sent.
+const LONGEST_CACHED: u64 = 4 << 20;
 
 pub(super) struct Margins {
     steady_protocol: Protocol,
     worth_another: f64,
     fewest_hops: u32,
     hop_charge: f64,
+    worth_several_roles: f64,
 }
 
 impl Margins {
@@ -33,9 +40,12 @@ impl Margins {
     pub fn among<'a>(
         rivals: impl Iterator<Item = &'a Priced> + Clone,
         problem: &Problem,
+        topology: &Topology,
     ) -> Option<Self> {
         let is_measured = rivals.clone().any(|priced| priced.is_measured);
         let fewest_hops = rivals.map(|priced| priced.local_hops).min()?;
+        let is_loopback =
+            problem.venue.network.is_some_and(Network::is_tcp) && topology.layout(0).nodes() == 1;
         (is_measured && matches!(problem.venue.machine, Machine::Cpu)).then(|| Self {
             steady_protocol: steady_protocol(problem),
             worth_another: match problem.venue.network {
@@ -44,18 +54,25 @@ impl Margins {
             },
             fewest_hops,
             hop_charge: HOP_CHARGE * f64::from(problem.block_len >= SHORTEST_CHARGED),
+            worth_several_roles: if is_loopback && problem.block_len > LONGEST_CACHED {
+                WORTH_RUNNING_AHEAD
+            } else {
+                1.0
+            },
         })
     }
 
     /// The nanoseconds that a plan competes with.
     pub fn charge(&self, priced: &Priced) -> f64 {
         let for_hops = self.hop_charge * f64::from(priced.local_hops - self.fewest_hops);
-        let time = priced.nanoseconds + for_hops.min(MOST_FOR_HOPS * priced.nanoseconds);
-        if priced.plan.protocol == self.steady_protocol {
-            time
-        } else {
-            time / self.worth_another
+        let mut time = priced.nanoseconds + for_hops.min(MOST_FOR_HOPS * priced.nanoseconds);
+        if priced.plan.protocol != self.steady_protocol {
+            time /= self.worth_another;
         }
+        if priced.plan.roles > 1 {
+            time /= self.worth_several_roles;
+        }
+        time
     }
 }
 
@@ -156,5 +173,17 @@ mod tests {
         assert!(!ring_wins(Transport::Shm, 4096, 9000.0, 9090.0));
         assert!(ring_wins(Transport::Shm, 4096, 9000.0, 9110.0));
         assert!(ring_wins(Transport::Socket, 4096, 9000.0, 9010.0));
+    }
+
+    #[test]
+    fn a_long_call_over_loopback_runs_ahead_only_for_a_clear_gain() {
+        let tree_wins = |transport, mebibytes: usize, time| {
+            let entries = [("tree", Simple, time, true), ("ring", Simple, 100e3, true)];
+            wins_over(transport, mebibytes << 20, entries)
+        };
+        assert!(!tree_wins(Transport::Socket, 5, 93e3));
+        assert!(tree_wins(Transport::Socket, 5, 91e3));
+        assert!(tree_wins(Transport::Socket, 4, 99e3));
+        assert!(tree_wins(Transport::Shm, 5, 99e3));
     }
 }

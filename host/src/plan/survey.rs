@@ -303,7 +303,8 @@ pub(crate) fn winner(
     problem: &Problem,
 ) -> Result<Plan> {
     let priced = candidates.iter().flat_map(|candidate| &candidate.outcome);
-    let margins = Margins::among(priced.clone(), problem);
+    let topology = registry.topology(problem.collective);
+    let margins = Margins::among(priced.clone(), problem, topology);
     let cost = |priced: &Priced| {
         let time = (margins.as_ref()).map_or(priced.nanoseconds, |margins| margins.charge(priced));
         (!priced.is_preferred, time)

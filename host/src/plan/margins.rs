@@ -8,7 +8,7 @@ use roundel_device::wire::Format;
 
 use super::{Machine, Network, Priced, Problem};
 use crate::Protocol;
-use crate::topology::Topology;
+use crate::tune::Tuned;
 
 /// Another protocol must take at most this fraction of the steady one's time.
 const WORTH_ANOTHER_PROTOCOL: f64 = 0.94;
@@ -40,12 +40,12 @@ impl Margins {
     pub fn among<'a>(
         rivals: impl Iterator<Item = &'a Priced> + Clone,
         problem: &Problem,
-        topology: &Topology,
+        tuned: &Tuned,
     ) -> Option<Self> {
         let is_measured = rivals.clone().any(|priced| priced.is_measured);
         let fewest_hops = rivals.map(|priced| priced.local_hops).min()?;
         let is_loopback =
-            problem.venue.network.is_some_and(Network::is_tcp) && topology.layout(0).nodes() == 1;
+            problem.venue.network.is_some_and(Network::is_tcp) && tuned.is_of_one_node;
         (is_measured && matches!(problem.venue.machine, Machine::Cpu)).then(|| Self {
             steady_protocol: steady_protocol(problem),
             worth_another: match problem.venue.network {
@@ -110,6 +110,7 @@ mod tests {
         let shot = sweep.shots(2).unwrap().next().unwrap();
         let rig = Rig::new(&comms[0]).unwrap();
         (rig.comm()).with_planner(Lane::COLLECTIVES, |registry, venue| {
+            registry.tuned.is_of_one_node = true;
             let problem = shot.key.problem(venue).unwrap().unwrap();
             let mut candidates = survey(registry, &problem).unwrap();
             let place = |plan: crate::Plan| {

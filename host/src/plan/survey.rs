@@ -303,8 +303,7 @@ pub(crate) fn winner(
     problem: &Problem,
 ) -> Result<Plan> {
     let priced = candidates.iter().flat_map(|candidate| &candidate.outcome);
-    let topology = registry.topology(problem.collective);
-    let margins = Margins::among(priced.clone(), problem, topology);
+    let margins = Margins::among(priced.clone(), problem, &registry.tuned);
     let cost = |priced: &Priced| {
         let time = (margins.as_ref()).map_or(priced.nanoseconds, |margins| margins.charge(priced));
         (!priced.is_preferred, time)

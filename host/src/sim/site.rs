@@ -45,8 +45,8 @@ impl Site {
             ),
             None => Tuned {
                 description: Some(description),
-                curves: Vec::new(),
                 source: Some(format!("the rates in {}", cluster.name)),
+                ..Tuned::default()
             },
         };
         let registry = Registry::new(topology, config.wishes()?, tuned)?;

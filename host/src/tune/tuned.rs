@@ -15,6 +15,8 @@ use crate::{Error, ErrorKind, Result, stored};
 pub(crate) struct Tuned {
     pub description: Option<Description>,
     pub curves: Vec<Curve>,
+    /// Whether those were timed on one machine. A simulated topology cannot tell, since it has a node for each island.
+    pub is_of_one_node: bool,
     /// Where that is from, in words.
     pub source: Option<String>,
 }
@@ -109,6 +111,7 @@ impl Tuned {
             } else {
                 Vec::new()
             },
+            is_of_one_node: job.nodes == 1,
             source: Some(match has_same_shape {
                 true => path.into(),
                 false => {

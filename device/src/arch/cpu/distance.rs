@@ -241,8 +241,8 @@ mod tests {
             distance.carry(len << 10, 1 << 30);
             [0, 1, 2].map(|lap| distance.shift(lap, len << 10, 256 << 10) >> 10)
         };
-        assert_eq!(kibibytes(7, 128), [0, 128, 0]);
-        assert_eq!(kibibytes(4, 128), [0; 3]);
+        assert_eq!(kibibytes(6, 128), [0, 128, 0]);
+        assert_eq!(kibibytes(5, 128), [0; 3]);
         assert_eq!(kibibytes(7, 64), [0, 64, 0]);
     }
 }

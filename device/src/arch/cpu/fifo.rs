@@ -450,6 +450,23 @@ mod tests {
     }
 
     #[test]
+    fn a_sender_sees_that_its_reader_is_behind() {
+        for (read, shift) in [(1, 128 << 10), (SLOTS, 0)] {
+            let mut room = Room([0; _]);
+            // SAFETY: as above.
+            let memory =
+                unsafe { Mapped::new(NonNull::from(&mut room.0).cast(), size_of::<Room>()) };
+            let (mut sender, mut receiver) = ends(memory, 0);
+            sender.distance = Distance::feigned();
+            (0..SLOTS).for_each(|step| sender.publish(Protocol::Simple, step));
+            (0..read).for_each(|_| receiver.release());
+            assert!(sender.has_room());
+            sender.distance.carry(128 << 10, 1 << 30);
+            assert_eq!(sender.distance.shift(1, 128 << 10, 256 << 10), shift);
+        }
+    }
+
+    #[test]
     fn ll_believes_no_flag_from_before_the_wrap() {
         let mut room = Room([0; _]);
         // SAFETY: `room` is aligned, outlives the ends and is not used otherwise.

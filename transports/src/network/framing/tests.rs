@@ -28,7 +28,7 @@ fn staging_of(slot_len: u32) -> Staging {
 }
 
 fn message(step: u64) -> Vec<u8> {
-    let len = [16, 384, 0, 17, 383, 1, 128, 16, 16, 384, 384][step as usize % 11];
+    let len = [16, 768, 0, 17, 767, 1, 128, 449, 704, 768, 768][step as usize % 11];
     (0..len).map(|at| (at * 7 + step) as u8).collect()
 }
 
@@ -39,9 +39,9 @@ fn slots_survive_any_fragments_and_a_slow_receiver() {
         (3, 1000, 5),
         (5000, 7, 2),
         (5000, 5000, 13),
-        (389, 387, 1),
+        (773, 771, 1),
     ] {
-        let (near, far, mut wire) = (staging(), staging(), VecDeque::<u8>::new());
+        let (near, far, mut wire) = (staging_of(640), staging_of(640), VecDeque::<u8>::new());
         let (mut packer, mut unpacker) = (Packer::new(near.clone()), Unpacker::new(far.clone()));
         for round in (0..100_000).take_while(|_| far.head() < FIRST + 100) {
             for step in near.tail()..near.head() + SLOTS {
@@ -120,8 +120,8 @@ fn a_frame_longer_than_a_slot_is_refused() {
 
 #[test]
 fn a_payload_skips_the_slots_at_any_alignment_and_in_any_fragments() {
-    let source = Vec::from_iter((0..400).map(|at| (at * 7 + 1) as u8));
-    let (near, far, mut wire) = (staging(), staging(), VecDeque::<u8>::new());
+    let source = Vec::from_iter((0..800).map(|at| (at * 7 + 1) as u8));
+    let (near, far, mut wire) = (staging_of(640), staging_of(640), VecDeque::<u8>::new());
     let (mut packer, mut unpacker) = (Packer::new(near.clone()), Unpacker::new(far.clone()));
     let word = |staging: &Staging, step| {
         let address = staging.counters.address as usize + wire::length_of(step);
@@ -129,7 +129,7 @@ fn a_payload_skips_the_slots_at_any_alignment_and_in_any_fragments() {
     };
     let mut landed = 0;
     for (step, case) in (FIRST..).zip(0..4000_usize) {
-        let (payload, fragment) = (&source[case % 67..][..1 + case % 256], 1 + case * 13 % 500);
+        let (payload, fragment) = (&source[case % 67..][..1 + case % 640], 1 + case * 13 % 500);
         // SAFETY: the word is that of the step's length.
         unsafe { word(&near, step).write(128 + payload.len().next_multiple_of(16) as u64) };
         near.set_tail(step + 1);
@@ -141,7 +141,7 @@ fn a_payload_skips_the_slots_at_any_alignment_and_in_any_fragments() {
         packer.drain_from(payload, &mut write).unwrap();
         while packer.drain(&mut write).unwrap() {}
 
-        let (mut room, offset) = ([0; 400], case / 3 % 64);
+        let (mut room, offset) = ([0; 800], case / 3 % 64);
         while far.tail() == step {
             let landing = &mut room[offset..][..payload.len()];
             let mut read = |parts: &mut [IoSliceMut<'_>]| {

@@ -231,7 +231,7 @@ mod tests {
     }
 
     #[test]
-    fn so_is_a_long_payload_whose_reader_is_behind() {
+    fn a_long_payload_whose_reader_is_behind_is_shifted_widely() {
         let kibibytes = |unread, len: usize| {
             let mut distance = Distance {
                 is_sounded: true,

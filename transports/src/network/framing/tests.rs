@@ -1,6 +1,6 @@
 use std::collections::VecDeque;
 
-use roundel_device::wire::{self, FIRST_SLOT};
+use roundel_device::wire::FIRST_SLOT;
 
 use super::*;
 use crate::memory::{HostMemory, Memory};
@@ -46,13 +46,9 @@ fn slots_survive_any_fragments_and_a_slow_receiver() {
         for round in (0..100_000).take_while(|_| far.head() < FIRST + 100) {
             for step in near.tail()..near.head() + SLOTS {
                 let bytes = message(step);
-                // SAFETY: the slot is free, and the word is that of its length.
-                unsafe {
-                    near.start_of(step).copy_from(bytes.as_ptr(), bytes.len());
-                    let word = near.counters.address as usize + wire::length_of(step);
-                    std::ptr::with_exposed_provenance_mut::<u64>(word).write(bytes.len() as u64);
-                }
-                near.set_tail(step + 1);
+                // SAFETY: the slot is free.
+                unsafe { near.start_of(step).copy_from(bytes.as_ptr(), bytes.len()) };
+                near.publish(step, bytes.len());
             }
             let write = |parts: &[IoSlice<'_>]| {
                 let bytes = Vec::from_iter(
@@ -123,16 +119,10 @@ fn a_payload_skips_the_slots_at_any_alignment_and_in_any_fragments() {
     let source = Vec::from_iter((0..800).map(|at| (at * 7 + 1) as u8));
     let (near, far, mut wire) = (staging_of(640), staging_of(640), VecDeque::<u8>::new());
     let (mut packer, mut unpacker) = (Packer::new(near.clone()), Unpacker::new(far.clone()));
-    let word = |staging: &Staging, step| {
-        let address = staging.counters.address as usize + wire::length_of(step);
-        std::ptr::with_exposed_provenance_mut::<u64>(address)
-    };
     let mut landed = 0;
     for (step, case) in (FIRST..).zip(0..4000_usize) {
         let (payload, fragment) = (&source[case % 67..][..1 + case % 640], 1 + case * 13 % 500);
-        // SAFETY: the word is that of the step's length.
-        unsafe { word(&near, step).write(128 + payload.len().next_multiple_of(16) as u64) };
-        near.set_tail(step + 1);
+        near.publish(step, 128 + payload.len().next_multiple_of(16));
         let mut write = |parts: &[IoSlice<'_>]| {
             let before = wire.len();
             wire.extend(parts.iter().flat_map(|part| part.iter()).take(fragment));
@@ -160,13 +150,12 @@ fn a_payload_skips_the_slots_at_any_alignment_and_in_any_fragments() {
                 })
                 .unwrap();
         }
-        // SAFETY: the step has been published, with its lead.
-        let found = match unsafe { word(&far, step).read() } {
+        let found = match far.len(step) as u64 {
             LANDED => {
                 landed += 1;
                 &room[offset..][..payload.len()]
             }
-            // SAFETY: as above.
+            // SAFETY: the step has been published, with its lead.
             lead => unsafe {
                 std::slice::from_raw_parts(
                     far.start_of(step).add(128 - lead as usize),

@@ -176,6 +176,7 @@ impl Move {
         let target = self.target.map(|offset| buffers[1].wrapping_add(offset));
         if let Some(to) = &mut to {
             to.begin(protocol, on_wire, work.call_len());
+            to.reclaim(protocol, on_wire);
         }
         let slot = (to.as_ref().filter(|_| is_simple)).map(|to| to.payload(0, len));
         // The order of two operands does not matter.

@@ -2,11 +2,24 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::{Receiver, Sender};
+use super::{Fifo, Receiver, Sender};
 use crate::arch::cpu::cache;
 use crate::arch::cpu::distance::Distance;
 use crate::arch::cpu::memory::{Mapped, Memory};
 use crate::wire::{self, Protocol, ll128, simple};
+
+impl Fifo<Mapped> {
+    /// Where the current header's flag lies.
+    #[inline(always)]
+    fn flag(&self, protocol: Protocol) -> *mut u8 {
+        let flag = match protocol {
+            Protocol::Simple => simple::FLAG,
+            Protocol::Ll => 0,
+            Protocol::Ll128 => ll128::FLAG,
+        };
+        self.memory.address(self.header() + flag, 1)
+    }
+}
 
 impl Sender<Mapped> {
     /// Has it find out, as it goes, how far the receiver's core is. Only Simple has a use for that.
@@ -26,6 +39,23 @@ impl Sender<Mapped> {
     pub(in crate::arch::cpu) fn payload(&self, at: usize, len: usize) -> *mut u8 {
         let start = self.fifo.line(Protocol::Simple, self.shift + at);
         self.fifo.memory.address(start, len)
+    }
+
+    /// Asks at once for the header of the slot that has begun, and for `len` bytes of its lines.
+    ///
+    /// A receiver that waits holds the header, and its prefetcher may have taken back claimed lines. Stores alone
+    /// would miss on those in turn. LL gains nothing, since its header shares a cache line with its payload.
+    #[inline(always)]
+    pub(in crate::arch::cpu) fn reclaim(&self, protocol: Protocol, len: usize) {
+        if protocol == Protocol::Ll
+            || len > cache::LONGEST_RECLAIM
+            || self.distance.favours_streaming(len)
+        {
+            return;
+        }
+        let first = self.fifo.line(protocol, self.shift);
+        cache::prefetch::<true>(self.fifo.memory.address(first, len), len);
+        cache::prefetch::<true>(self.fifo.flag(protocol), 1);
     }
 
     /// Takes the lines that `len` bytes would fill in the next slot into this core's cache, if the slot is free.
@@ -93,11 +123,6 @@ impl Receiver<Mapped> {
     /// Starts fetching the next header's flag, which a sender that needs no answer has probably written.
     #[inline(always)]
     pub(in crate::arch::cpu) fn fetch_header(&self, protocol: Protocol) {
-        let flag = match protocol {
-            Protocol::Simple => simple::FLAG,
-            Protocol::Ll => 0,
-            Protocol::Ll128 => ll128::FLAG,
-        };
-        cache::prefetch::<false>(self.fifo.memory.address(self.fifo.header() + flag, 1), 1);
+        cache::prefetch::<false>(self.fifo.flag(protocol), 1);
     }
 }

@@ -7,8 +7,8 @@ pub(super) const LINE: usize = crate::geometry::LINE as usize;
 /// Beyond this, claiming a slot ahead of time takes longer than the wait that it would fill.
 pub(super) const LONGEST_CLAIM: usize = 16 << 10;
 
-/// A longer payload takes so long to write that the receiver would have its header back by then.
-pub(super) const LONGEST_RECLAIM: usize = 2 << 10;
+/// Longer payloads are streamed between far cores, where asking for their lines at once gains most.
+pub(super) const LONGEST_RECLAIM: usize = 2560;
 
 /// After this much, the CPU's own prefetcher has caught on.
 pub(super) const LONGEST_FETCH: usize = 1 << 10;

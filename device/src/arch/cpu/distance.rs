@@ -21,7 +21,7 @@ const PATIENCE: u16 = 6;
 /// The least evidence that the peer is far.
 const PROOF: u16 = PATIENCE * HITS_FOR_A_MISS;
 /// A shorter payload gains less than its fence costs.
-const SHORTEST_STREAMED: usize = 2 << 10;
+const SHORTEST_STREAMED: usize = 2560;
 /// A shorter payload is faster in the same lines each time.
 const SHORTEST_SHIFTED: usize = 4 << 10;
 /// So much of each slot is enough to overflow a level-2 cache of 512 KiB.

@@ -7,7 +7,7 @@ pub(super) const LINE: usize = crate::geometry::LINE as usize;
 /// Beyond this, claiming a slot ahead of time takes longer than the wait that it would fill.
 pub(super) const LONGEST_CLAIM: usize = 16 << 10;
 
-/// Longer payloads are streamed between far cores, where asking for their lines at once gains most.
+/// Asking for a slot's lines at once gains most between an AMD CPU's far cores, where Simple streams longer payloads.
 pub(super) const LONGEST_RECLAIM: usize = 2560;
 
 /// After this much, the CPU's own prefetcher has caught on.

@@ -30,11 +30,29 @@ fn tune(config: &Config, collectives: &[Collective]) -> Tuning {
     all.swap_remove(0)
 }
 
+/// Replaces a file's measured rates, which depend on what else the machine was doing.
+fn with_fixed_rates(text: &str) -> String {
+    let rates = [
+        ("call_us", "0.2"),
+        ("slice_us", "{ simple = 0.03, ll = 0.03, ll128 = 0.03 }"),
+        ("fifo_gb_per_s", "{ simple = 20.0, ll = 2.5, ll128 = 5.5 }"),
+        ("own_gb_per_s", "200.0"),
+        ("direct_gb_per_s", "33.0"),
+        ("direct_call_us", "0.4"),
+        ("latency_us", "{ simple = 0.1, ll = 0.1, ll128 = 0.2 }"),
+    ];
+    rates.iter().fold(text.into(), |text, (key, value)| {
+        let (before, rest) = text.split_once(&format!("\n{key} = ")).expect(key);
+        let (_, after) = rest.split_once('\n').unwrap();
+        format!("{before}\n{key} = {value}\n{after}")
+    })
+}
+
 /// One for two threads on this machine, by which an algorithm is much the fastest under LL128 on three channels.
 fn favouring(winner: &str) -> NamedTempFile {
     let file = NamedTempFile::new().unwrap();
     tune(&Config::new(), &[]).add_to(file.path()).unwrap();
-    let mut text = fs::read_to_string(&file).unwrap()
+    let mut text = with_fixed_rates(&fs::read_to_string(&file).unwrap())
         + "[[job.collective]]\nname = 'all_reduce'\nblock_bytes = [4096]\ntimes = [\n";
     for algorithm in ["ring", "tree", "one_shot", "two_shot"] {
         for protocol in Protocol::ALL.iter().map(|protocol| protocol.name()) {

@@ -7,11 +7,13 @@ start_nodes() {
     ((${#nodes[@]} == $1))
 }
 
-# on_nodes COUNT COMMAND... runs it on the first nodes, whose ranks join as under torchrun.
+# on_nodes COUNT COMMAND... runs it on the first nodes, `per_node` times on each. The ranks join as under torchrun.
 on_nodes() (
-    export TORCHELASTIC_RUN_ID=shaped MASTER_PORT=29500 WORLD_SIZE=$1 LOCAL_WORLD_SIZE=1 LOCAL_RANK=0
+    export TORCHELASTIC_RUN_ID=shaped MASTER_PORT=29500 LOCAL_WORLD_SIZE=${per_node:=1} LOCAL_RANK=0
+    export WORLD_SIZE=$(($1 * per_node))
     export ROUNDEL_ROOT=${root:-10.77.0.2} ROUNDEL_SECRET=$RANDOM$RANDOM$RANDOM ROUNDEL_IB_DISABLE=1
-    for ((index = 1; index < $1; index++)); do RANK=$index ${nodes[index]} "${@:2}" & done
+    for ((index = 1; index < WORLD_SIZE; index++)); do
+        RANK=$index LOCAL_RANK=$((index % per_node)) ${nodes[index / per_node]} "${@:2}" & done
     RANK=0 ${nodes[0]} "${@:2}"
     wait
 )

@@ -16,6 +16,10 @@ pub struct Layout {
     nodes: Vec<Vec<usize>>,
     ring: Vec<usize>,
     side: TreeSide,
+    /// The place, within each node, of the rank that joins the tree over nodes.
+    head: usize,
+    is_even: bool,
+    is_packed: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -61,16 +65,36 @@ impl Layout {
                 members[rank].local_rank = local_rank;
             }
         }
-        for (parent, child) in tree_edges(&nodes, tree) {
-            members[parent].children.push(child);
-            members[child].parent = Some(parent);
-        }
-        Self {
+        let layout = Self {
+            is_even: nodes.iter().all(|node| node.len() == nodes[0].len()),
+            is_packed: members.is_sorted_by_key(|member| member.node),
             members,
             nodes,
             ring: ring.to_vec(),
             side: tree,
+            head: 0,
+        };
+        layout.headed_by(0)
+    }
+
+    /// The same, but with a tree over the rank at this place in each node, counted round. Each chain starts there.
+    /// On one node it makes no difference.
+    #[must_use]
+    pub fn headed_by(mut self, local_rank: usize) -> Self {
+        self.head = if self.nodes() > 1 { local_rank } else { 0 };
+        for member in &mut self.members {
+            (member.parent, member.children) = (None, Vec::new());
         }
+        let mut chains = self.nodes.clone();
+        for chain in &mut chains {
+            let head = self.head % chain.len();
+            chain.rotate_left(head);
+        }
+        for (parent, child) in tree_edges(&chains, self.side) {
+            self.members[parent].children.push(child);
+            self.members[child].parent = Some(parent);
+        }
+        self
     }
 
     /// Ranks on one node, in a ring of rank order.
@@ -94,12 +118,12 @@ impl Layout {
 
     /// Whether all nodes hold equally many ranks.
     pub fn even_nodes(&self) -> bool {
-        self.nodes.iter().all(|n| n.len() == self.nodes[0].len())
+        self.is_even
     }
 
     /// Whether ranks are numbered node by node.
     pub fn is_packed(&self) -> bool {
-        self.members.is_sorted_by_key(|member| member.node)
+        self.is_packed
     }
 
     /// A rank's node.
@@ -135,6 +159,10 @@ impl Layout {
     /// The ranks below one in the tree: at most three.
     pub fn children(&self, rank: usize) -> &[usize] {
         &self.members[rank].children
+    }
+
+    pub(crate) fn head(&self) -> usize {
+        self.head
     }
 
     pub(crate) fn side(&self) -> TreeSide {

@@ -26,8 +26,10 @@ mod ring_reduce;
 mod ring_reduce_scatter;
 mod send_recv;
 mod tree_all_reduce;
+mod two_level_all_gather;
 mod two_level_all_reduce;
 mod two_level_all_to_all;
+mod two_level_reduce_scatter;
 mod two_shot_all_reduce;
 mod two_shot_broadcast;
 mod two_shot_reduce;
@@ -61,8 +63,10 @@ pub use ring_reduce::*;
 pub use ring_reduce_scatter::*;
 pub use send_recv::*;
 pub use tree_all_reduce::*;
+pub use two_level_all_gather::*;
 pub use two_level_all_reduce::*;
 pub use two_level_all_to_all::*;
+pub use two_level_reduce_scatter::*;
 pub use two_shot_all_reduce::*;
 pub use two_shot_broadcast::*;
 pub use two_shot_reduce::*;
@@ -112,6 +116,8 @@ pub fn specialised() -> Vec<crate::Algorithm> {
         two_level_all_reduce(),
         bruck_all_gather(),
         bruck_reduce_scatter(),
+        two_level_all_gather(),
+        two_level_reduce_scatter(),
         binomial_broadcast(),
         two_level_all_to_all(),
         all_pairs_all_to_all(),

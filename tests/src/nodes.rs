@@ -13,8 +13,14 @@ pub struct Nodes {
 impl Nodes {
     /// With each node's link shaped to a rate, such as `500mbit`, if one is given.
     pub fn new(count: usize, rate: Option<&str>) -> io::Result<Self> {
+        Self::with_links(count, 1, rate)
+    }
+
+    /// The same, with so many links from each node.
+    pub fn with_links(count: usize, links: usize, rate: Option<&str>) -> io::Result<Self> {
         let mut command = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../scripts/nodes"));
         let mut holder = command
+            .env("LINKS", links.to_string())
             .arg(count.to_string())
             .args(rate)
             .stdin(Stdio::piped())

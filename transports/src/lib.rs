@@ -25,7 +25,9 @@ pub use bootstrap::InitParams;
 pub use bootstrap::directory::Directory;
 pub use collnet::Reducer;
 pub use config::id::JobId;
-pub use config::{Family, Filter, Options, ReducerSecret, ServerList, Settings, Transport};
+pub use config::{
+    Family, FifoLayout, Filter, Options, ReducerSecret, SendLimits, ServerList, Settings, Transport,
+};
 pub use connection::{Connection, ConnectionKey, Pumped, Relayed};
 pub use control::{Borrowed, Need, Wait};
 pub use endpoint::{ChildInfo, Endpoint, ShrinkState};
@@ -33,14 +35,17 @@ pub use fault::{ErrorKind, Fault};
 pub use health::abort::AbortFlag;
 pub use health::stall::Stall;
 pub use job::history::{CallFormatter, Lane, Record};
-pub use job::members::{Gpu, Members, Nvlink, Path, PeerAccess};
+pub use job::member::{Gpu, Nvlink, PeerAccess};
+pub use job::members::{Members, Path};
+pub use job::rails::NicShare;
 pub use local::memory::{
-    Allocation, Borrower, Export, HostMemory, Memory, PoolRequest, Segment, Ticket,
+    Allocation, Borrower, DmaBuf, Export, HostMemory, Memory, PoolRequest, Registrable, Segment,
+    Ticket,
 };
 pub use local::shared_buffers::{SharedAllocation, Window};
-pub use net::Proxy;
 pub use net::ib::usable_ports as usable_rdma_ports;
 pub use net::interface::{Interface, InterfaceChoice, default_address};
+pub use net::{GpuState, Proxy};
 pub use os::{DefaultFloatMode, Moment, lock, warn, warn_once};
 pub use rank::{Handle, LocalDevice};
 pub use topology::{Distance, Fabric, Hardware, P2pLevel, Port};

@@ -8,8 +8,8 @@ use super::MAX_CHANNELS;
 
 /// The most ranks that can meet: a lane of a warp tends each.
 pub const MAX_RANKS: usize = 32;
-/// Where a lane's [`Seat`]s start, from its [sequence numbers](super::Routes::sequences): one for each rank of each channel.
-pub const SEATS: usize = MAX_CHANNELS * size_of::<u64>();
+/// Where a lane's [`PeerInfo`]s start, from its [sequence numbers](super::Routes::sequences): one for each rank of each channel.
+pub const PEER_INFOS: usize = MAX_CHANNELS * size_of::<u64>();
 /// Where a rank's guards start, from its latch. A guard is a byte that the host makes nonzero when a captured buffer is
 /// no longer lent, so that replays decline. The first stays zero.
 pub const GUARDS: usize = 128;
@@ -21,12 +21,12 @@ pub const MULTICAST_BLOCKS: u32 = 16;
 /// What a block knows of one rank.
 #[derive(Clone, Copy, Debug, Default)]
 #[repr(C, align(16))]
-pub struct Seat {
+pub struct PeerInfo {
     /// The mailbox in which that rank writes to this one.
     pub inbox: u64,
     /// The one in which this rank writes to it.
     pub outbox: u64,
-    /// Where that rank's window is mapped. In this rank's own seat, the multicast address of all their windows.
+    /// Where that rank's window is mapped. In this rank's own peer info, the multicast address of all their windows.
     pub window: u64,
     /// How often the block has met it.
     pub count: u64,

@@ -114,7 +114,7 @@ pub struct Routes {
     /// that it saw of the other end's counter. All the routes that use a connection share them.
     pub counters: u64,
     /// A `u64` for each channel, which each call uses for its digest and then increments. A lane that holds a
-    /// [rendezvous](super::rendezvous) has its [seats](super::rendezvous::SEATS) after them.
+    /// [rendezvous](super::rendezvous) has its [peer infos](super::rendezvous::PEER_INFOS) after them.
     pub sequences: u64,
     /// The distance between two channels' counters.
     pub counters_len: u32,

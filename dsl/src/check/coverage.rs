@@ -10,12 +10,13 @@ pub(super) const SOUGHT_UP_TO: usize = 128;
 /// How many admitted rank counts it then checks.
 pub(super) const COUNTS_SOUGHT: usize = 3;
 
-/// Whether [`check`](super::check) covers this very layout, for any program that admits it.
-pub fn is_covered(layout: &Layout) -> bool {
+/// Whether [`check`](super::check) covers all that a shape sees of this layout, for any program that admits it.
+pub fn is_covered(layout: &Layout, shape: Shape) -> bool {
     let ranks = layout.ranks();
     (2..=ALWAYS_UP_TO).contains(&ranks)
         && spreads(ranks).contains(&layout.node_of())
-        && rings(ranks).iter().any(|ring| ring == layout.ring())
+        && (shape != Shape::Ring || rings(ranks).iter().any(|ring| ring == layout.ring()))
+        && (shape != Shape::Tree || layout.head() == 0)
 }
 
 /// The layouts of so many ranks that a program can tell apart, the plainest first.

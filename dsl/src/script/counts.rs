@@ -2,8 +2,11 @@
 
 use std::collections::VecDeque;
 
-use crate::ir::Buffer;
-use crate::script::Script;
+use super::outline::{Cursor, Cut};
+use crate::error::CheckError;
+use crate::ir::{Buffer, Program};
+use crate::layout::Layout;
+use crate::script::{Script, Step};
 
 /// The inputs that each chunk of a rank's buffers holds. An `input`'s always holds one.
 #[derive(Clone, Default)]
@@ -11,6 +14,13 @@ struct Buffers {
     output: Vec<u16>,
     scratch: Vec<u16>,
     accumulator: u16,
+}
+
+fn rereads(step: &Step) -> bool {
+    matches!(
+        step.primitive.source,
+        Some(Buffer::Output | Buffer::Scratch)
+    )
 }
 
 impl Buffers {
@@ -27,21 +37,30 @@ impl Buffers {
 }
 
 impl Script {
+    /// One that can give [`Self::counts`]. An outline will do unless a chunk that was stored is read again.
+    pub fn for_counts(program: &Program, layout: &Layout, root: usize) -> Result<Self, CheckError> {
+        let outline = Self::outline(program, layout, root)?;
+        match outline.has(rereads) && outline.has(|step| step.turns > 1) {
+            true => Self::of(program, layout, root),
+            false => Ok(outline),
+        }
+    }
+
     /// For each of one rank's strands: for each chunk of each step in turn, how many inputs its local operand holds,
     /// or 0 if it has none, and then each peer's.
     ///
     /// The program has passed the checker, and does not use the switch. Returns `None` if the network would have to
     /// weigh one member's contribution more than another's.
     pub fn counts(&self, rank: usize) -> Option<Vec<Vec<u16>>> {
-        let strands = self.strands();
+        let (strands, is_reread) = (self.strands(), self.has(rereads));
         let mut queues = vec![VecDeque::<u16>::new(); self.connections.len()];
         let mut waiters = vec![None; queues.len()];
         // Once a role has written a chunk no other uses it, so each can have its own buffers.
-        let mut states = vec![(0, Buffers::default(), Vec::new()); strands.len()];
+        let mut states = vec![(Cursor::default(), Buffers::default(), Vec::new()); strands.len()];
         let (mut runnable, mut operands) = (Vec::from_iter(0..strands.len()), Vec::new());
         while let Some(index) = runnable.pop() {
-            let (strand, (done, buffers, counts)) = (&strands[index], &mut states[index]);
-            for step in &self.steps(strand)[*done..] {
+            let (strand, (cursor, buffers, counts)) = (&strands[index], &mut states[index]);
+            while let Some(step) = self.steps(strand).get(cursor.index) {
                 let (from, to) = self.legs(step);
                 if let Some(&leg) = from.iter().find(|&&leg| queues[leg as usize].is_empty()) {
                     waiters[leg as usize] = Some(index);
@@ -68,14 +87,15 @@ impl Script {
                     }
                     // A value that no output needs may hold an input any number of times.
                     let total = operands.iter().copied().fold(0, u16::saturating_add);
-                    if let Some(buffer) = step.primitive.target {
+                    let is_kept = |&buffer: &Buffer| is_reread || buffer == Buffer::Accumulator;
+                    if let Some(buffer) = step.primitive.target.filter(is_kept) {
                         *buffers.chunk(buffer, chunk, self.chunks)? = total;
                     }
                     to.iter()
                         .for_each(|&leg| queues[leg as usize].push_back(total));
                 }
                 runnable.extend(to.iter().filter_map(|&leg| waiters[leg as usize].take()));
-                *done += 1;
+                cursor.pass(step, Cut::Whole);
             }
         }
         let own = (strands.iter().zip(states)).filter(|(strand, _)| strand.rank == rank);

@@ -2,13 +2,13 @@
 //! the planner and the simulator all read it.
 
 mod counts;
+mod outline;
 mod profile;
 mod unroll;
 
 use std::ops::Range;
 
 pub use self::profile::{Load, Profile};
-use crate::case::Case;
 use crate::error::CheckError;
 use crate::ir::{Primitive, Program, Site, Via};
 use crate::layout::Layout;
@@ -28,6 +28,8 @@ pub struct Script {
     steps: Vec<Step>,
     /// The connections of each step in turn, the inbound first.
     legs: Vec<u32>,
+    /// In an outline, how many turns of each long loop show its pace. It is `None` where every loop is unrolled.
+    sampled_turns: Option<u16>,
 }
 
 /// One role of one rank.
@@ -48,6 +50,10 @@ pub struct Step {
     pub first: u16,
     /// How many chunks it moves. They may wrap past the last.
     pub count: u16,
+    /// How often it runs: once, unless it stands for a long loop's in an [outline](Script::outline).
+    pub turns: u16,
+    /// If it ends such a loop, the steps in one turn; and otherwise 0.
+    body: u16,
     pub(crate) site: Site,
     /// Whether it only sends one chunk to one rank, or only receives one, as the step before did with another rank.
     is_batched: bool,
@@ -84,12 +90,7 @@ impl std::fmt::Display for Chunks {
 impl Script {
     /// Unrolls a program, without checking what it computes. `root` matters only to a rooted collective.
     pub fn of(program: &Program, layout: &Layout, root: usize) -> Result<Self, CheckError> {
-        let case = Case {
-            program,
-            layout,
-            root,
-        };
-        case.analyse(Self::unroll)
+        program.case(layout, root).analyse(Self::unroll)
     }
 
     /// Who a rank is, for messages.

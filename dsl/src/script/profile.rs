@@ -2,6 +2,7 @@
 
 use std::ops::AddAssign;
 
+use super::outline::{Cursor, Cut};
 use crate::ir::{Inbound, Outbound, SLOTS, Via};
 use crate::script::{Script, Step};
 
@@ -40,6 +41,24 @@ pub struct Load {
     pub touches: usize,
     /// The chunks read and written when every link is direct.
     pub direct_touches: usize,
+}
+
+impl Load {
+    /// That of so many turns.
+    #[must_use]
+    pub fn times(self, turns: u16) -> Self {
+        let turns = usize::from(turns);
+        Self {
+            steps: self.steps * turns,
+            batched_steps: self.batched_steps * turns,
+            messages: self.messages * turns,
+            far_messages: self.far_messages * turns,
+            traffic: self.traffic * turns,
+            far_traffic: self.far_traffic * turns,
+            touches: self.touches * turns,
+            direct_touches: self.direct_touches * turns,
+        }
+    }
 }
 
 impl AddAssign for Load {
@@ -81,7 +100,7 @@ struct Fifo {
 }
 
 impl Script {
-    /// The work of a step, given whether each connection crosses a network.
+    /// The work of one turn of a step, given whether each connection crosses a network.
     #[inline]
     pub fn load(&self, step: &Step, is_far: impl Fn(u32) -> bool) -> Load {
         let (primitive, count, (from, to)) =
@@ -114,18 +133,61 @@ impl Script {
     }
 
     /// Runs one pass, given whether a sender reaches a receiver over a network. `None` if ranks wait for ever or
-    /// a message is left over.
+    /// a message is left over. In an outline the longest chain is an estimate, and the rest is exact.
     pub fn profile(&self, is_far: impl Fn([usize; 2]) -> bool) -> Option<Profile> {
-        let (strands, far) = (
-            self.strands(),
-            Vec::from_iter(self.connections.iter().map(|&ends| is_far(ends))),
-        );
+        let far = Vec::from_iter(self.connections.iter().map(|&ends| is_far(ends)));
+        let Chain { hops, hauls } =
+            (self.extrapolated_chain(&far)).or_else(|| self.longest_chain(&far, Cut::Whole))?;
+        let mut carried = vec![0; far.len()];
+        let loads = Vec::from_iter(self.strands().iter().map(|strand| {
+            let mut load = Load::default();
+            for step in self.steps(strand) {
+                load += self.load(step, |leg| far[leg as usize]).times(step.turns);
+                for &leg in self.legs(step).1 {
+                    carried[leg as usize] += usize::from(step.count) * usize::from(step.turns);
+                }
+            }
+            load
+        }));
+        Some(Profile {
+            hops,
+            hauls,
+            loads,
+            carried,
+        })
+    }
+
+    /// From how the chain grows between two lengths of the long loops. `None` if there are none, or if cutting them
+    /// short unmatches the messages, as it does where their lengths differ between ranks.
+    fn extrapolated_chain(&self, far: &[bool]) -> Option<Chain> {
+        let [few, more] = self.samples()?;
+        let [first, second, all] = [few, more, Cut::Whole].map(|cut| self.turns(cut));
+        let (steps, rest) = (second - first, all.checked_sub(second)?);
+        let [short, long] = [
+            self.longest_chain(far, few)?,
+            self.longest_chain(far, more)?,
+        ];
+        let extend = |short: [u32; 2], long: [u32; 2]| {
+            [0, 1].map(|kind| {
+                let growth = u64::from(long[kind].saturating_sub(short[kind]));
+                let total = u64::from(long[kind]) + growth * rest / steps;
+                total.try_into().unwrap_or(u32::MAX)
+            })
+        };
+        Some(Chain {
+            hops: extend(short.hops, long.hops),
+            hauls: extend(short.hauls, long.hauls),
+        })
+    }
+
+    fn longest_chain(&self, far: &[bool], cut: Cut) -> Option<Chain> {
+        let strands = self.strands();
         let mut fifos = vec![Fifo::default(); far.len()];
-        let (mut loads, mut carried) = (vec![Load::default(); strands.len()], vec![0; far.len()]);
-        let mut chains = vec![Chain::default(); strands.len()];
+        let mut states = vec![(Cursor::default(), Chain::default()); strands.len()];
         let mut runnable = Vec::from_iter(0..strands.len());
         while let Some(strand) = runnable.pop() {
-            for step in &self.steps(&strands[strand])[loads[strand].steps..] {
+            let (cursor, own) = &mut states[strand];
+            while let Some(step) = self.steps(&strands[strand]).get(cursor.index) {
                 let (from, to) = self.legs(step);
                 let queued = |leg: u32| fifos[leg as usize].sent - fifos[leg as usize].received;
                 let empty = from.iter().find(|&&leg| queued(leg) == 0);
@@ -139,30 +201,24 @@ impl Script {
                     let kind = usize::from(far[leg as usize]);
                     chain.hops[kind] += 1;
                     chain.hauls[kind] = chain.hauls[kind].saturating_add(step.count.into());
-                    chains[strand] = chains[strand].longer(chain);
+                    *own = own.longer(chain);
                     fifo.received += 1;
                     runnable.extend(fifo.waiter.take());
                 }
                 for &leg in to {
                     let fifo = &mut fifos[leg as usize];
-                    fifo.chains[fifo.sent % SLOTS] = chains[strand];
+                    fifo.chains[fifo.sent % SLOTS] = *own;
                     fifo.sent += 1;
-                    carried[leg as usize] += usize::from(step.count);
                     runnable.extend(fifo.waiter.take());
                 }
-                loads[strand] += self.load(step, |leg| far[leg as usize]);
+                cursor.pass(step, cut);
             }
         }
         let has_ended = fifos
             .iter()
             .all(|fifo| fifo.waiter.is_none() && fifo.sent == fifo.received);
-        let Chain { hops, hauls } = chains.into_iter().fold(Chain::default(), Chain::longer);
-        has_ended.then_some(Profile {
-            hops,
-            hauls,
-            loads,
-            carried,
-        })
+        let chains = states.into_iter().map(|(_, chain)| chain);
+        has_ended.then(|| chains.fold(Chain::default(), Chain::longer))
     }
 
     /// Whether any step is like this.

@@ -1,9 +1,9 @@
 //! Unrolls a program into the primitives that each role of each rank issues in one pass.
 
-use std::collections::BTreeMap;
-
 use roundel_device::schedule::{COPY, RELAY};
+use rustc_hash::FxHashMap;
 
+use super::outline::are_turns_alike;
 use super::{Chunks, Script, Step, Strand};
 use crate::case::Case;
 use crate::error::{Fault, fault};
@@ -17,9 +17,13 @@ const MAX_WORK: usize = 32_768;
 impl Script {
     /// Unrolls one pass of all ranks, and of the network if they use it.
     pub(crate) fn unroll(case: Case<'_>) -> Result<Self, Fault> {
+        Self::unroll_sampling(case, None)
+    }
+
+    pub(super) fn unroll_sampling(case: Case<'_>, turns: Option<u16>) -> Result<Self, Fault> {
         let (program, layout, ranks) = (case.program, case.layout, case.layout.ranks());
         let mut builder = Builder::default();
-        builder.script.ranks = ranks;
+        (builder.script.ranks, builder.script.sampled_turns) = (ranks, turns);
         if ranks == 1 {
             // The runtime copies for a lone rank, whatever the program.
             let (chunks, nobody) = (Chunks { first: 0, count: 1 }, (&[][..], Via::First));
@@ -35,6 +39,7 @@ impl Script {
                 scope: Scope::new(layout, rank, case.root),
                 chunks: builder.script.chunks,
                 work: 0,
+                longest_unrolled: turns.map_or(usize::MAX, |turns| 2 * usize::from(turns) + 1),
                 roles: Vec::new(),
                 builder: &mut builder,
             };
@@ -68,7 +73,7 @@ impl Script {
 struct Builder {
     script: Script,
     /// The number of each connection, by its ends and its way.
-    numbers: BTreeMap<([usize; 2], Via), u32>,
+    numbers: FxHashMap<([usize; 2], Via), u32>,
     /// The rank whose steps are being made.
     rank: usize,
 }
@@ -97,6 +102,8 @@ impl Builder {
             primitive,
             first: chunks.first as u16,
             count: chunks.count as u16,
+            turns: 1,
+            body: 0,
             site,
             is_batched: false,
             first_leg: first_leg as u32,
@@ -130,6 +137,8 @@ struct Unroller<'a, 'b> {
     scope: Scope<'a>,
     chunks: usize,
     work: usize,
+    /// The most turns of a loop that are kept apart, if they are alike.
+    longest_unrolled: usize,
     roles: Vec<(u32, Vec<Step>)>,
     builder: &'b mut Builder,
 }
@@ -159,6 +168,12 @@ impl<'a> Unroller<'a, '_> {
                 site,
             } => {
                 let mut range = self.scope.value(start, *site)?..self.scope.value(end, *site)?;
+                let folded = u16::try_from(range.len()).ok().filter(|&turns| {
+                    usize::from(turns) > self.longest_unrolled && are_turns_alike(name, body)
+                });
+                if let Some(turns) = folded {
+                    return self.fold(name, range.start, body, turns, steps);
+                }
                 while let Some(value) = if *reversed {
                     range.next_back()
                 } else {
@@ -192,6 +207,30 @@ impl<'a> Unroller<'a, '_> {
                     steps.push(self.step(transfer, chunks, steps.last())?);
                 }
             }
+        }
+        Ok(())
+    }
+
+    /// Keeps two turns of a loop. The second stands for all but the first, which follows other steps.
+    fn fold(
+        &mut self,
+        name: &'a str,
+        value: i32,
+        body: &'a [Statement],
+        turns: u16,
+        steps: &mut Vec<Step>,
+    ) -> Result<(), Fault> {
+        let outer = std::mem::replace(&mut self.longest_unrolled, usize::MAX);
+        self.scope.variables.push((name, value));
+        self.block(body, steps)?;
+        let start = steps.len();
+        self.block(body, steps)?;
+        self.scope.variables.pop();
+        self.longest_unrolled = outer;
+        let len = steps.len() - start;
+        for (count, step) in (1..).zip(&mut steps[start..]) {
+            step.turns = turns - 1;
+            step.body = if count == len { len as u16 } else { 0 };
         }
         Ok(())
     }

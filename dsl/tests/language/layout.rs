@@ -1,6 +1,6 @@
 //! Nodes, rings and trees.
 
-use roundel_dsl::{Layout, TreeSide, is_covered};
+use roundel_dsl::{Layout, Shape, TreeSide, is_covered};
 
 /// Each rank as "parent/children".
 fn tree(layout: &Layout) -> String {
@@ -84,11 +84,24 @@ fn a_ring_lists_every_rank() {
 
 #[test]
 fn coverage_is_exact() {
-    assert!(is_covered(&Layout::single_node(16, TreeSide::B)));
-    assert!(!is_covered(&Layout::single_node(17, TreeSide::A)));
-    let covered =
-        |nodes: [usize; 4], ring: [usize; 4]| is_covered(&Layout::new(&nodes, &ring, TreeSide::A));
+    assert!(is_covered(
+        &Layout::single_node(16, TreeSide::B),
+        Shape::Tree
+    ));
+    assert!(!is_covered(
+        &Layout::single_node(17, TreeSide::A),
+        Shape::Tree
+    ));
+    let covered = |nodes: [usize; 4], ring: [usize; 4]| {
+        is_covered(&Layout::new(&nodes, &ring, TreeSide::A), Shape::Ring)
+    };
     assert!(covered([0, 1, 0, 1], [1, 3, 0, 2]));
     assert!(!covered([0, 1, 1, 0], [0, 1, 2, 3]));
     assert!(!covered([0, 0, 0, 0], [0, 2, 1, 3]));
+    let turned = Layout::new(&[0, 0, 1, 1], &[1, 0, 2, 3], TreeSide::A).headed_by(1);
+    assert_eq!(tree(&turned), "1 root/0,3 3 1/2");
+    assert_eq!(
+        [Shape::Mesh, Shape::Ring, Shape::Tree].map(|shape| is_covered(&turned, shape)),
+        [true, false, false]
+    );
 }

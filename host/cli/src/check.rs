@@ -96,11 +96,11 @@ fn covered_rank_counts(program: &Program) -> Vec<usize> {
         Layout::new(&node_of, &Vec::from_iter(0..ranks), TreeSide::A)
     };
     (2..)
-        .take_while(|&ranks| is_covered(&layout(ranks, ranks)))
+        .take_while(|&ranks| is_covered(&layout(ranks, ranks), program.shape))
         .filter(|&ranks| {
             (1..=ranks)
                 .map(|node_size| layout(ranks, node_size))
-                .any(|layout| is_covered(&layout) && program.admits(&layout).is_ok())
+                .any(|layout| is_covered(&layout, program.shape) && program.admits(&layout).is_ok())
         })
         .collect()
 }

@@ -5,11 +5,11 @@ use std::time::Duration;
 
 use roundel_device::launch::MAX_CHANNELS;
 use roundel_device::wire::SLOTS;
-use roundel_settings::{Scope, Unknown, Variables, names_in};
+use roundel_settings::{NcclFiles, Scope, Unknown, Variables, names_in, unheeded};
 use roundel_transports::{InitParams, Options, ServerList, Settings, warn, warn_once};
 
-use crate::plan::BackendKind;
 use crate::plan::signature::SignatureFormatter;
+use crate::plan::{BackendKind, MOST_RANKS};
 use crate::{AbortHandle, Algorithm, Error, Protocol, Result, Summation, Transport};
 
 /// A century. Any longer one is cut to this, so that adding it to an instant cannot overflow.
@@ -161,6 +161,9 @@ impl Config {
             for unknown in Unknown::in_environment() {
                 warn(&unknown.to_string());
             }
+            (NcclFiles::real().warnings.iter())
+                .chain(&unheeded())
+                .for_each(|warning| warn(warning));
         });
         (self.variables.iter()).try_for_each(|(name, _)| check_name(name))?;
         let options = Options::read(|name| {
@@ -239,21 +242,11 @@ impl Config {
     }
 
     pub(crate) fn params(&self, backend: BackendKind, ranks: usize) -> Result<InitParams> {
-        let most = backend.most_ranks();
-        if !(1..=most).contains(&ranks) {
+        if !(1..=MOST_RANKS).contains(&ranks) {
             return Err(Error::invalid(format!(
-                "a communicator has 1 to {most} ranks, not {ranks}"
+                "a communicator has 1 to {MOST_RANKS} ranks, not {ranks}"
             )));
         }
-        self.params_of_any_size(backend, ranks)
-    }
-
-    /// A simulation may have more ranks than a communicator.
-    pub(crate) fn params_of_any_size(
-        &self,
-        backend: BackendKind,
-        ranks: usize,
-    ) -> Result<InitParams> {
         if !BLOCK_COUNTS.contains(&self.max_blocks) {
             return Err(Error::invalid(format!(
                 "max_blocks is {}, but must be from 2 to {MAX_CHANNELS}",
@@ -290,6 +283,7 @@ impl Config {
             network_slot_lens,
             first_step: self.first_step,
             streams: options.streams,
+            queue_pairs: options.queue_pairs,
             cross_nic: options.cross_nic,
             reducers: ServerList::of(&options.reducers),
             nvls: options.nvls,
@@ -349,7 +343,7 @@ mod tests {
                     options, settings, ..
                 } = config.params(backend, 2).unwrap();
                 let sizes = [Protocol::Simple, Protocol::Ll, Protocol::Ll128]
-                    .map(|protocol| u64::from(settings.slot_len(protocol)) * SLOTS);
+                    .map(|protocol| u64::from(settings.fifo(protocol).slot_len) * SLOTS);
                 (options.timeout.as_secs(), sizes)
             };
             assert_eq!(read(&typed), (600, [4 << 20, 8192, 16384]));

@@ -7,7 +7,7 @@ use super::Rank;
 use super::rank::{AnyEngine, with_engine};
 use crate::backend::Backend;
 use crate::call::Operation;
-use crate::plan::BackendKind;
+use crate::plan::MOST_RANKS;
 use crate::{Call, Communicator, Error, Result};
 
 /// The collectives, sends and receives of one rank in one group. Each takes a few hundred bytes.
@@ -114,7 +114,7 @@ fn run_on_several<'a>(calls: &mut dyn Iterator<Item = (&'a Rank, &'a Call<'a>)>)
 /// Refuses a group that is too large, before any of it is connected.
 #[inline]
 fn check_size<'a>(calls: impl ExactSizeIterator<Item = (&'a Rank, &'a Call<'a>)>) -> Result<()> {
-    if calls.len() <= MOST_REQUESTS / (2 * BackendKind::Cpu.most_ranks()) {
+    if calls.len() <= MOST_REQUESTS / (2 * MOST_RANKS) {
         return Ok(());
     }
     let mut totals = FxHashMap::default();

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use cudarc::driver::CudaContext;
-use roundel_transports::{Endpoint, Fault, InitParams, LocalDevice, Settings};
+use roundel_transports::{Endpoint, Fault, InitParams, LocalDevice};
 
 use super::Rank;
 use super::rank::{AnyEngine, with_engine};
@@ -35,9 +35,7 @@ impl Rank {
         let params = config.params_for_rank(backend_of(contexts.first()), 0, ranks)?;
         let _visit = contexts.first().map(|_| Visit::begin());
         let gpus = Vec::from_iter((0..ranks).map(|rank| contexts.get(rank)));
-        Self::start(config, &gpus, &params.settings, |devices| {
-            Endpoint::all(devices, &params)
-        })
+        Self::start(config, &gpus, |devices| Endpoint::all(devices, &params))
     }
 
     pub fn init_rank(
@@ -47,13 +45,12 @@ impl Rank {
         rank: usize,
         ranks: usize,
     ) -> Result<Self> {
-        Self::join(
-            config,
-            gpu,
-            id,
-            rank,
-            &config.params_for_rank(backend_of(gpu), rank, ranks)?,
-        )
+        let params = config.params_for_rank(backend_of(gpu), rank, ranks)?;
+        let join = |id: &UniqueId| Self::join(config, gpu, id, rank, &params);
+        match id.is_fixed() {
+            true => id.complete(rank, &params, join),
+            false => join(id),
+        }
     }
 
     pub(super) fn join(
@@ -66,15 +63,14 @@ impl Rank {
         let _visit = gpu.map(|_| Visit::begin());
         let connect =
             |devices: &[LocalDevice]| Ok(vec![Endpoint::join(id.0, rank, &devices[0], params)?]);
-        let joined = Self::start(config, &[gpu], &params.settings, connect)?.remove(0);
+        let joined = Self::start(config, &[gpu], connect)?.remove(0);
         joined.on_gpu(|cuda| cuda.await_neighbours()).transpose()?;
         Ok(joined)
     }
 
     pub fn shrink(self, without: &[usize]) -> Result<(Self, Vec<usize>)> {
-        let (state, settings) = with_engine!(self.engine.borrow_mut(), engine => {
-            let endpoint = engine.backend.endpoint();
-            (endpoint.shrink_state(without, || engine.backend.is_done()), *endpoint.settings())
+        let state = with_engine!(self.engine.borrow_mut(), engine => {
+            engine.backend.endpoint().shrink_state(without, || engine.backend.is_done())
         });
         // To shrink is to give up the calls that are left.
         drop(self.synchronize());
@@ -93,7 +89,7 @@ impl Rank {
             (endpoint, survivors) = state.regroup(&devices[0], params)?;
             Ok(vec![endpoint])
         };
-        let shrunk = Self::start(&config, &[gpu], &settings, regroup)?.remove(0);
+        let shrunk = Self::start(&config, &[gpu], regroup)?.remove(0);
         // Should a rank be lost meanwhile, the others need this one's communicator to shrink again.
         drop(shrunk.on_gpu(|cuda| cuda.await_neighbours()));
         Ok((shrunk, survivors))
@@ -103,13 +99,12 @@ impl Rank {
     fn start(
         config: &Config,
         gpus: &[Gpu<'_>],
-        settings: &Settings,
         connect: impl FnOnce(&[LocalDevice]) -> Result<Vec<Endpoint>, Fault>,
     ) -> Result<Vec<Self>> {
         let mut resources = Vec::new();
         for context in gpus.iter().flatten() {
             device_count()?;
-            resources.push(Resources::new(context, settings).map_err(Error::from_fault)?);
+            resources.push(Resources::new(context).map_err(Error::from_fault)?);
         }
         let device = |index| {
             (resources.get(index)).map_or_else(LocalDevice::host, |own: &Resources| {

@@ -16,6 +16,8 @@ pub struct UniqueId(pub(crate) JobId);
 impl UniqueId {
     /// A fresh id for ranks on any machines. This process must live until they have joined, since they find each
     /// other through a port of its own, which its first id opens.
+    ///
+    /// If `ROUNDEL_COMM_ID` or `NCCL_COMM_ID` is set, every rank that calls this gets an id for that address instead.
     pub fn new() -> Result<Self> {
         Config::new().unique_id()
     }
@@ -41,6 +43,12 @@ impl UniqueId {
 impl Config {
     /// [`UniqueId::new`], on the interface that these settings choose.
     pub fn unique_id(&self) -> Result<UniqueId> {
+        UniqueId::fixed(&self.options()?)?.map_or_else(|| self.fresh_id(), Ok)
+    }
+
+    /// The same whatever `ROUNDEL_COMM_ID` says, for a caller that hands it round.
+    #[doc(hidden)]
+    pub fn fresh_id(&self) -> Result<UniqueId> {
         let id = default_address(&self.options()?).and_then(JobId::reachable_at);
         id.map(UniqueId).map_err(Error::from_fault)
     }

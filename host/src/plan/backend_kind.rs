@@ -5,6 +5,9 @@ use roundel_transports::Settings;
 
 use crate::Protocol;
 
+/// As many as one message can describe.
+pub(crate) const MOST_RANKS: usize = 4096;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum BackendKind {
     Cpu,
@@ -21,14 +24,6 @@ impl BackendKind {
 
     pub(crate) fn of(settings: &Settings) -> Self {
         settings.max_blocks.map_or(Self::Cpu, |_| Self::Cuda)
-    }
-
-    /// As many as one message can describe.
-    pub(crate) const fn most_ranks(self) -> usize {
-        match self {
-            Self::Cpu => 4096,
-            Self::Cuda => 256,
-        }
     }
 
     /// The default, for each connection.

@@ -218,12 +218,16 @@ fn price(
                 gpus.most_channels(problem.collective).into(),
             )
         }
-        // One thread runs every channel, so a second pays only where it balances the two trees.
-        Machine::Cpu => (
-            stripes.map_or([1, 1 + u64::from(has_two_trees)], |all| [all; 2]),
-            u64::MAX,
-        ),
+        // One thread runs every channel, so more pay only where they balance the two trees, or a node's NICs.
+        Machine::Cpu => {
+            let balanced = (problem.links.network)
+                .map_or(1, |network| network.balanced_channels(has_two_trees))
+                .min(MAX_CHANNELS as u64);
+            let long = |stripes: u64| [stripes.max(balanced).min(MAX_CHANNELS as u64); 2];
+            (stripes.map_or([1, balanced], long), u64::MAX)
+        }
     };
+    let most = most.min(problem.links.most_channels[protocol as usize].into());
     let needs = algorithm.0.needs;
     let most = if needs.switch {
         most.min(SWITCH_CHANNELS.into())

@@ -4,6 +4,7 @@ use roundel_device::geometry::{Blocks, Geometry, PACK};
 use roundel_device::launch::rendezvous::MULTICAST_BLOCKS;
 use roundel_device::launch::{FEW_RANKS, MAX_CHANNELS, MAX_LINE_THREADS};
 use roundel_device::wire::SLOTS;
+use roundel_dsl::Shape;
 
 use super::profile::AlgorithmProfile;
 use super::{Plan, Problem};
@@ -74,12 +75,25 @@ impl Gpus {
         let (useful, is_wide) = match links.network {
             // Each channel has its own stream, or takes the next NIC, which one block may not fill.
             Some(network) if network.is_tcp() => {
-                (network.stripes.next_power_of_two().max(2), false)
+                let balanced = network.balanced_channels(profile.shape == Shape::Tree);
+                (
+                    network
+                        .stripes
+                        .max(balanced)
+                        .next_power_of_two()
+                        .clamp(2, MOST_FOR_NICS),
+                    false,
+                )
             }
-            Some(network) => (
-                (2 * network.stripes).next_power_of_two().min(MOST_FOR_NICS),
-                false,
-            ),
+            Some(network) => {
+                let for_each = if protocol == Protocol::Simple { 4 } else { 8 };
+                (
+                    (for_each * network.stripes)
+                        .next_power_of_two()
+                        .min(MOST_FOR_NICS),
+                    false,
+                )
+            }
             None if self.are_near => (MAX_CHANNELS as u64, true),
             None => (ENOUGH_FOR_PCIE, false),
         };

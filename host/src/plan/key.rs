@@ -199,7 +199,8 @@ impl Key {
 }
 
 impl Hash for Key {
-    /// Every call looks its key up, so the small fields go in as one word.
+    /// Every call looks its key up, so the small fields go in as one word. The peers take its low bits, since the
+    /// hasher's one multiplication carries a bit only upwards.
     #[inline(always)]
     fn hash<H: Hasher>(&self, state: &mut H) {
         let peers =
@@ -210,7 +211,7 @@ impl Hash for Key {
             self.reduction as u8,
             self.summation as u8,
         ];
-        state.write_u64((peers as u64) << 32 | u64::from(u32::from_le_bytes(kind)));
+        state.write_u64(u64::from(u32::from_le_bytes(kind)) << 24 | peers as u64);
         state.write_usize(self.block_len);
         if let Some(force) = &self.force {
             force.hash(state);

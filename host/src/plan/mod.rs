@@ -19,6 +19,8 @@ pub(crate) mod rates;
 mod registry;
 pub(crate) mod signature;
 pub(crate) mod stored;
+#[cfg(test)]
+mod tests;
 pub(crate) mod topology;
 pub(crate) mod tuning;
 mod weights;
@@ -29,7 +31,7 @@ use roundel_device::wire::Format;
 use roundel_dsl::ir::DEEP_CHUNK_SLOTS;
 use roundel_transports::{Endpoint, Lane};
 
-pub(crate) use self::backend_kind::BackendKind;
+pub(crate) use self::backend_kind::{BackendKind, MOST_RANKS};
 pub(crate) use self::binding::{Binding, second};
 pub(crate) use self::candidates::{Candidate, candidates, winner};
 pub(crate) use self::curve::Curve;
@@ -143,6 +145,8 @@ pub(crate) struct LinkProperties {
     pub ranks: usize,
     /// By protocol.
     pub slot_lens: [u32; 3],
+    /// By protocol, the most that may be chosen for the sake of memory.
+    pub most_channels: [u32; 3],
     pub machine: Machine,
     /// `None` if no link crosses one.
     pub network: Option<Network>,
@@ -153,9 +157,11 @@ pub(crate) struct LinkProperties {
 impl LinkProperties {
     pub(crate) fn of(lane: Lane, endpoint: &Endpoint, machine: Machine, reach: Reach) -> Self {
         let settings = endpoint.settings();
+        let limits = lane.pair().map(|ends| endpoint.members().send_limits(ends));
         Self {
             ranks: settings.ranks,
-            slot_lens: settings.slot_lens,
+            slot_lens: limits.map_or(settings.slot_lens, |limits| limits.slot_lens),
+            most_channels: limits.map_or([u32::MAX; 3], |limits| limits.channels),
             machine,
             network: Network::of_lane(lane, endpoint),
             reach: if settings.direct {
@@ -270,61 +276,4 @@ fn lay_out(
 /// Where a collective's chunks lie.
 pub(crate) fn blocks_of(collective: Collective) -> Blocks {
     Blocks::of(collective.divided_buffers())
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::Config;
-
-    #[test]
-    fn shares_and_passes_stay_exact_up_to_2_to_the_40_elements() {
-        let settings = Config::new()
-            .params(crate::plan::BackendKind::Cpu, 7)
-            .unwrap()
-            .settings;
-        let mut registry = Registry::new(
-            crate::plan::topology::Topology::single_node(7),
-            Config::new().options().unwrap().into(),
-            &[],
-            Default::default(),
-        )
-        .unwrap();
-        for collective in Collective::ALL {
-            for block_len in [(1 << 31) + 1, (1 << 32) - 1, (8 << 40) - 8, 8 << 40] {
-                for channels in [None, Some(3), Some(64)] {
-                    let problem = Problem {
-                        collective,
-                        root: 0,
-                        block_len,
-                        summation: Summation::Fastest,
-                        folding: Folding::Nothing,
-                        is_scaled: false,
-                        links: LinkProperties {
-                            ranks: 7,
-                            slot_lens: settings.slot_lens,
-                            machine: Machine::Cpu,
-                            network: None,
-                            reach: Reach::NoLink,
-                            hubs: Hubs::default(),
-                        },
-                        algorithm: None,
-                        protocol: None,
-                        channels,
-                    };
-                    let Plan {
-                        geometry, channels, ..
-                    } = choose(&mut registry, &problem).unwrap();
-                    let mut covered = 0;
-                    for (start, end) in (0..channels).map(|channel| geometry.share(channel)) {
-                        assert_eq!(start, covered);
-                        let full = u64::from(geometry.pass(start, end).len);
-                        let last = geometry.pass(start + (end - start - 1) / full * full, end);
-                        covered = last.offset + u64::from(last.len);
-                    }
-                    assert_eq!(covered, block_len);
-                }
-            }
-        }
-    }
 }

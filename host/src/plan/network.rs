@@ -23,10 +23,14 @@ impl Network {
         streams: u32,
         [rank_nics, node_nics]: [usize; 2],
     ) -> Self {
+        let nics = if lane == Lane::COLLECTIVES {
+            node_nics
+        } else {
+            rank_nics
+        } as u64;
         let stripes = match transport {
-            Transport::Ib if lane == Lane::COLLECTIVES => node_nics as u64,
-            Transport::Ib => rank_nics as u64,
-            _ => streams.into(),
+            Transport::Ib => nics,
+            _ => u64::from(streams).next_multiple_of(nics),
         };
         Self {
             transport,
@@ -44,16 +48,20 @@ impl Network {
             }
             None => members.network(),
         }?;
-        let nics = match transport {
-            Transport::Ib if lane == Lane::COLLECTIVES => [members.rails(), members.ring_rails()],
-            Transport::Ib => [members.rails(); 2],
-            _ => [1; 2],
-        };
+        let [rank_nics, node_nics] = members.nic_counts(transport);
+        let nics = [
+            rank_nics,
+            if lane == Lane::COLLECTIVES {
+                node_nics
+            } else {
+                rank_nics
+            },
+        ];
         Some(Self::new(
             transport,
             lane,
             endpoint.settings().streams,
-            nics.map(|count| count.max(1)),
+            nics,
         ))
     }
 
@@ -66,14 +74,20 @@ impl Network {
         (self.stripes > 1 && block_len >= SHORTEST_STRIPED).then_some(self.stripes)
     }
 
-    /// Each ring leaves a node by another rank, while a tree always leaves by the first.
+    /// The channels over which the CPU may spread a shorter call, and over which each NIC has its fair part of a long one.
+    pub(crate) fn balanced_channels(self, has_two_trees: bool) -> u64 {
+        self.node_nics as u64 * (1 + u64::from(has_two_trees))
+    }
+
+    /// Each channel leaves a node by another rank.
     pub(crate) fn nics_used(self, shape: Shape, channels: u32) -> f64 {
-        (match shape {
-            Shape::Mesh => self
-                .node_nics
-                .min(channels as usize * self.node_nics.div_ceil(self.rank_nics)),
-            Shape::Ring => self.node_nics.min(channels as usize),
-            Shape::Tree | Shape::Pair => self.rank_nics.min(channels as usize),
-        }) as f64
+        let (nics, channels) = (self.node_nics as f64, f64::from(channels));
+        match shape {
+            Shape::Mesh => nics.min(channels * self.node_nics.div_ceil(self.rank_nics) as f64),
+            Shape::Ring => nics.min(channels),
+            // Until a NIC has both trees, an inner node's carries three chunks where the two average two.
+            Shape::Tree => nics.min(channels * 2.0 / 3.0).max(1.0),
+            Shape::Pair => channels.min(self.rank_nics as f64),
+        }
     }
 }

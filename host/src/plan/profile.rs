@@ -19,6 +19,8 @@ pub(crate) struct AlgorithmProfile {
     /// About how many ranks one rank receives from.
     pub peers: u64,
     pub widest_range: u32,
+    /// Those of all ranks.
+    pub primitives: usize,
     /// The rails that use the network, and the most chunks that all the ranks of one send to it.
     pub rails: u32,
     pub to_reducer: f64,
@@ -141,7 +143,10 @@ impl Phase {
             ..Self::default()
         }; 3];
         for step in script.steps(strand) {
-            let (load, (_, to)) = (script.load(step, is_far), script.legs(step));
+            let (load, (_, to)) = (
+                script.load(step, is_far).times(step.turns),
+                script.legs(step),
+            );
             let crosses = load.far_messages > 0;
             let phase = &mut phases[if crosses {
                 2
@@ -150,6 +155,7 @@ impl Phase {
             }];
             phase.load += load;
             phase.sent += f64::from(step.count)
+                * f64::from(step.turns)
                 * to.iter().filter(|&&leg| is_far(leg) == crosses).count() as f64;
         }
         phases
@@ -229,7 +235,7 @@ impl AlgorithmProfile {
         let mut tally = Tally::default();
         let is_one_sided = program.is_one_sided();
         let mut on_channel = |channel: u32| -> Result<Self, String> {
-            let script = Script::of(program, topology.layout(channel), root)
+            let script = Script::outline(program, topology.layout(channel), root)
                 .map_err(|error| error.to_string())?;
             let profile = (script.profile(|ends| topology.is_far(ends)))
                 .ok_or("its sends and receives do not match")?;
@@ -272,6 +278,7 @@ impl AlgorithmProfile {
                 },
                 rails,
                 to_reducer: to_reducer as f64,
+                primitives: script.primitives(),
                 widest_range: script.widest_range() as u32,
                 roles: (script.strands().chunk_by(|a, b| a.rank == b.rank))
                     .fold(1, |most, roles| most.max(roles.len() as u32)),

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use roundel_dsl::ir::Program;
 use roundel_dsl::script::Script;
-use roundel_dsl::{Report, check_layout, is_covered};
+use roundel_dsl::{CheckError, Layout, Report, Shape};
 use roundel_transports::{Endpoint, Fault, Options};
 use rustc_hash::FxHashMap;
 
@@ -23,6 +23,8 @@ struct Registered {
     program: Program,
     /// What holds of it on this communicator.
     report: Report,
+    /// The rings and trees that it runs on, if the communicator's do not suit it.
+    own_topology: Option<Topology>,
     /// By root and by whether a network is crossed, on first use; or the precondition that this communicator fails.
     profiles: FxHashMap<(usize, bool), Result<AlgorithmProfile, String>>,
 }
@@ -39,7 +41,7 @@ pub(crate) struct Registry {
     pub options: Arc<Options>,
     pub preferred: Vec<Algorithm>,
     /// This rank's, by an algorithm's hash, the root and the layout, on first use.
-    pub(super) counts: FxHashMap<(u64, usize, usize), Counts>,
+    pub(super) counts: FxHashMap<(u64, usize, u32), Counts>,
     pub tuned: TuningTable,
 }
 
@@ -76,7 +78,7 @@ impl Registry {
             tuned,
         };
         for algorithm in built_ins {
-            registry.push(algorithm, algorithm.program()?, algorithm.0.report);
+            registry.push(algorithm, algorithm.program()?, algorithm.0.report, None);
         }
         for &algorithm in preferred {
             registry.register(algorithm)?;
@@ -97,7 +99,13 @@ impl Registry {
         })
     }
 
-    fn push(&mut self, algorithm: Algorithm, program: Program, report: Report) {
+    fn push(
+        &mut self,
+        algorithm: Algorithm,
+        program: Program,
+        report: Report,
+        own_topology: Option<Topology>,
+    ) {
         SignatureFormatter::learn(algorithm);
         self.prefers_all_to_all |= algorithm.collective() == Collective::AllToAll
             && self.is_named(algorithm)
@@ -106,6 +114,7 @@ impl Registry {
             algorithm,
             program,
             report,
+            own_topology,
             profiles: FxHashMap::default(),
         });
     }
@@ -125,15 +134,9 @@ impl Registry {
             }
         }
         let (program, topology) = (algorithm.program()?, self.topology(algorithm.collective()));
-        let mut report = algorithm.0.report;
-        for layout in topology.layouts() {
-            if topology.ranks() > 1 && !is_covered(layout) && program.admits(layout).is_ok() {
-                let here =
-                    check_layout(&program, layout).map_err(|error| wrong_here(algorithm, error))?;
-                report = report.and(here);
-            }
-        }
-        self.push(algorithm, program, report);
+        let checked = topology.check(&program, algorithm.0.report);
+        let (report, own_topology) = checked.map_err(|error| wrong_here(algorithm, error))?;
+        self.push(algorithm, program, report, own_topology);
         Ok(())
     }
 
@@ -227,13 +230,43 @@ impl Registry {
         )
     }
 
-    /// What an algorithm's ranks do in one pass on a channel.
-    pub(crate) fn script(&self, algorithm: Algorithm, root: usize, channel: u32) -> Result<Script> {
-        let layout = self.topology(algorithm.collective()).layout(channel);
-        Script::of(&algorithm.program()?, layout, root)
-            .map_err(|error| wrong_here(algorithm, error))
+    /// What an algorithm's ranks do in one pass on a channel, as one of [`Script`]'s constructors gives it.
+    pub(crate) fn script(
+        &self,
+        algorithm: Algorithm,
+        root: usize,
+        channel: u32,
+        make: fn(&Program, &Layout, usize) -> Result<Script, CheckError>,
+    ) -> Result<Script> {
+        let layout = self.topology_of(algorithm).layout(channel);
+        make(&algorithm.program()?, layout, root).map_err(|error| wrong_here(algorithm, error))
     }
 
+    /// How many all ranks issue in one pass of an algorithm that has been priced for this root.
+    pub(crate) fn primitives(&self, algorithm: Algorithm, root: usize) -> usize {
+        let profiles = self
+            .with_hash(algorithm.0.hash)
+            .map(|index| &self.algorithms[index].profiles);
+        let find = |is_far| profiles?.get(&(root, is_far))?.as_ref().ok();
+        find(true)
+            .or(find(false))
+            .map_or(0, |profile| profile.primitives)
+    }
+
+    /// The first channel whose layout is the same as this one's, as far as an algorithm can tell.
+    pub(crate) fn first_alike(&self, algorithm: Algorithm, channel: u32) -> u32 {
+        let shape = (self.with_hash(algorithm.0.hash))
+            .map_or(Shape::Tree, |index| self.program(index).shape);
+        channel % self.topology_of(algorithm).layouts(shape).len() as u32
+    }
+
+    pub(crate) fn topology_of(&self, algorithm: Algorithm) -> &Topology {
+        let index = self.with_hash(algorithm.0.hash);
+        let own = index.and_then(|index| self.algorithms[index].own_topology.as_ref());
+        own.unwrap_or(self.topology(algorithm.collective()))
+    }
+
+    /// Its trees may not be those of [some algorithm](Self::topology_of).
     pub(crate) fn topology(&self, collective: Collective) -> &Topology {
         if collective == Collective::SendRecv {
             &self.pair
@@ -251,6 +284,7 @@ impl Registry {
             algorithm,
             program,
             report,
+            own_topology,
             profiles,
         } = &mut self.algorithms[index];
         let (root, is_far) = (problem.root, problem.links.network.is_some());
@@ -260,7 +294,7 @@ impl Registry {
         };
         let topology = match program.collective {
             Collective::SendRecv => &self.pair.clone().all_far(is_far),
-            _ => &self.everyone,
+            _ => own_topology.as_ref().unwrap_or(&self.everyone),
         };
         let found = match program.admits(topology.layout(0)) {
             Ok(()) => Ok(AlgorithmProfile::of(program, topology, root, *report)
@@ -273,6 +307,8 @@ impl Registry {
 
 #[cfg(test)]
 mod tests {
+    use roundel_dsl::check_layout;
+
     use super::*;
 
     #[test]
@@ -296,7 +332,7 @@ mod tests {
                 for layout in
                     Vec::from_iter(specialised.chain([Topology::single_node(ranks), uneven]))
                         .iter()
-                        .flat_map(Topology::layouts)
+                        .flat_map(|topology| topology.layouts(program.shape))
                         .filter(|layout| program.admits(layout).is_ok())
                 {
                     let report = check_layout(&program, layout)

@@ -5,7 +5,7 @@ use std::sync::Mutex;
 
 use roundel_transports::{CallFormatter, Lane, Record, lock};
 
-use super::{BackendKind, Key, Plan};
+use super::{Key, MOST_RANKS, Plan};
 use crate::call::Operation;
 use crate::call::element::Reduction;
 use crate::{Algorithm, Collective, DataType, Protocol, Summation};
@@ -13,7 +13,7 @@ use crate::{Algorithm, Collective, DataType, Protocol, Summation};
 /// The calls that are made of sends and receives, by their number in a signature, less one.
 const EXCHANGES: [&str; 3] = ["all_to_all", "gather", "scatter"];
 const ROOT_MASK: u64 = 0xfff;
-const _: () = assert!(BackendKind::Cpu.most_ranks() as u64 <= ROOT_MASK + 1);
+const _: () = assert!(MOST_RANKS as u64 <= ROOT_MASK + 1);
 
 /// A call's signature, without its sequence number, as it travels.
 ///

@@ -2,6 +2,7 @@
 
 use roundel_device::arch::cpu::Role;
 use roundel_device::mean::Weight;
+use roundel_dsl::script::Script;
 
 use super::{Plan, Registry};
 use crate::{Error, ErrorKind, Result};
@@ -20,10 +21,10 @@ impl Registry {
         roles: impl Iterator<Item = &'a mut Role>,
     ) -> Result<()> {
         let algorithm = plan.algorithm;
-        let layout = channel as usize % self.topology(algorithm.collective()).layouts().len();
-        let key = (algorithm.0.hash, root, layout);
+        let key = (algorithm.0.hash, root, self.first_alike(algorithm, channel));
         if !self.counts.contains_key(&key) {
-            let counts = self.script(algorithm, root, channel)?.counts(rank).ok_or_else(|| {
+            let script = self.script(algorithm, root, channel, Script::for_counts)?;
+            let counts = script.counts(rank).ok_or_else(|| {
                 Error::invalid(format!(
                     "{algorithm} cannot average f16, bf16 or fp8, since nodes send the network unequally many inputs"
                 ))

@@ -81,7 +81,7 @@ impl Explanation {
             plan,
             most_threads: matches!(links.machine, Machine::Gpus(_))
                 .then_some(registry.options.most_threads),
-            script: registry.script(plan.algorithm, key.root, 0)?,
+            script: registry.script(plan.algorithm, key.root, 0, Script::of)?,
         })
     }
 

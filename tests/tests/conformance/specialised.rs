@@ -54,6 +54,8 @@ macro_rules! conform {
 conform! {
     halving_doubling_all_reduce: [4, 7, 9],
     two_level_all_reduce: [6],
+    two_level_all_gather: [4, 6],
+    two_level_reduce_scatter: [4, 6],
     bruck_all_gather: [3, 8, 11],
     bruck_reduce_scatter: [3, 8, 11],
     binomial_broadcast: [3, 9],

@@ -52,6 +52,8 @@ macro_rules! conform {
 conform! {
     halving_doubling_all_reduce: 5,
     two_level_all_reduce: 4,
+    two_level_all_gather: 4,
+    two_level_reduce_scatter: 6,
     bruck_all_gather: 5,
     bruck_reduce_scatter: 5,
     binomial_broadcast: 5,

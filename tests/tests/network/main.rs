@@ -1,10 +1,12 @@
 //! Ranks across a network: over loopback, and between network namespaces.
 
+mod cluster;
 mod faults;
 mod interfaces;
 mod launched;
 mod nodes;
 mod proxy;
+mod rails;
 mod scale;
 mod signals;
 mod sockets;

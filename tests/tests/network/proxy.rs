@@ -43,17 +43,16 @@ fn every_algorithm_conforms_under_every_protocol() {
     }
 }
 
-/// How often the proxies have been scheduled.
-fn proxy_switches() -> Vec<u64> {
+/// How often each of the proxies' threads has given up its core, in the ways that `/proc` has these names for.
+fn switches(kinds: &[&str]) -> Vec<u64> {
     let statuses = std::fs::read_dir("/proc/self/task")
         .unwrap()
         .map(|task| task.unwrap().path().join("status"));
     let statuses = statuses.filter_map(|path| std::fs::read_to_string(path).ok());
     let switches = |status: String| {
-        let counts = status
-            .lines()
-            .filter_map(|line| line.split_once("ctxt_switches:"));
+        let counts = status.lines().filter_map(|line| line.split_once(':'));
         counts
+            .filter(|(name, _)| kinds.contains(name))
             .map(|(_, count)| count.trim().parse::<u64>().unwrap())
             .sum()
     };
@@ -61,6 +60,55 @@ fn proxy_switches() -> Vec<u64> {
         .filter(|status| status.contains("roundel-net-"))
         .map(switches)
         .collect()
+}
+
+const NAPS: &[&str] = &["voluntary_ctxt_switches"];
+const ALL: &[&str] = &[NAPS[0], "nonvoluntary_ctxt_switches"];
+
+#[test]
+#[cfg_attr(not(has_default_targets), ignore = "needs the default PTX")]
+fn the_proxys_threads_never_nap_during_a_launch_and_rest_after_it_unasked() {
+    Emulator::new().devices(2).run(|| {
+        let config = over_sockets().variable("NCCL_SOCKET_NTHREADS", "3");
+        let comms = config.init_all_cuda(&contexts(2)).unwrap();
+        let streams = Vec::from_iter(
+            comms
+                .iter()
+                .map(|comm| comm.context().new_stream().unwrap()),
+        );
+        let mut buffers = Vec::from_iter(
+            streams
+                .iter()
+                .map(|stream| stream.clone_htod(&[1_f32; 9999]).unwrap()),
+        );
+        let mut enqueue = |rank: usize| {
+            let call = cuda::Call::all_reduce_in_place(&mut buffers[rank], Op::Sum, &streams[rank]);
+            comms[rank].run(call.channels(4)).unwrap();
+        };
+        let change = |kind| {
+            let before = switches(kind);
+            std::thread::sleep(Duration::from_millis(200));
+            Vec::from_iter(
+                switches(kind)
+                    .iter()
+                    .zip(before)
+                    .map(|(after, before)| after - before),
+            )
+        };
+        // Rank 0's kernel waits for rank 1's. A nap each millisecond would make 200, and a lock can make a few.
+        enqueue(0);
+        let naps = change(NAPS);
+        assert!(
+            naps.len() == 6 && naps.iter().all(|&count| count < 20),
+            "{naps:?}"
+        );
+        enqueue(1);
+        streams
+            .iter()
+            .for_each(|stream| stream.synchronize().unwrap());
+        assert!((0..20).any(|_| change(ALL) == [0; 6]));
+        assert_eq!(streams[0].clone_dtoh(&buffers[0]).unwrap(), [2.0; 9999]);
+    });
 }
 
 #[test]
@@ -87,9 +135,9 @@ fn the_proxy_sleeps_when_idle_and_serves_graphs() {
         (0..2).for_each(&mut enqueue);
         synchronize();
         let is_still = |_| {
-            let before = proxy_switches();
+            let before = switches(ALL);
             std::thread::sleep(Duration::from_millis(100));
-            before.len() == 2 && before == proxy_switches()
+            before.len() == 2 && before == switches(ALL)
         };
         assert!((0..20).any(is_still));
 

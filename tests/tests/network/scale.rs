@@ -1,8 +1,9 @@
 //! Many processes start, all-reduce and leave. With `--nocapture`, these print what that took.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use roundel::Transport;
+use gpu_emulator::testing::Emulator;
+use roundel::{Op, Transport, cuda};
 use roundel_tests::{here, in_processes};
 
 use crate::support::*;
@@ -73,4 +74,46 @@ fn sixteen_processes() {
 #[test]
 fn a_hundred_and_twenty_eight_processes() {
     start_and_leave(128);
+}
+
+#[test]
+#[ignore = "takes minutes and gigabytes: run scripts/check-scale"]
+fn an_all_reduce_on_264_emulated_gpus() {
+    const NODES: usize = 33;
+    let command = |node: usize, program: &std::path::Path| {
+        let mut command = here(node, program);
+        Emulator::new()
+            .devices(PER_NODE)
+            .seed(None)
+            .patience(Duration::from_secs(1200))
+            .apply(&mut command);
+        command
+    };
+    in_processes(NODES, command, |process| {
+        let config = with_small_buffers(on_loopback())
+            .timeout(Duration::from_secs(1200))
+            .variable("ROUNDEL_NODE", &process.index.to_string());
+        let (id, ranks) = (process.share(|| config.unique_id()), NODES * PER_NODE);
+        let run = |device| {
+            let (context, rank) = (
+                cuda::context(device).unwrap(),
+                process.index * PER_NODE + device,
+            );
+            let stream = context.new_stream().unwrap();
+            let values =
+                |factor: usize| Vec::from_iter((0..64).map(|index| (index * factor) as u32));
+            let mut buffer = stream.clone_htod(&values(rank + 1)).unwrap();
+            let comm = config.init_rank_cuda(&context, &id, rank, ranks).unwrap();
+            comm.all_reduce_in_place(&mut buffer, Op::Sum, &stream)
+                .unwrap();
+            comm.destroy().unwrap();
+            assert_eq!(
+                stream.clone_dtoh(&buffer).unwrap(),
+                values(ranks * (ranks + 1) / 2)
+            );
+        };
+        std::thread::scope(|scope| {
+            (0..PER_NODE).for_each(|device| drop(scope.spawn(move || run(device))))
+        });
+    });
 }

@@ -92,8 +92,9 @@ fn tree_wins_small_messages_and_ring_large() {
                 .map(|algorithm| time(nodes, Benchmark::AllReduce, size, algorithm, protocol))
         };
         let (small, large) = (times(1 << 10, Ll), times(LARGE, Simple));
+        // Between just two nodes a tree's bytes cross once each way, and a ring's nearly twice.
         assert!(
-            small[0] < small[1] && large[0] > large[1],
+            small[0] < small[1] && (large[0] > large[1]) == (nodes != 2),
             "{nodes} nodes: {small:?}, {large:?}"
         );
     }

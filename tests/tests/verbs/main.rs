@@ -238,7 +238,7 @@ fn slots_that_a_nic_cannot_register_move_to_the_host() {
             |tally| {
                 assert!(
                     tally
-                        .warnings
+                        .messages
                         .iter()
                         .any(|text| text.contains("nvidia-peermem"))
                         && tally.steps > 0

@@ -15,8 +15,8 @@ pub(crate) struct Tally {
     pub flushes: u64,
     /// Each end's port, and its peer's GID.
     pub paths: BTreeSet<String>,
-    /// The faults that were worked round.
-    pub warnings: BTreeSet<String>,
+    /// What was logged, warnings included.
+    pub messages: BTreeSet<String>,
 }
 
 static TALLY: Mutex<Option<Tally>> = Mutex::new(None);
@@ -47,7 +47,7 @@ impl Visit for Tally {
     fn record_debug(&mut self, field: &Field, value: &dyn Debug) {
         let texts = match field.name() {
             "path" => &mut self.paths,
-            "fault" => &mut self.warnings,
+            "message" => &mut self.messages,
             _ => return,
         };
         texts.insert(format!("{value:?}"));

@@ -2,6 +2,8 @@
 
 use crate::value::choice;
 
+pub(crate) const PREFIX: &str = "NCCL_";
+
 /// The integer that a text starts with, as C's `strtoll` reads it in any base, and whether that is all of the text.
 /// A text that starts with none gives 0.
 pub(crate) fn integer(text: &str) -> (i64, bool) {
@@ -18,11 +20,11 @@ pub(crate) fn integer(text: &str) -> (i64, bool) {
     (sign * magnitude, len > 0 && len == digits.len())
 }
 
-/// Whether a wrong value is an error. It stops NCCL too if it is a selection, and the log reports its own and goes on.
+/// Whether a wrong value is an error. It stops NCCL too if it is a selection or an address, and the log reports its own and goes on.
 pub(crate) fn refuses(twin: &str) -> bool {
     matches!(
         twin,
-        "NCCL_ALGO" | "NCCL_PROTO" | "NCCL_DEBUG" | "NCCL_DEBUG_FILE"
+        "NCCL_ALGO" | "NCCL_PROTO" | "NCCL_COMM_ID" | "NCCL_DEBUG" | "NCCL_DEBUG_FILE"
     )
 }
 
@@ -31,10 +33,12 @@ pub(crate) fn equivalent(twin: &str, text: &str) -> Option<String> {
     /// NCCL's own mark for a number that is not set.
     const UNSET: i64 = -2;
     let (number, _) = integer(text);
-    let number = match twin.strip_prefix("NCCL_")? {
-        "ALGO" | "PROTO" | "DEBUG" | "DEBUG_FILE" | "SOCKET_IFNAME" | "SOCKET_FAMILY" => {
+    let number = match twin.strip_prefix(PREFIX)? {
+        "ALGO" | "PROTO" | "DEBUG" | "DEBUG_FILE" | "SOCKET_IFNAME" | "SOCKET_FAMILY"
+        | "COMM_ID" | "TOPO_FILE" => {
             return Some(text.to_owned());
         }
+        "NET" => return None,
         "IB_HCA" => return Some(devices(text)),
         "P2P_LEVEL" | "NET_GDR_LEVEL" if text.starts_with(|first: char| first.is_ascii_digit()) => {
             number
@@ -59,10 +63,16 @@ pub(crate) fn equivalent(twin: &str, text: &str) -> Option<String> {
             (number / 1024 * 1024).clamp(1024, 256 << 20)
         }
         "P2P_DISABLE" | "SHM_DISABLE" => (number == 1).into(),
-        "IB_DISABLE" | "IB_ADAPTIVE_ROUTING" => (number != 0).into(),
+        "IB_DISABLE" | "IB_ADAPTIVE_ROUTING" | "DMABUF_ENABLE" => (number != 0).into(),
         "IB_GID_INDEX" if number <= 255 => number.max(-1),
         // The field of the verbs call is one byte.
         "IB_TIMEOUT" => number & 255,
+        "IB_TC" | "IB_FIFO_TC" if number >= 0 => number & 255,
+        "IB_SL" if number >= 0 => number & 15,
+        "IB_PKEY" if number >= 0 => number & 0xffff,
+        "IB_RETRY_CNT" => number.clamp(0, 7),
+        "IB_QPS_PER_CONNECTION" => number.clamp(1, 8),
+        "SOCKET_NTHREADS" | "NSOCKS_PERTHREAD" if number > 0 => number.min(16),
         "CROSS_NIC" if matches!(number, 0..=2) => number,
         "COMM_BLOCKING" if matches!(number, 0 | 1) => number,
         _ => return None,

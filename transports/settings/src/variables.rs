@@ -3,6 +3,7 @@
 use std::fmt::Display;
 
 use crate::nccl;
+use crate::nccl_files::NcclFiles;
 use crate::table::{PREFIX, Variable};
 use crate::value::tidy;
 
@@ -11,9 +12,12 @@ use crate::value::tidy;
 pub struct Variables<'a>(pub &'a dyn Fn(&str) -> Option<String>);
 
 impl Variables<'static> {
-    /// This process's environment.
-    pub const REAL: Self =
-        Self(&|name| Some(std::env::var_os(name)?.to_string_lossy().into_owned()));
+    /// This process's environment, and behind it NCCL's configuration files.
+    pub const REAL: Self = Self(&|name| match std::env::var_os(name) {
+        Some(value) => Some(value.to_string_lossy().into_owned()),
+        None if name.starts_with(nccl::PREFIX) => NcclFiles::real().value(name),
+        None => None,
+    });
 }
 
 impl Variables<'_> {

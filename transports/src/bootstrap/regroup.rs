@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use crate::control::{Address, BRIEFLY, Reply, Request, Response, Stage, ask_all};
 use crate::fault::{ErrorKind, Fault};
-use crate::job::members::Member;
+use crate::job::member::Member;
 use crate::job::roster::name_ranks;
 use crate::os::{Moment, Warnings, lock};
 use crate::rank::Handle;

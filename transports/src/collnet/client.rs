@@ -114,7 +114,7 @@ impl Servers {
         let chosen = theirs.and_then(|theirs| {
             let own = applicant.network.nics()?;
             let turn = rank + applicant.route.channel as usize;
-            nics::choose([&own, &theirs], None, turn)
+            nics::choose([&own, &theirs], None, [turn; 2])
                 .ok_or_else(|| "its ports are on another fabric".into())
         });
         chosen.map(Some).or_else(|why| {
@@ -158,7 +158,7 @@ impl Provider for Servers {
         let settings = members.settings();
         let apply = |verbs| {
             let shape = Shape {
-                slot_len: settings.slot_len(route.protocol),
+                slot_len: settings.fifo(route.protocol).slot_len,
                 first_step: settings.first_step,
             };
             let request = Request::Enrol(Box::new(Application {

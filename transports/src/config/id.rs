@@ -79,6 +79,16 @@ impl JobId {
         }
     }
 
+    /// Whether it was [derived](Self::derive) from this name.
+    pub fn is_named(&self, name: &[u8]) -> bool {
+        self.name == derived(0, name)
+    }
+
+    /// Where ranks ask for their rank 0, unless all are on one machine.
+    pub fn directory(&self) -> Option<SocketAddr> {
+        self.directory
+    }
+
     /// Whether ranks on other machines can use it.
     pub fn spans_machines(&self) -> bool {
         self.directory.is_some()

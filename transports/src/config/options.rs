@@ -9,8 +9,8 @@ use roundel_device::launch::{MAX_CHANNELS, MAX_THREADS};
 use roundel_device::wire::{Protocol, SLOTS};
 use roundel_settings::{Selection, Summation, Variable, Variables, value};
 
-use super::Filter;
 use super::id::JobId;
+use super::{Filter, Transport};
 use crate::fault::{ErrorKind, Fault};
 use crate::topology::{Distance, P2pLevel};
 
@@ -23,6 +23,9 @@ const LONGEST_LABEL: usize = 255;
 const MOST_REDUCERS: usize = 256;
 /// 4.3 s, which rides out a congested fabric.
 const ACK_TIMEOUT: u8 = 20;
+/// Seven would mean for ever to Soft-RoCE.
+const RETRIES: u8 = 6;
+const MOST_STREAMS: u32 = 16;
 /// Long enough for a rank to save a checkpoint while the others wait.
 const TIMEOUT: Duration = Duration::from_secs(30 * 60);
 /// Long enough for a watchdog or a training step to ask, and short enough not to seem a hang.
@@ -50,6 +53,39 @@ pub enum Family {
     V4,
     /// IPv6.
     V6,
+}
+
+/// What a rank's queue pairs are set up with.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct IbOptions {
+    pub ack_timeout: u8,
+    pub retries: u8,
+    pub traffic_class: u8,
+    /// That of clear-to-sends, if it is another.
+    pub clearance_class: Option<u8>,
+    pub service_level: u8,
+    pub pkey_index: u16,
+    pub adaptive_routing: Option<bool>,
+    pub allows_dma_buf: bool,
+}
+
+impl IbOptions {
+    fn parse(variables: &Reader<'_>) -> Result<Self, String> {
+        let up_to = |name, most: u8| variables.parse(name, |text| value::number(text, 0..=most));
+        Ok(Self {
+            ack_timeout: (variables.parse("ROUNDEL_IB_TIMEOUT", ack_timeout)?)
+                .unwrap_or(ACK_TIMEOUT),
+            retries: up_to("ROUNDEL_IB_RETRY_CNT", 7)?.unwrap_or(RETRIES),
+            traffic_class: up_to("ROUNDEL_IB_TC", u8::MAX)?.unwrap_or(0),
+            clearance_class: up_to("ROUNDEL_IB_FIFO_TC", u8::MAX)?,
+            service_level: up_to("ROUNDEL_IB_SL", 15)?.unwrap_or(0),
+            pkey_index: (variables
+                .parse("ROUNDEL_IB_PKEY", |text| value::number(text, 0..=u16::MAX))?)
+            .unwrap_or(0),
+            adaptive_routing: variables.switch("ROUNDEL_IB_ADAPTIVE_ROUTING")?,
+            allows_dma_buf: variables.switch("ROUNDEL_DMABUF")?.unwrap_or(true),
+        })
+    }
 }
 
 /// One rank's choices. `docs/settings.md` describes each variable.
@@ -85,22 +121,27 @@ pub struct Options {
     pub node: Option<String>,
     /// `ROUNDEL_TOPOLOGY`
     pub topology: Option<PathBuf>,
+    /// `ROUNDEL_COMM_ID`
+    pub fixed_address: Option<(String, u16)>,
+    /// `ROUNDEL_NET`
+    pub network: Option<Transport>,
     /// `ROUNDEL_SOCKET_IFNAME`
     pub interfaces: Option<Filter>,
     /// `ROUNDEL_SOCKET_FAMILY`
     pub family: Option<Family>,
     /// `ROUNDEL_SOCKET_STREAMS`
     pub streams: u32,
+    /// `ROUNDEL_SOCKET_THREADS`
+    pub socket_threads: u32,
     /// `ROUNDEL_IB_DISABLE`
-    pub ib_is_disabled: bool,
+    ib_is_disabled: bool,
     /// `ROUNDEL_IB_HCA`
     pub ib_devices: Option<Filter>,
     /// `ROUNDEL_IB_GID_INDEX`
     pub gid_index: Option<u8>,
-    /// `ROUNDEL_IB_TIMEOUT`
-    pub ack_timeout: u8,
-    /// `ROUNDEL_IB_ADAPTIVE_ROUTING`
-    pub adaptive_routing: Option<bool>,
+    pub(crate) ib: IbOptions,
+    /// `ROUNDEL_IB_QPS_PER_CONNECTION`
+    pub queue_pairs: u8,
     /// `ROUNDEL_IB_FLUSH`
     pub flush: Option<bool>,
     /// `ROUNDEL_CROSS_NIC`
@@ -131,6 +172,10 @@ impl Reader<'_> {
         self.variables.text(name)
     }
 
+    fn switch(&self, name: &'static str) -> Result<Option<bool>, String> {
+        Ok(self.parse(name, value::switch_or_auto)?.flatten())
+    }
+
     fn parse<T>(
         &self,
         name: &'static str,
@@ -155,8 +200,10 @@ impl Options {
     }
 
     fn parse(variables: &Reader<'_>) -> Result<Self, String> {
-        let switch =
-            |name| Ok::<_, String>(variables.parse(name, value::switch_or_auto)?.flatten());
+        let switch = |name| variables.switch(name);
+        let count = |name| variables.parse(name, |text| value::number(text, 1..=MOST_STREAMS));
+        let socket_threads = count("ROUNDEL_SOCKET_THREADS")?.unwrap_or(1);
+        let streams = socket_threads * count("ROUNDEL_SOCKETS_PER_THREAD")?.unwrap_or(2);
         let buffer_size =
             |name| variables.parse(name, |text| Self::check_buffer_size(value::size(text)?));
         Ok(Self {
@@ -195,21 +242,24 @@ impl Options {
             p2p_level: variables.parse("ROUNDEL_P2P_LEVEL", p2p_level)?,
             shm_is_disabled: switch("ROUNDEL_SHM_DISABLE")?.unwrap_or(false),
             node: variables.parse("ROUNDEL_NODE", label)?,
-            topology: variables.text("ROUNDEL_TOPOLOGY").map(PathBuf::from),
+            topology: variables.parse("ROUNDEL_TOPOLOGY", |text| Ok(PathBuf::from(text)))?,
+            fixed_address: variables.parse("ROUNDEL_COMM_ID", fixed_address)?,
+            network: variables.parse("ROUNDEL_NET", network)?,
             interfaces: variables.parse("ROUNDEL_SOCKET_IFNAME", Filter::parse)?,
             family: variables.parse("ROUNDEL_SOCKET_FAMILY", family)?,
-            streams: variables
-                .parse("ROUNDEL_SOCKET_STREAMS", |text| value::number(text, 1..=16))?
-                .unwrap_or(2),
+            streams: count("ROUNDEL_SOCKET_STREAMS")?.unwrap_or(streams.min(MOST_STREAMS)),
+            socket_threads,
             ib_is_disabled: switch("ROUNDEL_IB_DISABLE")?.unwrap_or(false),
             ib_devices: variables.parse("ROUNDEL_IB_HCA", Filter::parse_with_ports)?,
             gid_index: variables
                 .parse("ROUNDEL_IB_GID_INDEX", |text| value::number(text, -1..=255))?
                 .and_then(|index| u8::try_from(index).ok()),
-            ack_timeout: variables
-                .parse("ROUNDEL_IB_TIMEOUT", ack_timeout)?
-                .unwrap_or(ACK_TIMEOUT),
-            adaptive_routing: switch("ROUNDEL_IB_ADAPTIVE_ROUTING")?,
+            ib: IbOptions::parse(variables)?,
+            queue_pairs: variables
+                .parse("ROUNDEL_IB_QPS_PER_CONNECTION", |text| {
+                    value::number(text, 1..=SLOTS as u8)
+                })?
+                .unwrap_or(1),
             flush: switch("ROUNDEL_IB_FLUSH")?,
             cross_nic: switch("ROUNDEL_CROSS_NIC")?,
             gdr_level: variables
@@ -233,9 +283,18 @@ impl Options {
         twin.filter(|twin| self.names.contains(twin)).unwrap_or(own)
     }
 
-    /// The reason to give if `ib_is_disabled`.
-    pub fn why_no_ib(&self) -> String {
-        format!("{} is set", self.name("ROUNDEL_IB_DISABLE"))
+    /// Whether a variable is set, by either name.
+    pub(crate) fn is_set(&self, own: &'static str) -> bool {
+        self.names.contains(&self.name(own))
+    }
+
+    /// The setting that rules out RDMA, if one does.
+    pub fn why_no_ib(&self) -> Option<String> {
+        match self.network {
+            _ if self.ib_is_disabled => Some(format!("{} is set", self.name("ROUNDEL_IB_DISABLE"))),
+            Some(Transport::Socket) => Some(format!("{} is Socket", self.name("ROUNDEL_NET"))),
+            _ => None,
+        }
     }
 
     /// The bytes, if a connection's slots can hold just so many; or what they must be.
@@ -291,6 +350,20 @@ fn label(text: &str) -> Result<String, String> {
         return Err(format!("must have at most {LONGEST_LABEL} bytes"));
     }
     Ok(text.to_owned())
+}
+
+fn fixed_address(text: &str) -> Result<(String, u16), String> {
+    match value::host_and_port(text) {
+        Ok((host, Some(port))) => Ok((host, port)),
+        _ => Err("must be host:port, with a port from 1 to 65535".into()),
+    }
+}
+
+fn network(text: &str) -> Result<Transport, String> {
+    value::choice(
+        text,
+        &[Transport::Ib, Transport::Socket].map(|each| (each.name(), each)),
+    )
 }
 
 fn reducers(text: &str) -> Result<Vec<String>, String> {
@@ -352,227 +425,4 @@ fn p2p_level(text: &str) -> Result<P2pLevel, String> {
 }
 
 #[cfg(test)]
-mod tests {
-    use roundel_settings::{Scope, names_in};
-
-    use super::*;
-
-    fn with(name: &str, value: &str) -> Result<Options, Fault> {
-        Options::read(|wanted| (wanted == name).then(|| value.to_owned()))
-    }
-
-    #[test]
-    fn just_the_variables_in_the_table_are_read() {
-        let asked = RefCell::new(Vec::new());
-        let note = |name: &str| {
-            asked.borrow_mut().push(name.to_owned());
-            None
-        };
-        Options::read(note).unwrap();
-        assert_eq!(asked.take(), Vec::from_iter(names_in(Scope::Communicator)));
-    }
-
-    #[test]
-    fn nccls_names_and_values_work_and_ours_win() {
-        let level = |text| {
-            with("NCCL_NET_GDR_LEVEL", text)
-                .unwrap()
-                .gdr_level
-                .map(Distance::name)
-        };
-        assert_eq!(
-            ["0", "1", "2", "3", "4", "9"].map(level),
-            [
-                None,
-                Some("PIX"),
-                Some("PXB"),
-                Some("PHB"),
-                Some("SYS"),
-                Some("SYS")
-            ]
-        );
-        assert_eq!(
-            ["-1", "3"].map(|text| with("NCCL_IB_GID_INDEX", text).unwrap().gid_index),
-            [None, Some(3)]
-        );
-        assert_eq!(
-            ["", "22", "32"].map(|text| with("NCCL_IB_TIMEOUT", text).unwrap().ack_timeout),
-            [20, 22, 0]
-        );
-        assert_eq!(with("NCCL_MAX_NCHANNELS", "112").unwrap().channels, 1..=64);
-        let fault = with("NCCL_PROTO", "^LL12").unwrap_err();
-        assert_eq!(
-            fault.message,
-            "NCCL_PROTO is `^LL12`, but `LL12` is not one of Simple, LL, LL128"
-        );
-        let both = Options::read(|name| match name {
-            "NCCL_NTHREADS" => Some("junk".into()),
-            "ROUNDEL_NTHREADS" => Some("128".into()),
-            _ => None,
-        });
-        assert_eq!(both.unwrap().most_threads, 128);
-    }
-
-    #[test]
-    fn a_value_that_nccl_clamps_or_ignores_means_the_same_here_with_a_warning() {
-        for (name, text, same_as) in [
-            ("NTHREADS", "1", "512"),
-            ("NTHREADS", "32", "64"),
-            ("NTHREADS", "1024", "512"),
-            ("NTHREADS", "-1", ""),
-            ("MIN_NCHANNELS", "-1", "0"),
-            ("MAX_NCHANNELS", "-1", "1"),
-            ("MAX_NCHANNELS", "-2", ""),
-            ("BUFFSIZE", "1000000", "999424"),
-            ("LL_BUFFSIZE", "0", ""),
-            ("LL128_BUFFSIZE", "4294967296", "268435456"),
-            ("P2P_DISABLE", "3", "0"),
-            ("P2P_LEVEL", "far", ""),
-            ("SHM_DISABLE", "never", "0"),
-            ("SOCKET_FAMILY", "AF_UNIX", ""),
-            ("SOCKET_IFNAME", "^", ""),
-            ("IB_DISABLE", "2", "1"),
-            ("IB_HCA", "=mlx5_0:1:0:2,mlx5_1:", "=mlx5_0:1,mlx5_1"),
-            ("IB_GID_INDEX", "-3", "-1"),
-            ("IB_TIMEOUT", "3600", "16"),
-            ("IB_ADAPTIVE_ROUTING", "5", "1"),
-            ("CROSS_NIC", "3", ""),
-            ("NET_GDR_LEVEL", "NVL", "LOC"),
-            ("NET_GDR_LEVEL", "PXN", "PXB"),
-        ] {
-            let twin = format!("NCCL_{name}");
-            let own = Variable::find(&twin).unwrap().name;
-            let settings = |options: Options| {
-                let (warnings, names) = Default::default();
-                format!(
-                    "{:?}",
-                    Options {
-                        warnings,
-                        names,
-                        ..options
-                    }
-                )
-            };
-            let found = with(&twin, text).unwrap();
-            let warning = match same_as {
-                "" => format!("{twin} is `{text}`, which is ignored"),
-                _ => format!("{twin} is `{text}`, which is taken as `{same_as}`"),
-            };
-            assert_eq!(found.warnings, [warning]);
-            assert_eq!(settings(found), settings(with(own, same_as).unwrap()));
-        }
-        for (name, text) in [
-            ("NCCL_BUFFSIZE", "0x400000"),
-            ("NCCL_BUFFSIZE", "4M"),
-            ("NCCL_IB_DISABLE", "on"),
-        ] {
-            assert_eq!(with(name, text).unwrap().warnings, [""; 0], "{name}");
-        }
-        for (name, text) in [
-            ("NTHREADS", "1"),
-            ("IB_TIMEOUT", "3600"),
-            ("GDR_LEVEL", "NVL"),
-        ] {
-            assert!(with(&format!("ROUNDEL_{name}"), text).is_err(), "{name}");
-        }
-    }
-
-    #[test]
-    fn fuzz_nccls_values() {
-        let lenient = names_in(Scope::Communicator).filter(|name| name.starts_with("NCCL_"));
-        let lenient =
-            Vec::from_iter(lenient.filter(|name| !matches!(*name, "NCCL_ALGO" | "NCCL_PROTO")));
-        fuzz::text(
-            500,
-            &["-12", "0x7fffffff", "PXB", "^=mlx5_0:1,eth"],
-            |text| {
-                for name in &lenient {
-                    assert!(with(name, text).is_ok(), "{name}={text:?}");
-                }
-            },
-        );
-    }
-
-    #[test]
-    fn the_p2p_level_takes_nccls_names_and_numbers() {
-        let level = |text| {
-            with("NCCL_P2P_LEVEL", text)
-                .unwrap()
-                .p2p_level
-                .unwrap_or_default()
-                .name()
-        };
-        assert_eq!(
-            ["", "0", "1", "3", "5", "LOC", "nvl", "NVB", "PXN", "SYS"].map(level),
-            [
-                "PXB", "LOC", "PIX", "PHB", "SYS", "LOC", "NVL", "NVL", "PXB", "SYS"
-            ]
-        );
-        let fault = with("ROUNDEL_P2P_LEVEL", "far").unwrap_err();
-        assert!(
-            fault.message.contains("LOC, NVL, PIX, PXB, PHB, SYS"),
-            "{fault}"
-        );
-    }
-
-    #[test]
-    fn values_may_be_typed_loosely() {
-        assert_eq!(
-            with("ROUNDEL_REDUCERS", " Red-0:7000, [::1]:7001,")
-                .unwrap()
-                .reducers,
-            ["red-0:7000", "[::1]:7001"]
-        );
-        assert_eq!(
-            with("ROUNDEL_SOCKET_FAMILY", " af_inet6\r").unwrap().family,
-            Some(Family::V6)
-        );
-        assert_eq!(with("ROUNDEL_GDR_LEVEL", "loc").unwrap().gdr_level, None);
-        assert_eq!(
-            with("ROUNDEL_GDR_LEVEL", "").unwrap().gdr_level,
-            Some(Distance::Switches)
-        );
-        assert_eq!(
-            with("ROUNDEL_CROSS_NIC", "'Off'").unwrap().cross_nic,
-            Some(false)
-        );
-    }
-
-    #[test]
-    fn a_bad_value_is_named() {
-        for (name, value, cure) in [
-            ("ROUNDEL_SOCKET_STREAMS", "0", "must be from 1 to 16"),
-            (
-                "ROUNDEL_IB_FLUSH",
-                "often",
-                "must be one of 1, 0, on, off, yes, no, true, false, auto, 2",
-            ),
-            ("ROUNDEL_SOCKET_IFNAME", "^=", "it names nothing"),
-            (
-                "ROUNDEL_REDUCERS",
-                "a:1, b",
-                "`b` must be host:port, with a port from 1 to 65535",
-            ),
-            (
-                "ROUNDEL_IB_HCA",
-                "^mlx5_0:one",
-                "a port must be from 1 to 255",
-            ),
-            (
-                "ROUNDEL_LL_BUFFSIZE",
-                "1000",
-                "must be a multiple of 1024 from 1024 to 268435456",
-            ),
-            (
-                "ROUNDEL_NODE",
-                &"n".repeat(256),
-                "must have at most 255 bytes",
-            ),
-        ] {
-            assert_eq!(
-                with(name, value).unwrap_err().message,
-                format!("{name} is `{value}`, but {cure}")
-            );
-        }
-    }
-}
+mod tests;

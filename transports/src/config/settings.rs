@@ -1,13 +1,11 @@
 //! What all ranks of a communicator must agree on.
 
 use std::fmt;
-use std::ptr::NonNull;
 
-use roundel_device::arch::cpu::Mapped;
-use roundel_device::arch::cpu::fifo::Fifo;
-use roundel_device::wire::{Format, Protocol};
+use roundel_device::wire::Protocol;
 use serde::{Deserialize, Serialize};
 
+use super::FifoLayout;
 use super::id::derived;
 use crate::topology::P2pLevel;
 
@@ -72,6 +70,8 @@ pub struct Settings {
     pub first_step: u64,
     /// The TCP streams to a peer over which a large message is spread.
     pub streams: u32,
+    /// The fewest queue pairs that a connection's slots take in turn.
+    pub queue_pairs: u8,
     /// Whether a connection's ends may use different NICs; by default only where that is nearer.
     pub cross_nic: Option<bool>,
     /// The reducers that calls may use.
@@ -81,42 +81,13 @@ pub struct Settings {
 }
 
 impl Settings {
-    /// The bytes of lines in a slot of this protocol.
-    pub fn slot_len(&self, protocol: Protocol) -> u32 {
-        self.slot_lens[protocol as usize]
-    }
-
-    /// The bytes of a connection of this protocol.
-    pub fn connection_len(&self, protocol: Protocol) -> usize {
-        Format::connection_len(self.slot_len(protocol))
-    }
-
-    /// A connection's FIFO, before its first step.
-    ///
-    /// # Safety
-    ///
-    /// `start` is the connection's host memory, at a multiple of 8. It outlives the FIFO, which makes one end.
-    pub unsafe fn fifo(&self, start: *mut u8, protocol: Protocol) -> Fifo<Mapped> {
-        Fifo {
-            // SAFETY: passed on from the caller.
-            memory: unsafe {
-                Mapped::new(NonNull::new_unchecked(start), self.connection_len(protocol))
-            },
-            slot_len: self.slot_len(protocol),
-            step: self.first_step,
-            is_relayed: false,
+    /// That of a collective's connections.
+    pub fn fifo(&self, protocol: Protocol) -> FifoLayout {
+        FifoLayout {
+            protocol,
+            slot_len: self.slot_lens[protocol as usize],
+            first_step: self.first_step,
         }
-    }
-
-    /// What a new connection holds; empty for zeros.
-    pub(crate) fn initial_bytes(&self, protocol: Protocol) -> Vec<u8> {
-        if self.first_step == 0 {
-            return Vec::new();
-        }
-        let mut words = vec![0_u64; self.connection_len(protocol) / 8];
-        // SAFETY: the words are as long as a connection, and outlive this statement.
-        unsafe { self.fifo(words.as_mut_ptr().cast(), protocol) }.prepare(protocol);
-        words.into_iter().flat_map(u64::to_ne_bytes).collect()
     }
 
     /// The first setting that differs, with both values.
@@ -167,7 +138,14 @@ impl Settings {
                     format!("{:?}", settings.network_slot_lens),
                 ),
                 ("the first step", settings.first_step.to_string()),
-                ("ROUNDEL_SOCKET_STREAMS", settings.streams.to_string()),
+                (
+                    "ROUNDEL_SOCKET_STREAMS, or the threads and sockets that give it",
+                    settings.streams.to_string(),
+                ),
+                (
+                    "ROUNDEL_IB_QPS_PER_CONNECTION or NCCL_IB_QPS_PER_CONNECTION",
+                    settings.queue_pairs.to_string(),
+                ),
                 (
                     "ROUNDEL_CROSS_NIC or NCCL_CROSS_NIC",
                     settings

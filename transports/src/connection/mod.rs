@@ -9,7 +9,8 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use self::relay::{Relay, Staging};
 pub use self::relayed::{Pumped, Relayed};
-use crate::config::Settings;
+use crate::config::FifoLayout;
+use crate::job::members::Members;
 use crate::local::memory::Allocation;
 
 /// One end of a connection, as its kernel sees it.
@@ -53,19 +54,28 @@ impl ConnectionKey {
         protocol: Protocol::Simple,
     };
 
+    /// That of this connection between two ranks, or a rank and a reducer.
+    pub fn fifo(self, members: &Members, ends: [usize; 2]) -> FifoLayout {
+        let mut fifo = members.settings().fifo(self.protocol);
+        if self.point_to_point {
+            fifo.slot_len = members.send_limits(ends).slot_lens[self.protocol as usize];
+        }
+        fifo
+    }
+
     /// The bytes of its memory.
-    pub(crate) fn len(self, settings: &Settings) -> usize {
+    pub(crate) fn len(self, members: &Members, ends: [usize; 2]) -> usize {
         match self {
             Self::MAILBOXES => 3 * MAX_CHANNELS * mailbox::LEN,
-            _ => settings.connection_len(self.protocol),
+            _ => self.fifo(members, ends).size(),
         }
     }
 
     /// What that memory starts with; empty for zeros.
-    pub(crate) fn initial_bytes(self, settings: &Settings) -> Vec<u8> {
+    pub(crate) fn initial_bytes(self, members: &Members, ends: [usize; 2]) -> Vec<u8> {
         match self {
             Self::MAILBOXES => Vec::new(),
-            _ => settings.initial_bytes(self.protocol),
+            _ => self.fifo(members, ends).initial_bytes(),
         }
     }
 }

@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use roundel_device::wire::{self, Format, HEAD, SLOTS, TAIL};
 use rustix::event::PollFd;
 
-use crate::local::memory::Allocation;
+use crate::local::memory::{Allocation, DmaBuf};
 
 /// One end of a connection over a network. Nothing in it blocks.
 pub(crate) trait Relay: Debug + Send {
@@ -56,8 +56,8 @@ pub(crate) struct Staging {
     pub counters: Allocation,
     /// The first slot, at the address that a NIC is given.
     pub slots: Allocation,
-    /// If so, the host cannot touch the slots.
-    pub is_on_gpu: bool,
+    /// If the slots lie on a GPU, where the host cannot touch them: their dma-buf, or why they have none.
+    pub on_gpu: Option<Result<DmaBuf, String>>,
     pub slot_len: u32,
     pub first_step: u64,
 }

@@ -5,7 +5,7 @@ use roundel_device::wire::Protocol;
 use super::frame::{LONGEST_REQUEST, LONGEST_RESPONSE, Nonce, Session, frame_len};
 use super::{Envelope, Request, Response};
 use crate::config::id::{JobId, tag};
-use crate::job::members::Member;
+use crate::job::member::Member;
 use crate::{ConnectionKey, Fault, Lane, Ticket};
 
 const NONCES: [Nonce; 2] = [[1; 16], [2; 16]];
@@ -39,6 +39,8 @@ fn answers() -> Vec<Response> {
         machine: 2,
         socket: 3,
         name: "node".into(),
+        ipc: 7,
+        interfaces: Vec::new(),
         is_labelled: false,
         address: "192.0.2.1:20000".parse().ok(),
         nics: Err("none".into()),

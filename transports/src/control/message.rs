@@ -9,7 +9,7 @@ use crate::config::Settings;
 use crate::connection::ConnectionKey;
 use crate::fault::Fault;
 use crate::job::history::{Lane, Record};
-use crate::job::members::Member;
+use crate::job::member::Member;
 use crate::local::memory::{Segment, Ticket};
 use crate::topology::Nic;
 

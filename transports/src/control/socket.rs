@@ -4,8 +4,8 @@
 use std::fmt;
 use std::io::{IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
-use std::net::SocketAddr;
-use std::os::fd::{AsFd, OwnedFd};
+use std::net::{IpAddr, SocketAddr};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 
 use rustix::io::{Errno, Result};
 use rustix::net::{
@@ -23,13 +23,15 @@ pub(crate) enum Address {
     /// A job's name and a rank, on this machine.
     Local(u128, usize),
     Tcp(SocketAddr),
+    /// The same, dialled from one of this machine's addresses. Where several interfaces lead there, routes go by that.
+    TcpFrom(SocketAddr, IpAddr),
 }
 
 impl fmt::Display for Address {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Local(name, rank) => write!(formatter, "roundel-{name:032x}-{rank}"),
-            Self::Tcp(address) => address.fmt(formatter),
+            Self::Tcp(address) | Self::TcpFrom(address, _) => address.fmt(formatter),
         }
     }
 }
@@ -41,7 +43,7 @@ impl Address {
             Self::Local(..) => {
                 SocketAddrUnix::new_abstract_name(self.to_string().as_bytes())?.into()
             }
-            Self::Tcp(address) => address.into(),
+            Self::Tcp(address) | Self::TcpFrom(address, _) => address.into(),
         };
         let socket = net::socket_with(address.address_family(), SocketType::STREAM, FLAGS, None)?;
         if address.address_family() != AddressFamily::UNIX {
@@ -58,16 +60,45 @@ impl Address {
     /// Starts to connect. A failure may show only when the socket is first read.
     pub(super) fn dial(self) -> Result<OwnedFd> {
         let (socket, address) = self.socket()?;
+        if let Self::TcpFrom(_, source) = self {
+            net::bind(&socket, &SocketAddr::new(source, 0))?;
+        }
         match (net::connect(&socket, &address), self) {
             // Anyone can take a free name, and descriptors should pass only between this user's processes.
             (Ok(()), Self::Local(..))
-                if sockopt::socket_peercred(&socket)?.uid != rustix::process::geteuid() =>
+                if user_of_peer(&socket)? != rustix::process::geteuid().as_raw() =>
             {
                 Err(Errno::ACCESS)
             }
             (Ok(()) | Err(Errno::INPROGRESS), _) => Ok(socket),
             (Err(error), _) => Err(error),
         }
+    }
+}
+
+/// A peer in another PID namespace has the process id 0, which `rustix`'s form of this call cannot hold.
+fn user_of_peer(socket: &OwnedFd) -> Result<u32> {
+    let mut peer = libc::ucred {
+        pid: 0,
+        uid: u32::MAX,
+        gid: u32::MAX,
+    };
+    let (into, mut len) = (
+        (&raw mut peer).cast(),
+        size_of::<libc::ucred>() as libc::socklen_t,
+    );
+    // SAFETY: it writes at most `len` bytes.
+    match unsafe {
+        libc::getsockopt(
+            socket.as_raw_fd(),
+            libc::SOL_SOCKET,
+            libc::SO_PEERCRED,
+            into,
+            &mut len,
+        )
+    } {
+        0 => Ok(peer.uid),
+        _ => Err(Errno::from_io_error(&std::io::Error::last_os_error()).unwrap_or(Errno::IO)),
     }
 }
 

@@ -16,8 +16,11 @@ use crate::fault::{ErrorKind, Fault};
 use crate::health::inspect::Finding;
 use crate::health::stall::Stall;
 use crate::local::shared_buffers::Window;
-use crate::net::Proxy;
-use crate::os::{Moment, lock};
+use crate::net::{GpuState, Proxy};
+use crate::os::{Moment, lock, warn_once};
+
+/// Long enough for a lost SYN to be sent again.
+const PATIENCE_OF_A_PROBE: Duration = Duration::from_secs(2);
 
 impl Endpoint {
     /// The connection from a peer, to be asked for once. It needs nothing of a peer that is a rank.
@@ -79,8 +82,7 @@ impl Endpoint {
             Transport::Socket => {
                 let stream = state.network.peer_socket(peer, route);
                 if stream.begins_to_dial() {
-                    let address =
-                        Address::Tcp(self.members.all()[peer].address.ok_or_else(refusal)?);
+                    let address = self.stream_address(peer, route)?;
                     if let (Response::Yes, Some(socket)) =
                         self.request(address, peer, Request::Stream(route))?
                     {
@@ -108,7 +110,7 @@ impl Endpoint {
                 let (Response::Memory(ticket), file) = ask(Vec::new())? else {
                     return Err(refusal());
                 };
-                let len = route.len(self.settings());
+                let len = route.len(&self.members, [rank, peer]);
                 let pool = || {
                     let (_, file) = self.request(state.address_of(peer), peer, Request::Pool)?;
                     file.ok_or_else(refusal)
@@ -124,6 +126,46 @@ impl Endpoint {
                     .map_err(|fault| self.unless_lost(peer, fault))
             }
         }
+    }
+
+    /// Where to dial a peer for a route: on the channel's interfaces, unless those turn out not to reach each other.
+    fn stream_address(&self, peer: usize, route: ConnectionKey) -> Result<Address, Fault> {
+        let usual = self.members.all()[peer]
+            .address
+            .ok_or_else(|| self.refusal(peer))?;
+        let ends = [self.handle.rank(), peer];
+        let Some([own, theirs]) =
+            self.members
+                .interfaces(ends, route.channel, route.point_to_point)
+        else {
+            return Ok(Address::Tcp(usual));
+        };
+        let address = Address::TcpFrom(theirs.address, own.address.ip());
+        // A stream is granted only once, so something harmless is asked first.
+        let answers = |address| {
+            let query = Query {
+                address,
+                ..self.handle.inspection(peer, None, PATIENCE_OF_A_PROBE)
+            };
+            matches!(self.handle.ask(query, || true), Ok(Reply::Answered(..)))
+        };
+        let mut probed = lock(&self.probed);
+        let is_open = *probed.entry([own.address.ip(), theirs.address.ip()]).or_insert_with(|| {
+            let is_open = answers(address);
+            // A peer that is busy or gone says nothing of the interface.
+            if !is_open && answers(Address::Tcp(usual)) {
+                warn_once(&format!(
+                    "{} does not reach another node's {}, so their streams take another interface",
+                    own.name, theirs.name
+                ));
+            }
+            is_open
+        });
+        Ok(if is_open {
+            address
+        } else {
+            Address::Tcp(usual)
+        })
     }
 
     /// Maps the shared buffers of a peer over SHM, which has some.
@@ -238,11 +280,20 @@ impl Endpoint {
         }
     }
 
-    /// Starts a thread that pumps all the rank's relays, if its job has a network or reducers.
-    pub fn start_proxy(&self) -> Result<Option<Proxy>, Fault> {
-        let state = &self.handle().0;
-        (self.members.network().is_some() || self.settings().reducers.count > 0)
-            .then(|| state.network.start_proxy())
-            .transpose()
+    /// Starts the threads that pump all the rank's relays, if its job has a network or reducers. `ask_gpu` may block.
+    pub fn start_proxy(
+        &self,
+        ask_gpu: impl Fn() -> GpuState + Send + 'static,
+    ) -> Result<Option<Proxy>, Fault> {
+        let threads = match self.members.network() {
+            Some(Transport::Socket) => self.options.socket_threads,
+            None if self.settings().reducers.count == 0 => return Ok(None),
+            _ => 1,
+        };
+        self.handle()
+            .0
+            .network
+            .start_proxy(threads as usize, ask_gpu)
+            .map(Some)
     }
 }

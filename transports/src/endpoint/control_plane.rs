@@ -1,6 +1,6 @@
 //! A rank that listens to its peers.
 
-use std::net::{IpAddr, SocketAddr};
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use rustix::io::Errno;
@@ -11,9 +11,11 @@ use crate::config::Transport;
 use crate::config::id::JobId;
 use crate::control::{Address, BRIEFLY, Envelope, Listener, Query, Request, Server, ask_all};
 use crate::fault::{ErrorKind, Fault};
-use crate::job::members::{Member, Members};
+use crate::job::member::Member;
+use crate::job::members::Members;
 use crate::net::{Network, interface};
 use crate::rank::{Handle, LocalDevice, RankState, neighbours};
+use crate::topology::TcpNic;
 
 /// A rank's sockets and network, before it answers. Callers queue until then.
 pub(super) struct Listeners {
@@ -32,6 +34,7 @@ impl Listeners {
         device: &LocalDevice,
         params: &InitParams,
     ) -> Result<Self, Fault> {
+        crate::os::raise_descriptor_limit();
         let local = Listener::new(Address::Local(name, number)).map_err(|error| match error {
             Errno::ADDRINUSE => Fault::new(
                 ErrorKind::InvalidArgument,
@@ -40,16 +43,26 @@ impl Listeners {
             .blaming(number),
             error => Fault::system("open the control socket", error),
         })?;
-        let (mut listeners, mut address) = (vec![local], None::<SocketAddr>);
-        if let Some(host) = host {
+        let mut listeners = vec![local];
+        let mut listen = |host: IpAddr| {
             let failed = |error| Fault::system(&format!("listen at {host}"), error);
-            let listener =
-                listeners.push_mut(Listener::new(Address::Tcp((host, 0).into())).map_err(failed)?);
-            address = Some(listener.address().map_err(failed)?);
-        }
+            let listener = Listener::new(Address::Tcp((host, 0).into())).map_err(failed)?;
+            listeners.push_mut(listener).address().map_err(failed)
+        };
+        let address = host.map(&mut listen).transpose()?;
         let network = Network::new(&params.options, device.gpu.as_ref(), address.is_some())?;
+        let mut own = device.member(&params.options, &network, number, address)?;
+        for (interface, distance) in &network.interfaces {
+            let known = address.filter(|address| address.ip() == interface.address);
+            own.interfaces.push(TcpNic {
+                name: interface.name.clone(),
+                address: known.map_or_else(|| listen(interface.address), Ok)?,
+                prefix_len: interface.prefix_len,
+                distance: *distance,
+            });
+        }
         Ok(Self {
-            own: device.member(&params.options, &network, number, address)?,
+            own,
             listeners,
             network,
             reducers: Reducers::new(&params.options, params.settings.ranks)?,

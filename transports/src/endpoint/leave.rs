@@ -31,9 +31,9 @@ impl Endpoint {
         Ok(())
     }
 
-    /// Waits until all that the rank's finished kernels have sent has left. The proxy then sleeps, if it `may_rest`.
-    pub fn flush(&self, proxy: &Proxy, may_rest: bool) -> Result<(), Fault> {
-        proxy.flush(may_rest, |awaited| self.await_delivery(awaited))
+    /// Waits until all that the rank's finished kernels have sent has left.
+    pub fn flush(&self, proxy: &Proxy) -> Result<(), Fault> {
+        proxy.flush(|awaited| self.await_delivery(awaited))
     }
 
     /// Does what dropping would wait for, and tells how that went.

@@ -8,6 +8,8 @@ mod meeting;
 mod pinning;
 mod shrink;
 
+use std::collections::HashMap;
+use std::net::IpAddr;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::{Arc, Mutex, Weak};
@@ -22,7 +24,7 @@ use crate::bootstrap::InitParams;
 use crate::bootstrap::join::Joining;
 use crate::config::id::JobId;
 use crate::config::{Options, Settings, Transport};
-use crate::fault::Fault;
+use crate::fault::{ErrorKind, Fault};
 use crate::health::stall::Stall;
 use crate::health::watchdog::Watchdog;
 use crate::job::history::Record;
@@ -51,6 +53,8 @@ pub struct Endpoint {
     members: Arc<Members>,
     memory: Arc<dyn Memory>,
     pinned: Mutex<Pinned>,
+    /// Whether one of this rank's addresses reaches one of another node's.
+    probed: Mutex<HashMap<[IpAddr; 2], bool>>,
 }
 
 impl Endpoint {
@@ -63,6 +67,16 @@ impl Endpoint {
     ) -> Result<Self, Fault> {
         let state = &control_plane.handle.0;
         state.members.get_or_init(|| Arc::clone(&members));
+        if params.options.network == Some(Transport::Ib)
+            && members.network().is_some()
+            && state.settings.transport != Some(Transport::Socket)
+            && let Some(why) = members.why_not_all_ib()
+        {
+            let message = format!("{} is IB, but {why}", params.options.name("ROUNDEL_NET"));
+            return Err(control_plane
+                .handle
+                .fail(Fault::new(ErrorKind::InvalidArgument, message)));
+        }
         let is_by_socket = |&peer: &usize| members.path(0, peer).transport == Transport::Socket;
         if state.rank == 0
             && let Some(peer) = (1..state.settings.ranks).find(is_by_socket)
@@ -72,9 +86,12 @@ impl Endpoint {
                 members.explain(0, peer)
             );
         }
+        if members.network().is_some() {
+            state.network.warn_of_idle_nics();
+        }
         let is_level_chosen = params.options.p2p_level.is_some();
-        (0..state.settings.ranks)
-            .filter_map(|peer| members.shortfall(state.rank, peer, is_level_chosen))
+        (members.node_ranks(state.rank).iter())
+            .filter_map(|&peer| members.shortfall(state.rank, peer, is_level_chosen))
             .for_each(|warning| warn_once(&warning));
         let handle = control_plane.handle.clone();
         let watchdog = (state.settings.ranks > 1)
@@ -94,10 +111,11 @@ impl Endpoint {
             members,
             memory: Arc::clone(&device.memory),
             pinned: Mutex::default(),
+            probed: Mutex::default(),
         })
     }
 
-    /// Every rank of a new job, in this process. There is a seat for each.
+    /// Every rank of a new job, in this process. There is a device for each.
     pub fn all(devices: &[LocalDevice], params: &InitParams) -> Result<Vec<Self>, Fault> {
         let id = JobId::local()?;
         let control_planes = devices

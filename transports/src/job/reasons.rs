@@ -1,6 +1,7 @@
 //! Why two ranks have the link that they do, and whether their hardware allows a faster one.
 
-use super::members::{Barrier, Gpu, MOST_PEERS, Members, Nvlink};
+use super::member::{Gpu, Nvlink};
+use super::members::{Barrier, MOST_PEERS, Members};
 use crate::config::Transport;
 use crate::topology::P2pLevel;
 
@@ -50,6 +51,9 @@ impl Members {
             }
             Barrier::Unseen => {
                 "a process is isolated from its peer's GPU, as by a container or a cgroup"
+            }
+            Barrier::Containers => {
+                "their containers have separate IPC namespaces or /dev/shm; share both, as `--ipc=host` does"
             }
             Barrier::NoPeerAccess => "the GPUs have no peer access",
             Barrier::NoPools => "a GPU has no memory pools that can be shared",

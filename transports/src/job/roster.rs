@@ -4,7 +4,7 @@
 
 use std::collections::BTreeSet;
 
-use super::members::Member;
+use super::member::Member;
 use crate::config::Settings;
 use crate::fault::{ErrorKind, Fault};
 

@@ -30,6 +30,18 @@ impl Allocation {
     }
 }
 
+/// How a NIC's driver can be told of some of a GPU's memory.
+#[derive(Clone, Debug)]
+pub struct DmaBuf {
+    /// Stands for a larger block.
+    pub file: Arc<OwnedFd>,
+    /// Where the memory starts in it.
+    pub offset: u64,
+}
+
+/// A GPU's memory that a NIC can register, with its dma-buf or why it has none.
+pub type Registrable = (Allocation, Result<DmaBuf, String>);
+
 /// Tells another process where to find an allocation.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Ticket {
@@ -118,8 +130,8 @@ pub trait Memory: Debug + Send + Sync {
     }
 
     /// Memory that a NIC can register. Beyond the reserve, it fails if the rank's kernels go on for `patience`.
-    fn allocate_for_rdma(&self, len: usize, _patience: Duration) -> Result<Allocation, Fault> {
-        self.allocate(len, &[])
+    fn allocate_for_rdma(&self, len: usize, _patience: Duration) -> Result<Registrable, Fault> {
+        Ok((self.allocate(len, &[])?, Err("it is the host's".into())))
     }
 
     /// Lets kernels reach host memory. It may wait for kernels, so only the rank's own thread calls it.

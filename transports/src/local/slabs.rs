@@ -61,7 +61,7 @@ fn count_peers(members: &Members, rank: usize, is_counted: impl Fn(Transport) ->
 fn reserve(members: &Members, protocols: &[Protocol], links: usize, is_sharing: bool) -> usize {
     let settings = members.settings();
     let each: usize = (protocols.iter())
-        .map(|&protocol| footprint(settings.connection_len(protocol)))
+        .map(|&protocol| footprint(settings.fifo(protocol).size()))
         .sum();
     if !is_sharing {
         return (links * USUAL_CONNECTIONS * each).min(MOST_RESERVED);

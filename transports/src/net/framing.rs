@@ -45,7 +45,7 @@ impl Staging {
     }
 
     fn start_of(&self, step: u64) -> *mut u8 {
-        assert!(!self.is_on_gpu);
+        assert!(self.on_gpu.is_none());
         std::ptr::with_exposed_provenance_mut(self.slot(step) as usize)
     }
 }

@@ -1,10 +1,13 @@
-//! Chooses the address at which a rank listens.
+//! Chooses the addresses at which a rank listens.
 
 use std::fmt;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
 
+use if_addrs::IfAddr;
+
 use crate::config::{Family, Options};
 use crate::fault::{ErrorKind, Fault};
+use crate::topology::Hardware;
 
 const IFNAME: &str = "ROUNDEL_SOCKET_IFNAME";
 const FAMILY: &str = "ROUNDEL_SOCKET_FAMILY";
@@ -26,8 +29,10 @@ const VIRTUAL: [&str; 10] = [
 /// One address of an interface that is up.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Interface {
-    name: String,
-    address: IpAddr,
+    pub(crate) name: String,
+    pub(crate) address: IpAddr,
+    /// The bits of the address that name its subnet.
+    pub(crate) prefix_len: u8,
 }
 
 impl Interface {
@@ -77,11 +82,14 @@ pub struct InterfaceChoice {
     pub chosen: Interface,
     /// The others, each with why it lost.
     pub passed_over: Vec<(Interface, String)>,
+    /// Those among which streams take turns, if there are several. Only a filter admits more than one, since a
+    /// machine's other interfaces may face networks that should see neither a port nor the data.
+    pub for_streams: Vec<Interface>,
 }
 
 impl InterfaceChoice {
     /// Among this machine's interfaces.
-    pub fn new(options: &Options) -> Result<Self, Fault> {
+    pub fn new(options: &Options, hardware: &Hardware) -> Result<Self, Fault> {
         let all = if_addrs::get_if_addrs()
             .map_err(|error| Fault::system("list the network interfaces", error))?;
         // Loopback's state is "unknown", as is that of some tunnels.
@@ -90,14 +98,22 @@ impl InterfaceChoice {
             .filter(|interface| interface.is_oper_up() || interface.is_loopback())
             .map(|interface| Interface {
                 address: interface.ip(),
+                prefix_len: match interface.addr {
+                    IfAddr::V4(address) => address.prefixlen,
+                    IfAddr::V6(address) => address.prefixlen,
+                },
                 name: interface.name,
             });
-        Self::among(&Vec::from_iter(up), options)
+        Self::among(&Vec::from_iter(up), options, |name| hardware.speed(name))
     }
 
-    fn among(all: &[Interface], options: &Options) -> Result<Self, Fault> {
+    fn among(
+        all: &[Interface],
+        options: &Options,
+        speed: impl Fn(&str) -> Option<f64>,
+    ) -> Result<Self, Fault> {
         let usable = all.iter().filter(|each| each.bar(options).is_none());
-        let Some(chosen) = usable.min_by_key(|each| each.demerits()) else {
+        let Some(chosen) = usable.clone().min_by_key(|each| each.demerits()) else {
             let listed = Vec::from_iter(all.iter().map(Interface::to_string)).join(", ");
             let filter = options
                 .interfaces
@@ -110,22 +126,43 @@ impl InterfaceChoice {
             );
             return Err(Fault::new(ErrorKind::InvalidArgument, message));
         };
+        let is_as_good = |other: &&Interface| {
+            options.interfaces.is_some() && other.demerits() == chosen.demerits()
+        };
+        let mut for_streams = Vec::from_iter(usable.filter(is_as_good).cloned());
+        for_streams.sort_by(|a, b| (a.name.len(), &a.name).cmp(&(b.name.len(), &b.name)));
+        for_streams.dedup_by(|later, first| later.name == first.name);
+        // Channels are equally long, so a slower link would hold them all up.
+        let fastest = for_streams
+            .iter()
+            .filter_map(|each| speed(&each.name))
+            .reduce(f64::max);
+        for_streams.retain(|each| speed(&each.name).is_none_or(|own| Some(own) == fastest));
+        if for_streams.iter().all(|each| each.name == chosen.name) {
+            for_streams.clear();
+        }
         let explain = |other: &Interface| {
             let mut pairs = other.demerits().into_iter().zip(chosen.demerits());
             let worse = pairs.find_map(|(theirs, own)| theirs.filter(|_| own.is_none()));
-            let reason = worse.unwrap_or("as good, but listed later");
+            let reason = worse.unwrap_or(match options.interfaces {
+                None if other.name != chosen.name => {
+                    "as good, but only ROUNDEL_SOCKET_IFNAME can ask for several"
+                }
+                _ => "as good, but listed later",
+            });
             (other.clone(), other.bar(options).unwrap_or(reason.into()))
         };
         Ok(Self {
             passed_over: Vec::from_iter(all.iter().filter(|&other| other != chosen).map(explain)),
             chosen: chosen.clone(),
+            for_streams,
         })
     }
 }
 
 /// The address of the [`InterfaceChoice`].
 pub fn default_address(options: &Options) -> Result<IpAddr, Fault> {
-    InterfaceChoice::new(options).map(|choice| choice.chosen.address)
+    InterfaceChoice::new(options, &Hardware::default()).map(|choice| choice.chosen.address)
 }
 
 /// Unless the options choose, it is the one that leads to the directory. With none, the job is on one machine.
@@ -185,14 +222,41 @@ mod tests {
         let all = all.map(|(name, address)| Interface {
             name: name.into(),
             address: address.parse().unwrap(),
+            prefix_len: 24,
         });
-        InterfaceChoice::among(&all, &Options::read(find).unwrap())
+        InterfaceChoice::among(&all, &Options::read(find).unwrap(), |_| None)
     }
 
     fn chosen(interfaces: &str, family: &str) -> Result<String, String> {
         choice(interfaces, family)
             .map(|choice| choice.chosen.address.to_string())
             .map_err(|fault| fault.message)
+    }
+
+    #[test]
+    fn streams_take_several_interfaces_only_if_a_filter_admits_them_and_they_are_as_fast() {
+        let all = ["eth10", "eth2", "eth0", "eth2", "docker0"].map(|name| Interface {
+            name: name.into(),
+            address: [192, 0, 2, name.len() as u8].into(),
+            prefix_len: 24,
+        });
+        for (filter, expected) in [
+            ("", &[][..]),
+            ("=eth10", &[]),
+            ("^lo", &["eth2", "eth10"]),
+            ("eth0,eth2", &["eth2"; 0]),
+        ] {
+            let options = Options::read(|name| (name == IFNAME).then(|| filter.into())).unwrap();
+            let speed = |name: &str| Some(if name == "eth0" { 1.0 } else { 100.0 });
+            let found = InterfaceChoice::among(&all, &options, speed)
+                .unwrap()
+                .for_streams;
+            assert_eq!(
+                Vec::from_iter(found.iter().map(|each| &*each.name)),
+                expected,
+                "{filter}"
+            );
+        }
     }
 
     #[test]

@@ -7,7 +7,6 @@ mod proxy;
 pub(crate) mod tcp;
 
 use std::collections::HashMap;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -15,17 +14,19 @@ use roundel_device::arch::cpu::Direction;
 use roundel_device::wire::FIRST_SLOT;
 
 use self::ib::{EndParams, Prepared, Verbs};
-pub use self::proxy::Proxy;
-use self::proxy::near;
+use self::interface::{Interface, InterfaceChoice};
+pub use self::proxy::{GpuState, Proxy};
 use self::tcp::PeerSocket;
 use crate::config::Options;
 use crate::connection::{Connection, ConnectionKey, Relay, Relayed, Staging};
 use crate::fault::{ErrorKind, Fault};
-use crate::job::members::{Gpu, Members};
+use crate::job::member::Gpu;
+use crate::job::members::Members;
 use crate::local::memory::{Allocation, HostMemory, Memory};
 use crate::local::slabs;
 use crate::local::slabs::Slabs;
-use crate::os::lock;
+use crate::os::affinity::near;
+use crate::os::{lock, warn_once};
 use crate::topology::{Distance, Hardware, Location, Nic, Port};
 
 /// A send takes these logical channels in turn, so that one is busy while the other waits for a completion.
@@ -51,8 +52,12 @@ pub(crate) struct Network {
     verbs: Result<(Verbs, Vec<Nic>), String>,
     /// The furthest NIC that may reach the GPU's memory.
     gdr_level: Option<Distance>,
-    /// Whether a NIC has refused that memory. Trying again would only use more of it, and perhaps wait to allocate that.
-    gdr_is_refused: AtomicBool,
+    /// Whether that is the default, so that a NIC beyond it is worth a warning.
+    is_gdr_expected: bool,
+    /// Whether the machine has RDMA devices, which the settings do not rule out.
+    is_rdma_expected: bool,
+    /// Those among which streams take turns, if there are several.
+    pub interfaces: Vec<(Interface, Distance)>,
     /// Where the GPU lies.
     pub location: Location,
     gpu_needs_flush: bool,
@@ -74,10 +79,22 @@ impl Network {
             Hardware::default()
         };
         let bus_id = gpu.map(|gpu| gpu.bus_id.as_str());
-        let verbs = match (is_used, options.ib_is_disabled) {
-            (false, _) => Err("the job has no network".into()),
-            (_, true) => Err(options.why_no_ib()),
-            _ => Verbs::open(options),
+        let verbs = match is_used {
+            false => Err("the job has no network".into()),
+            true => Verbs::open(options),
+        };
+        let interfaces = match is_used && options.interfaces.is_some() {
+            true => InterfaceChoice::new(options, &hardware)?.for_streams,
+            false => Vec::new(),
+        };
+        // A bond or a VLAN has no place of its own, and must not lose to the others for that.
+        let are_placed = interfaces.iter().all(|each| hardware.is_placed(&each.name));
+        let locate = |interface: Interface| {
+            let distance = match are_placed {
+                true => hardware.distance(&interface.name, bus_id),
+                false => Distance::System,
+            };
+            (interface, distance)
         };
         let with_nics = |verbs: Verbs| {
             let nic = |port: Port| Nic {
@@ -92,7 +109,9 @@ impl Network {
             reducers: options.reducers.clone(),
             verbs: verbs.map(with_nics),
             gdr_level: gpu.and(options.gdr_level),
-            gdr_is_refused: AtomicBool::new(false),
+            is_gdr_expected: gpu.is_some() && !options.is_set("ROUNDEL_GDR_LEVEL"),
+            is_rdma_expected: hardware.has_rdma() && options.why_no_ib().is_none(),
+            interfaces: interfaces.into_iter().map(locate).collect(),
             location: bus_id.map(|gpu| hardware.locate(gpu)).unwrap_or_default(),
             gpu_needs_flush: gpu.is_some_and(|gpu| {
                 gpu.capability < FIRST_WITHOUT_FLUSH || cfg!(target_arch = "aarch64")
@@ -115,6 +134,16 @@ impl Network {
             .map_err(String::clone)
     }
 
+    /// For a job that has a network.
+    pub(crate) fn warn_of_idle_nics(&self) {
+        if let (Err(why), true) = (&self.verbs, self.is_rdma_expected) {
+            warn_once(&format!(
+                "this machine has RDMA devices, but its ranks use sockets, since {why}; `roundel doctor` says more, and \
+                 ROUNDEL_NET=Socket silences this"
+            ));
+        }
+    }
+
     fn with_slabs<T>(&self, members: &Members, act: impl FnOnce(&mut Slabs) -> T) -> T {
         let new = || Slabs::new(false, slabs::network_reserve(members, self.rank));
         act(lock(&self.slabs).get_or_insert_with(new))
@@ -130,8 +159,8 @@ impl Network {
         if len == 0 {
             return Ok(None);
         }
-        let mut nics = self.verbs.iter().flat_map(|(_, nics)| nics);
-        if nics.any(|nic| self.allows_gdr(nic)) {
+        let ports = self.verbs.as_ref().map_or(0, |(_, nics)| nics.len());
+        if (0..ports).any(|port| self.allows_gdr(port)) {
             memory.reserve_for_rdma(len.min(MOST_RESERVED_ON_GPU))?;
         }
         self.with_slabs(members, |slabs| slabs.first().map(|(slab, _)| Some(slab)))
@@ -142,36 +171,34 @@ impl Network {
         near(&self.cores, work)
     }
 
-    fn allows_gdr(&self, nic: &Nic) -> bool {
-        !self.gdr_is_refused.load(Relaxed)
-            && self.gdr_level.is_some_and(|level| nic.distance <= level)
+    fn allows_gdr(&self, port: usize) -> bool {
+        self.verbs.as_ref().is_ok_and(|(verbs, nics)| {
+            self.gdr_level >= Some(nics[port].distance) && verbs.refusal_of_gpus(port).is_none()
+        })
     }
 
     /// A FIFO as its kernel sees it once it is pinned, and as its relay does.
     fn stage(
         &self,
         members: &Members,
-        ConnectionKey {
-            protocol,
-            point_to_point,
-            ..
-        }: ConnectionKey,
+        peer: usize,
+        route: ConnectionKey,
         memory: &dyn Memory,
         is_on_gpu: bool,
     ) -> Result<(Connection, Staging), Fault> {
-        let settings = members.settings();
-        let whole = settings.connection_len(protocol);
-        let patience = if point_to_point {
+        let fifo = route.fifo(members, [self.rank, peer]);
+        let patience = if route.point_to_point {
             PATIENCE_OF_A_SEND
         } else {
             PATIENCE_OF_A_COLLECTIVE
         };
-        let on_gpu = is_on_gpu
-            .then(|| memory.allocate_for_rdma(whole - FIRST_SLOT, patience))
-            .transpose()?;
+        let (slots, on_gpu) = is_on_gpu
+            .then(|| memory.allocate_for_rdma(fifo.size() - FIRST_SLOT, patience))
+            .transpose()?
+            .unzip();
         let (len, initial) = (
-            if is_on_gpu { FIRST_SLOT } else { whole },
-            settings.initial_bytes(protocol),
+            if is_on_gpu { FIRST_SLOT } else { fifo.size() },
+            fifo.initial_bytes(),
         );
         let counters = match members.gpu(self.rank) {
             None => HostMemory.allocate(len, &initial)?,
@@ -180,23 +207,20 @@ impl Network {
                     .0
             }
         };
-        let slots = on_gpu.unwrap_or_else(|| counters.after(FIRST_SLOT));
+        let slots = slots.unwrap_or_else(|| counters.after(FIRST_SLOT));
         let connection = Connection {
             start: counters.clone(),
             slots: slots.clone(),
             relay: None,
         };
-        let (slot_len, first_step) = (settings.slot_len(protocol), settings.first_step);
-        Ok((
-            connection,
-            Staging {
-                counters,
-                slots,
-                is_on_gpu,
-                slot_len,
-                first_step,
-            },
-        ))
+        let staging = Staging {
+            counters,
+            slots,
+            on_gpu,
+            slot_len: fifo.slot_len,
+            first_step: fifo.first_step,
+        };
+        Ok((connection, staging))
     }
 
     /// Gives a connection its relay, and lists that for the proxy.
@@ -234,7 +258,7 @@ impl Network {
         route: ConnectionKey,
         memory: &dyn Memory,
     ) -> Result<Connection, Fault> {
-        let (connection, staging) = self.stage(members, route, memory, false)?;
+        let (connection, staging) = self.stage(members, peer, route, memory, false)?;
         let line = self.peer_socket(peer, route);
         let relay: Box<dyn Relay> = match direction {
             Direction::In => Box::new(tcp::Incoming::new(line, staging)),
@@ -251,7 +275,7 @@ impl Network {
         route: ConnectionKey,
         memory: &dyn Memory,
     ) -> Result<(Connection, Prepared), Fault> {
-        let ports = members.ports(sender, receiver, route.channel);
+        let ports = members.ports([sender, receiver], route.channel, route.point_to_point);
         let [near, far] = ports.ok_or_else(portless)?;
         if sender == self.rank {
             self.prepare_at(near, members, Direction::Out, receiver, route, memory)
@@ -272,16 +296,19 @@ impl Network {
     ) -> Result<(Connection, Prepared), Fault> {
         let (verbs, nics) = self.verbs.as_ref().map_err(|_| portless())?;
         let is_sender = matches!(direction, Direction::Out);
+        let settings = members.settings();
+        let lanes = match usize::from(settings.queue_pairs) {
+            // A reducer has settings of its own.
+            _ if peer >= settings.ranks => 1,
+            lanes if route.point_to_point => lanes.max(LOGICAL_CHANNELS_PER_SEND),
+            lanes => lanes,
+        };
         let attempt = |is_on_gpu: bool| {
-            let (connection, staging) = self.stage(members, route, memory, is_on_gpu)?;
+            let (connection, staging) = self.stage(members, peer, route, memory, is_on_gpu)?;
             let params = EndParams {
                 port,
                 is_sender,
-                lanes: if route.point_to_point {
-                    LOGICAL_CHANNELS_PER_SEND
-                } else {
-                    1
-                },
+                lanes,
                 flushes: !is_sender
                     && self
                         .forced_flush
@@ -290,7 +317,6 @@ impl Network {
             let action = format!("prepare {} on rank {}", nics[port].port.device, self.rank);
             let prepared = verbs
                 .prepare(staging, params)
-                .inspect_err(|_| _ = self.gdr_is_refused.fetch_or(is_on_gpu, Relaxed))
                 .map_err(|error| Fault::system(&action, error))?;
             tracing::debug!(rank = self.rank, peer, nic = ?nics[port], is_on_gpu, ?params, "prepared");
             Ok::<_, Fault>((
@@ -298,19 +324,36 @@ impl Network {
                 prepared,
             ))
         };
-        if self.allows_gdr(&nics[port]) {
-            match attempt(true) {
-                Err(fault) => {
-                    tracing::warn!(%fault, "GPUDirect RDMA failed, so data goes through the host")
-                }
-                prepared => return prepared,
-            }
+        let Nic {
+            port: Port { device, .. },
+            distance,
+        } = &nics[port];
+        let failure = match self.allows_gdr(port).then(|| attempt(true)) {
+            Some(Ok(prepared)) => return Ok(prepared),
+            Some(Err(fault)) => Some(verbs.refusal_of_gpus(port).unwrap_or(fault.message)),
+            None if self.gdr_level >= Some(*distance) => None,
+            None => self.is_gdr_expected.then(|| {
+                format!(
+                    "its path to the GPU is {}. In a virtual machine, name the cloud's topology file in NCCL_TOPO_FILE; \
+                     otherwise set ROUNDEL_GDR_LEVEL to {0} if that works here, or to PXB to silence this",
+                    distance.name()
+                )
+            }),
+        };
+        if let Some(why) = failure {
+            warn_once(&format!(
+                "RDMA on {device} goes through the host's memory, without GPUDirect, since {why}"
+            ));
         }
         attempt(false)
     }
 
-    pub(crate) fn start_proxy(&self) -> Result<Proxy, Fault> {
-        Proxy::start(self.rank, Arc::clone(&self.relays), self.cores.clone())
+    pub(crate) fn start_proxy(
+        &self,
+        threads: usize,
+        ask_gpu: impl Fn() -> GpuState + Send + 'static,
+    ) -> Result<Proxy, Fault> {
+        Proxy::start(self.rank, &self.relays, &self.cores, threads, ask_gpu)
     }
 
     /// Why a connection with this peer has stopped, if one has.

@@ -1,127 +1,198 @@
-//! The thread that pumps a GPU rank's relays.
+//! The threads that pump a GPU rank's relays.
 //!
-//! A kernel cannot wake it, and it must not ask the driver, which may be waiting for that kernel. So it polls from
-//! a launch until the rank next synchronises, less and less often while nothing moves, and otherwise sleeps.
+//! A kernel cannot wake them, so they poll without a pause for as long as a launch is outstanding. They must not ask the
+//! driver whether it is, since the driver may be waiting for that very kernel. A thread of its own asks for them.
 
 use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
-use std::sync::{Arc, Mutex};
-use std::thread::{self, JoinHandle};
+use std::sync::{Arc, Mutex, OnceLock};
+use std::thread::{self, JoinHandle, Thread};
 use std::time::{Duration, Instant};
-
-use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
 use crate::connection::Relayed;
 use crate::fault::Fault;
+use crate::os::affinity::move_to;
 use crate::os::lock;
 
-const SPINNING: Duration = Duration::from_micros(200);
-/// A kernel may be queued behind this much other work, and still be served after a short nap.
+/// How long nothing must move before the driver is asked, and before it is asked again.
+const QUIET: Duration = Duration::from_micros(500);
+/// A graph that was replayed this recently is likely to be replayed again.
 const EXPECTANT: Duration = Duration::from_secs(1);
 const SHORT_NAP: Duration = Duration::from_micros(20);
 const LONG_NAP: Duration = Duration::from_millis(1);
+
+/// What a rank has on its GPU.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum GpuState {
+    /// A kernel that is running or queued.
+    Busy,
+    /// Nothing, but it has graphs, which can be launched at any moment, unseen.
+    MayReplay,
+    /// Nothing, until its next launch.
+    Idle,
+}
 
 /// Pumps until dropped.
 #[derive(Debug)]
 pub struct Proxy {
     shared: Arc<Shared>,
-    thread: Option<JoinHandle<()>>,
+    /// Those that pump, and then the one that asks.
+    threads: Vec<JoinHandle<()>>,
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug)]
 struct Shared {
+    rank: usize,
     /// Counts launches and requests to flush.
     rung: AtomicU64,
+    /// What `rung` was once the last launch had reached the driver.
+    issued: AtomicU64,
+    /// The driver's last answer, and what `issued` was before it was asked.
+    answer: Mutex<(GpuState, u64)>,
+    asker: OnceLock<Thread>,
+    pumps: Vec<Pump>,
+    is_leaving: AtomicBool,
+}
+
+/// How far one thread has come with its share of the relays.
+#[derive(Debug)]
+struct Pump {
     /// What `rung` was before the last round that left nothing to send.
     flushed: AtomicU64,
     /// The peer for which the last round left something, or else this rank.
     unflushed: AtomicUsize,
-    is_needed: AtomicBool,
-    is_leaving: AtomicBool,
 }
 
 impl Proxy {
     pub(super) fn start(
         rank: usize,
-        relays: Arc<Mutex<Vec<Relayed>>>,
-        cores: Vec<usize>,
+        relays: &Arc<Mutex<Vec<Relayed>>>,
+        cores: &[usize],
+        threads: usize,
+        ask_gpu: impl Fn() -> GpuState + Send + 'static,
     ) -> Result<Self, Fault> {
-        let shared = Arc::new(Shared {
+        let pump = |_| Pump {
+            flushed: AtomicU64::new(0),
             unflushed: rank.into(),
-            ..Shared::default()
-        });
-        let own = Arc::clone(&shared);
-        let thread = thread::Builder::new()
-            .name(format!("roundel-net-{rank}"))
-            .spawn(move || {
+        };
+        let mut proxy = Self {
+            shared: Arc::new(Shared {
+                rank,
+                rung: AtomicU64::new(0),
+                issued: AtomicU64::new(0),
+                answer: Mutex::new((GpuState::Idle, 0)),
+                asker: OnceLock::new(),
+                pumps: (0..threads).map(pump).collect(),
+                is_leaving: AtomicBool::new(false),
+            }),
+            threads: Vec::new(),
+        };
+        for index in 0..threads {
+            let (relays, cores) = (Arc::clone(relays), cores.to_vec());
+            proxy.spawn("net", move |shared| {
                 move_to(&cores);
-                own.run(rank, &relays);
-            });
-        let thread = thread.map_err(|error| Fault::system("start the proxy thread", error))?;
-        Ok(Self {
-            shared,
-            thread: Some(thread),
-        })
+                shared.pump(index, &relays);
+            })?;
+        }
+        let asker = proxy.spawn("ask", move |shared| shared.ask(ask_gpu))?;
+        proxy.shared.asker.get_or_init(|| asker);
+        Ok(proxy)
     }
 
-    /// Says that a kernel may run from now on.
+    fn spawn(
+        &mut self,
+        job: &str,
+        run: impl FnOnce(&Shared) + Send + 'static,
+    ) -> Result<Thread, Fault> {
+        let shared = Arc::clone(&self.shared);
+        let builder = thread::Builder::new().name(format!("roundel-{job}-{}", shared.rank));
+        let thread = builder.spawn(move || run(&shared));
+        let thread = thread.map_err(|error| Fault::system("start the proxy thread", error))?;
+        Ok(self.threads.push_mut(thread).thread().clone())
+    }
+
+    /// Says that a kernel may run from now on. [`Self::note_issued`] must follow.
     #[inline]
     pub fn wake(&self) {
-        self.shared.is_needed.store(true, Release);
         self.shared.rung.fetch_add(1, Release);
-        self.thread
-            .iter()
-            .for_each(|thread| thread.thread().unpark());
+        let pumps = &self.threads[..self.shared.pumps.len()];
+        pumps.iter().for_each(|thread| thread.thread().unpark());
     }
 
-    /// Has the proxy send all that the rank's finished kernels have left for it, and then sleep if it `may_rest`.
-    /// `wait` gets a function that names a peer for as long as anything is left.
-    pub(crate) fn flush<T>(
-        &self,
-        may_rest: bool,
-        wait: impl FnOnce(&dyn Fn() -> Option<usize>) -> T,
-    ) -> T {
+    /// Says that the driver now knows of all that was launched.
+    #[inline]
+    pub fn note_issued(&self) {
+        self.shared
+            .issued
+            .store(self.shared.rung.load(Acquire), Release);
+    }
+
+    /// Has the proxy send all that the rank's finished kernels have left for it. `wait` gets a function that names a
+    /// peer for as long as anything is left.
+    pub(crate) fn flush<T>(&self, wait: impl FnOnce(&dyn Fn() -> Option<usize>) -> T) -> T {
         self.wake();
-        let Shared {
-            rung,
-            flushed,
-            unflushed,
-            is_needed,
-            ..
-        } = &*self.shared;
-        let outcome =
-            wait(&|| (flushed.load(Acquire) < rung.load(Acquire)).then(|| unflushed.load(Acquire)));
-        is_needed.store(!may_rest, Release);
-        outcome
+        self.note_issued();
+        let Shared { rung, pumps, .. } = &*self.shared;
+        wait(&|| {
+            let behind = pumps
+                .iter()
+                .find(|pump| pump.flushed.load(Acquire) < rung.load(Acquire));
+            behind.map(|pump| pump.unflushed.load(Acquire))
+        })
     }
 }
 
 impl Shared {
-    fn run(&self, rank: usize, all: &Mutex<Vec<Relayed>>) {
-        let (mut relays, mut last_rung, mut last_busy) = (Vec::new(), 0, Instant::now());
-        while !self.is_leaving.load(Acquire) {
-            if !self.is_needed.load(Acquire) {
-                thread::park();
-                continue;
+    fn ask(&self, ask_gpu: impl Fn() -> GpuState) {
+        loop {
+            thread::park();
+            if self.is_leaving.load(Acquire) {
+                return;
             }
+            let issued = self.issued.load(Acquire);
+            let state = ask_gpu();
+            *lock(&self.answer) = (state, issued);
+        }
+    }
+
+    fn pump(&self, index: usize, all: &Mutex<Vec<Relayed>>) {
+        let (own, mut relays, mut seen, mut last_rung) = (&self.pumps[index], Vec::new(), 0, 0);
+        let (mut last_busy, mut last_asked) = (Instant::now(), Instant::now());
+        while !self.is_leaving.load(Acquire) {
             let rung = self.rung.load(Acquire);
             if rung != last_rung {
-                // A kernel's connections are all made before it is launched.
-                relays.clone_from(&lock(all));
+                // A kernel's connections are all made before it is launched. They come in pairs, out and in, and
+                // a thread takes both so that each has as much of the dearer direction.
+                let all = lock(all);
+                let fresh = all.iter().enumerate().skip(seen);
+                let is_own = |(place, _): &(usize, &Relayed)| place / 2 % self.pumps.len() == index;
+                relays.extend(fresh.filter(is_own).map(|(_, relay)| relay.clone()));
+                seen = all.len();
             }
             let pumped = Relayed::pump(&relays, true);
-            self.unflushed
-                .store(pumped.unflushed.unwrap_or(rank), Release);
+            own.unflushed
+                .store(pumped.unflushed.unwrap_or(self.rank), Release);
             if pumped.unflushed.is_none() {
-                self.flushed.store(rung, Release);
+                own.flushed.store(rung, Release);
             }
+            let now = Instant::now();
             if pumped.has_moved || rung != last_rung {
-                (last_rung, last_busy) = (rung, Instant::now());
+                (last_rung, last_busy) = (rung, now);
                 continue;
             }
-            match last_busy.elapsed() {
-                idle if idle < SPINNING => thread::yield_now(),
-                idle => Relayed::sleep(
+            let (idle, answer) = (now - last_busy, *lock(&self.answer));
+            let state = match answer {
+                (state, issued) if issued == rung && idle >= QUIET => state,
+                _ => GpuState::Busy,
+            };
+            if state != GpuState::Idle && idle.min(now - last_asked) >= QUIET {
+                last_asked = now;
+                self.asker.get().into_iter().for_each(Thread::unpark);
+            }
+            match state {
+                GpuState::Busy => thread::yield_now(),
+                GpuState::Idle if pumped.unflushed.is_none() => thread::park(),
+                _ => Relayed::sleep(
                     relays.iter(),
                     if idle < EXPECTANT {
                         SHORT_NAP
@@ -137,61 +208,9 @@ impl Shared {
 impl Drop for Proxy {
     fn drop(&mut self) {
         self.shared.is_leaving.store(true, Release);
-        self.wake();
-        drop(self.thread.take().map(JoinHandle::join));
-    }
-}
-
-/// Keeps this thread to those of some cores that it may use. If there are none, it stays as it is.
-fn move_to(cores: &[usize]) {
-    let (Ok(allowed), mut wanted) = (sched_getaffinity(None), CpuSet::new()) else {
-        return;
-    };
-    cores
-        .iter()
-        .filter(|&&core| core < CpuSet::MAX_CPU && allowed.is_set(core))
-        .for_each(|&core| wanted.set(core));
-    if wanted.count() > 0
-        && let Err(error) = sched_setaffinity(None, &wanted)
-    {
-        tracing::debug!(%error, "cannot move to the GPU's NUMA node");
-    }
-}
-
-/// Does some work on one of these cores, if there are any.
-pub(super) fn near<T: Send>(cores: &[usize], work: impl Fn() -> T + Sync) -> T {
-    let there = || {
-        move_to(cores);
-        work()
-    };
-    let elsewhere = || {
-        thread::scope(|scope| {
-            thread::Builder::new()
-                .spawn_scoped(scope, there)
-                .ok()?
-                .join()
-                .ok()
-        })
-    };
-    (!cores.is_empty())
-        .then(elsewhere)
-        .flatten()
-        .unwrap_or_else(&work)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn work_moves_to_the_cores_that_are_allowed_and_its_caller_does_not() {
-        let allowed = || {
-            let set = sched_getaffinity(None).unwrap();
-            Vec::from_iter((0..CpuSet::MAX_CPU).filter(|&core| set.is_set(core)))
-        };
-        let all = allowed();
-        let last = all[all.len() - 1];
-        assert_eq!(near(&[last, 100_000], allowed), [last]);
-        assert_eq!((near(&[100_000], allowed), allowed()), (all.clone(), all));
+        for thread in self.threads.drain(..) {
+            thread.thread().unpark();
+            drop(thread.join());
+        }
     }
 }

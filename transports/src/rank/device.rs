@@ -7,7 +7,7 @@ use std::sync::{Arc, OnceLock};
 use crate::config::Options;
 use crate::config::id::{derived, random};
 use crate::fault::Fault;
-use crate::job::members::{Gpu, Member, ProcessToken};
+use crate::job::member::{Gpu, Member, ProcessToken};
 use crate::local::memory::{HostMemory, Memory};
 use crate::net::Network;
 
@@ -45,6 +45,8 @@ impl LocalDevice {
         Ok(Member {
             process: process_token()?,
             machine: machine_token(&host()),
+            ipc: ipc_token(),
+            interfaces: Vec::new(),
             name: options.node.clone().unwrap_or_else(host),
             is_labelled: options.node.is_some(),
             socket,
@@ -70,8 +72,29 @@ fn machine_token(host: &str) -> u128 {
         std::fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_else(|_| host.into());
     let namespace =
         std::fs::metadata("/proc/thread-self/ns/net").map_or(0, |namespace| namespace.ino());
-    derived(
-        0,
-        format!("{boot} {namespace} {}", rustix::process::geteuid().as_raw()).as_bytes(),
-    )
+    derived(0, format!("{boot} {namespace} {}", outer_user()).as_bytes())
+}
+
+/// This user's id outside its user namespace. Two containers' roots may be different users of the machine.
+fn outer_user() -> u64 {
+    let own = u64::from(rustix::process::geteuid().as_raw());
+    let map = std::fs::read_to_string("/proc/self/uid_map").unwrap_or_default();
+    let translate = |line: &str| {
+        let mut numbers = line
+            .split_whitespace()
+            .map(|number| number.parse::<u64>().ok());
+        let [inner, outer, len] = [numbers.next()??, numbers.next()??, numbers.next()??];
+        (inner..inner + len)
+            .contains(&own)
+            .then(|| own - inner + outer)
+    };
+    map.lines().find_map(translate).unwrap_or(own)
+}
+
+/// The host's memory passes between any two ranks of a node as a descriptor, but CUDA shares a GPU's through the
+/// system's IPC objects too.
+fn ipc_token() -> u64 {
+    let namespace =
+        std::fs::metadata("/proc/thread-self/ns/ipc").map_or(0, |namespace| namespace.ino());
+    namespace << 32 ^ std::fs::metadata("/dev/shm").map_or(0, |folder| folder.dev())
 }

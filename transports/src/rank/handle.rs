@@ -162,7 +162,7 @@ impl Handle {
     pub(crate) fn briefly(&self, peer: usize) -> Duration {
         match self.0.address_of(peer) {
             Address::Local(..) => BRIEFLY,
-            Address::Tcp(_) => BRIEFLY_AFAR,
+            Address::Tcp(_) | Address::TcpFrom(..) => BRIEFLY_AFAR,
         }
     }
 

@@ -172,9 +172,9 @@ impl RankState {
         memory: &dyn Memory,
     ) -> Result<Made, Fault> {
         let members = self.joined_members()?;
-        let (path, settings) = (members.path(sender, self.rank), members.settings());
-        let len = route.len(settings);
-        let initial = || route.initial_bytes(settings);
+        let (path, ends) = (members.path(sender, self.rank), [sender, self.rank]);
+        let len = route.len(members, ends);
+        let initial = || route.initial_bytes(members, ends);
         Ok(match path.transport {
             Transport::P2p if path.is_within_process => Made {
                 connection: memory.allocate(len, &initial())?.into(),
@@ -211,7 +211,7 @@ impl RankState {
             .members
             .get()
             .filter(|members| members.settings().first_step == 0)?;
-        let len = route.len(members.settings());
+        let len = route.len(members, [sender, self.rank]);
         match members.path(sender, self.rank).transport {
             Transport::P2p => memory.export_at_once(len).map(Made::from),
             Transport::Shm => {

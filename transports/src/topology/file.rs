@@ -14,25 +14,37 @@ const FORMAT_VERSION: u64 = 1;
 const VERSION_FIELD: &str = "format_version";
 const MOST_BYTES: u64 = 4 << 20;
 /// NUMA nodes, GPUs or RDMA devices. Each is compared with every other.
-const MOST_OF_A_KIND: usize = 4096;
+pub(super) const MOST_OF_A_KIND: usize = 4096;
 /// A NIC's name or a slot's path, whose steps travel in a rank's first message.
 const LONGEST_NAME: usize = 1024;
 
-pub(super) fn read(path: &Path) -> Result<Hardware, Fault> {
+/// Either kind of file. Only NCCL's needs what the machine itself shows.
+pub(super) fn read(path: &Path, discover: impl FnOnce() -> Hardware) -> Result<Hardware, Fault> {
     text::read_at_most(path, MOST_BYTES)
-        .and_then(|bytes| parse(&bytes))
+        .and_then(|bytes| parse(&bytes, discover))
         .map_err(|why| {
-            let message = format!("ROUNDEL_TOPOLOGY is `{}`, but {why}", path.display());
+            let message = format!(
+                "cannot use `{}` as ROUNDEL_TOPOLOGY or NCCL_TOPO_FILE: {why}",
+                path.display()
+            );
             Fault::new(ErrorKind::InvalidArgument, message)
         })
 }
 
-pub(super) fn parse(bytes: &[u8]) -> Result<Hardware, String> {
+pub(super) fn parse(bytes: &[u8], discover: impl FnOnce() -> Hardware) -> Result<Hardware, String> {
     if bytes.len() as u64 > MOST_BYTES {
         return Err(format!("it is larger than {} MiB", MOST_BYTES >> 20));
     }
-    let mut document: Value = serde_json::from_str(&text::decode(bytes)?)
-        .map_err(|error| format!("it is not JSON: {error}"))?;
+    let hardware = match &*text::decode(bytes)? {
+        text if text.trim_start().starts_with('<') => super::xml::correct(discover(), text)?,
+        text => from_json(text)?,
+    };
+    check(&hardware).map(|()| hardware)
+}
+
+fn from_json(text: &str) -> Result<Hardware, String> {
+    let mut document: Value =
+        serde_json::from_str(text).map_err(|error| format!("it is not JSON: {error}"))?;
     // The version comes first, since another's fields may mean anything.
     match (document.as_object_mut()).and_then(|fields| fields.remove(VERSION_FIELD)) {
         Some(version) if version == FORMAT_VERSION => {}
@@ -53,7 +65,7 @@ pub(super) fn parse(bytes: &[u8]) -> Result<Hardware, String> {
     for nic in (hardware.rdma_devices.iter_mut()).chain(&mut hardware.interfaces) {
         nic.name = nic.name.trim().to_owned();
     }
-    check(&hardware).map(|()| hardware)
+    Ok(hardware)
 }
 
 fn check(hardware: &Hardware) -> Result<(), String> {

@@ -7,13 +7,14 @@ mod report;
 mod sysfs;
 #[cfg(test)]
 mod tests;
+mod xml;
 
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-pub(crate) use self::nics::Nic;
 pub use self::nics::{Fabric, Port};
+pub(crate) use self::nics::{Nic, TcpNic};
 pub(crate) use self::pcie::Location;
 use self::pcie::{BusId, Slot};
 use crate::fault::Fault;
@@ -99,18 +100,54 @@ struct Adapter {
 }
 
 impl Hardware {
-    /// From a hardware file if one is given, or else from sysfs.
+    /// From a hardware file if one is given, or else from sysfs, as NCCL's XML corrects that.
     pub fn find(file: Option<&Path>) -> Result<Self, Fault> {
-        match file {
-            Some(path) => file::read(path),
-            None => Ok(sysfs::discover(Path::new("/sys"))),
-        }
+        let discover = || sysfs::discover(Path::new("/sys"));
+        let provided = || Some(Path::new(xml::PROVIDED)).filter(|path| path.exists());
+        file.or_else(provided)
+            .map_or_else(|| Ok(discover()), |path| file::read(path, discover))
     }
 
-    /// Between an RDMA device, by its name, and a GPU, by its bus id, or else the cores that this thread may use.
+    /// With these RDMA devices on no switch, as a virtual machine shows them, and then NCCL's XML.
+    #[cfg(test)]
+    pub(crate) fn in_cloud(nics: &[(String, String)], xml: &str) -> Self {
+        let adapter = |(name, bus_id): &(String, String)| Adapter {
+            name: name.clone(),
+            gbit_per_s: None,
+            slot: Some(Slot {
+                path: format!("pci{}/{bus_id}", &bus_id[..7]),
+                numa_node: None,
+                pcie_gbit_per_s: None,
+            }),
+        };
+        let shown = || Self {
+            rdma_devices: nics.iter().map(adapter).collect(),
+            ..Self::default()
+        };
+        file::parse(xml.as_bytes(), shown).unwrap()
+    }
+
+    pub(crate) fn has_rdma(&self) -> bool {
+        !self.rdma_devices.is_empty()
+    }
+
+    /// That of an interface's link, if it is known.
+    pub(crate) fn speed(&self, interface: &str) -> Option<f64> {
+        self.adapter(interface)?.gbit_per_s
+    }
+
+    pub(crate) fn is_placed(&self, nic: &str) -> bool {
+        self.adapter(nic).is_some_and(|nic| nic.slot.is_some())
+    }
+
+    fn adapter(&self, name: &str) -> Option<&Adapter> {
+        (self.rdma_devices.iter().chain(&self.interfaces)).find(|known| known.name == name)
+    }
+
+    /// Between an RDMA device or an interface, by its name, and a GPU, by its bus id, or else the cores that this
+    /// thread may use.
     pub fn distance(&self, nic: &str, gpu: Option<&str>) -> Distance {
-        let named = self.rdma_devices.iter().find(|known| known.name == nic);
-        let Some(nic) = named.and_then(|nic| nic.slot.as_ref()) else {
+        let Some(nic) = self.adapter(nic).and_then(|nic| nic.slot.as_ref()) else {
             return Distance::System;
         };
         match gpu {

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::Distance;
 
 /// A domain, bus, device and function. sysfs, CUDA and `nvidia-smi` each spell these differently.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct BusId([u32; 4]);
 
 impl BusId {

@@ -8,7 +8,7 @@ use super::{Adapter, Hardware, NumaNode};
 
 const NVIDIA: &str = "0x10de";
 /// Display controllers. NVIDIA's audio functions and NVSwitches have other classes.
-const DISPLAY: &str = "0x03";
+pub(super) const DISPLAY: &str = "0x03";
 /// Far above any kernel's limit, so that a damaged list cannot exhaust memory.
 const MOST_CORES: usize = 1 << 16;
 

@@ -182,6 +182,42 @@ fn a_saved_file_opens_after_a_windows_editor() {
 }
 
 #[test]
+fn nccls_xml_moves_what_it_lists_and_leaves_the_rest() {
+    let xml = r#"<system version="1"><cpu numaid="5" affinity="1,00000003">
+        <pci busid="ffff:ff:01.0">
+            <pci busid="0000:1B:00.0" class="0x020700"/>
+            <pci busid="0000:81:00.0" class="0x030200"><gpu dev="0"/></pci>
+            <pci busid="ffff:ff:02.0"><pci busid="0000:41:00.0" class="0x030200"/></pci>
+            <pci busid="0000:77:00.0"><nic><net name="rxe0"/></nic></pci>
+        </pci>
+        <pci busid="0000:99:00.0" class="0x030200"/>
+    </cpu></system>"#;
+    let hardware = file::parse(xml.as_bytes(), || open(SAMPLE).unwrap()).unwrap();
+    for nic in ["mlx5_0", "rxe0"] {
+        let gpus = [
+            "0000:81:00.0",
+            "0000:41:00.0",
+            "0000:99:00.0",
+            "0000:1a:00.0",
+        ];
+        assert_eq!(
+            gpus.map(|gpu| hardware.distance(nic, Some(gpu))),
+            Distance::ALL
+        );
+    }
+    assert_eq!(
+        hardware.numa_node("0000:41:00.0"),
+        Some((5, vec![0, 1, 32]))
+    );
+    assert_eq!(open_bytes(hardware.to_json()).unwrap(), hardware);
+    fuzz::text(500, &[xml], |text| {
+        if let Ok(hardware) = file::parse(text.as_bytes(), Hardware::default) {
+            assert!(hardware.to_string().contains("RDMA device"));
+        }
+    });
+}
+
+#[test]
 fn spaces_round_a_name_are_dropped() {
     let padded = (fs::read_to_string(SAMPLE).unwrap()).replace("mlx5_0", " mlx5_0 ");
     assert_eq!(open_bytes(padded).unwrap(), open(SAMPLE).unwrap());
@@ -193,7 +229,22 @@ fn a_bad_file_is_explained() {
     let edit = |from: &str, to: &str| sample.replacen(from, to, 1).into_bytes();
     for (bytes, cause) in [
         (vec![], "it is not JSON"),
-        (b"<system/>".to_vec(), "line 1 column 1"),
+        (b"<system>".to_vec(), "it is not XML"),
+        (b"<graphs/>".to_vec(), "it starts with `<graphs>`"),
+        (
+            b"<system><cpu>\n<pci busid='3b'/></cpu></system>".to_vec(),
+            "the `<pci>` at line 2 has no busid",
+        ),
+        (
+            format!(
+                "<system><cpu>{}{}</cpu></system>",
+                "<pci busid='0:0:0.0'>".repeat(20),
+                "</pci>".repeat(20)
+            )
+            .into(),
+            "more than 16 switches",
+        ),
+        ("<a>".repeat(100_000).into(), "it is not XML"),
         (b"{\n\xe9".to_vec(), "at line 2; save it as UTF-8"),
         (vec![b'['; 100_000], "recursion limit"),
         (edit("mlx5_0", &"m".repeat(70_000)), "more than 1024 bytes"),
@@ -227,7 +278,10 @@ fn a_bad_file_is_explained() {
     ] {
         let fault = open_bytes(bytes).unwrap_err();
         assert!(
-            fault.message.starts_with("ROUNDEL_TOPOLOGY is `") && fault.message.contains(cause),
+            fault
+                .message
+                .contains("` as ROUNDEL_TOPOLOGY or NCCL_TOPO_FILE: ")
+                && fault.message.contains(cause),
             "{fault}"
         );
     }
@@ -238,7 +292,7 @@ fn a_bad_file_is_explained() {
 #[test]
 fn fuzz_files() {
     fuzz::text(1000, &[fs::read_to_string(SAMPLE).unwrap()], |text| {
-        let Ok(hardware) = super::file::parse(text.as_bytes()) else {
+        let Ok(hardware) = super::file::parse(text.as_bytes(), Hardware::default) else {
             return;
         };
         assert!(hardware.to_string().contains("RDMA device"));
@@ -248,7 +302,7 @@ fn fuzz_files() {
             hardware.distance("mlx5_0", Some(gpu));
         }
         hardware.distance("mlx5_0", None);
-        let saved = super::file::parse(hardware.to_json().as_bytes()).unwrap();
+        let saved = super::file::parse(hardware.to_json().as_bytes(), Hardware::default).unwrap();
         assert_eq!(saved.gpus.len(), hardware.gpus.len());
     });
 }

@@ -1,6 +1,6 @@
 //! The interface that a job across machines would use.
 
-use roundel_transports::{InterfaceChoice, Options};
+use roundel_transports::{Hardware, InterfaceChoice, Options};
 
 use super::finding::{Finding, Verdict};
 
@@ -10,7 +10,11 @@ pub(super) fn check(options: &Options) -> Vec<Finding> {
     let InterfaceChoice {
         chosen,
         passed_over,
-    } = match InterfaceChoice::new(options) {
+        for_streams,
+    } = match InterfaceChoice::new(
+        options,
+        &Hardware::find(options.topology.as_deref()).unwrap_or_default(),
+    ) {
         Ok(choice) => choice,
         Err(why) if is_asked => {
             let [name, family] =
@@ -30,7 +34,13 @@ pub(super) fn check(options: &Options) -> Vec<Finding> {
             ),
         ),
     };
-    for (other, reason) in passed_over {
+    for each in &for_streams {
+        fact += &format!("\nstreams would take turns on {each}");
+    }
+    for (other, reason) in passed_over
+        .iter()
+        .filter(|(other, _)| !for_streams.contains(other))
+    {
         fact += &format!("\nnot {other}: {reason}");
     }
     vec![Finding::new(verdict, fact, cure)]

@@ -37,7 +37,8 @@ fn cure(limit: Rlimit, wanted: u64, command: &str, name: &str) -> String {
 }
 
 fn descriptors(limit: Rlimit) -> Finding {
-    let most = limit.current.unwrap_or(u64::MAX);
+    // A rank raises the soft limit to the hard one.
+    let most = limit.maximum.unwrap_or(u64::MAX);
     Finding::new(
         Verdict::of_amount(most, LEAST_DESCRIPTORS, AMPLE_DESCRIPTORS),
         format!("a process may have {most} descriptors"),

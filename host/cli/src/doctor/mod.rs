@@ -40,7 +40,7 @@ pub(crate) fn run() -> Result<ExitCode> {
             rdma::check(
                 Path::new("/sys/class/infiniband"),
                 names,
-                options.ib_is_disabled.then(|| options.why_no_ib()),
+                options.why_no_ib(),
             )
         }),
     ];

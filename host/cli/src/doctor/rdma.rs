@@ -23,15 +23,14 @@ pub(super) fn check(
         Err(_) if findings.is_empty() => Finding::new(
             Verdict::Note,
             sockets("there is no RDMA device"),
-            "for RDMA, load the NIC's driver, pass /dev/infiniband into any container, and build with `--features ib`",
+            "for RDMA, load the NIC's driver, and pass /dev/infiniband into any container",
         ),
-        Err(why) if cfg!(feature = "ib") => Finding::new(
+        Err(why) => Finding::new(
             Verdict::Warning,
             sockets(why),
             "install ibverbs-providers, see that `ibv_devinfo` shows an active port, and check ROUNDEL_IB_HCA and \
              ROUNDEL_IB_GID_INDEX",
         ),
-        Err(why) => Finding::new(Verdict::Warning, sockets(why), "build with `--features ib`"),
     });
     findings
 }

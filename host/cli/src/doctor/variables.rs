@@ -2,7 +2,9 @@
 
 use roundel::Launcher;
 use roundel::tune::Tuning;
-use roundel_settings::{Scope, Unknown, VARIABLES, Variable, Variables, value};
+use roundel_settings::{
+    NcclFiles, Scope, Unknown, VARIABLES, Variable, Variables, unheeded, value,
+};
 use roundel_transports::{Fault, Hardware, Options};
 
 use super::finding::{Finding, Verdict};
@@ -23,19 +25,18 @@ pub(super) fn check() -> Vec<Finding> {
         if matches!(scope, Scope::Communicator | Scope::Launcher)
             && let Some((name, text)) = Variables::REAL.find(name)
         {
+            let cure = match NcclFiles::real().source(name) {
+                Some(file) => format!("correct it in {}", file.display()),
+                None => format!("correct it, or `unset {name}`"),
+            };
             findings.push(match validate(name) {
-                Ok(Some(warning)) => Finding::new(
-                    Verdict::Warning,
-                    warning,
-                    format!("correct it, or `unset {name}`"),
-                ),
+                Ok(Some(warning)) => Finding::new(Verdict::Warning, warning, cure),
                 Ok(None) if name.ends_with("_SECRET") => Finding::ok(format!("{name} is set")),
-                Ok(None) => Finding::ok(format!("{name} is `{text}`")),
-                Err(why) => Finding::new(
-                    Verdict::Failed,
-                    why,
-                    format!("correct it, or `unset {name}`"),
-                ),
+                Ok(None) => Finding::ok(match NcclFiles::real().source(name) {
+                    Some(file) => format!("{name} is `{text}`, in {}", file.display()),
+                    None => format!("{name} is `{text}`"),
+                }),
+                Err(why) => Finding::new(Verdict::Failed, why, cure),
             });
         }
     }
@@ -43,6 +44,11 @@ pub(super) fn check() -> Vec<Finding> {
         let cure = format!("rename it to {}, or unset it", unknown.nearest);
         Finding::new(Verdict::Warning, unknown, cure)
     }));
+    let unusable = |why| Finding::new(Verdict::Warning, why, "correct the file, or NCCL_CONF_FILE");
+    findings.extend(NcclFiles::real().warnings.iter().map(unusable));
+    let cure =
+        "see that `roundel topo` shows the links that you expect, and unset it to silence this";
+    findings.extend(unheeded().map(|why| Finding::new(Verdict::Warning, why, cure)));
     if findings.is_empty() {
         findings.push(Finding::ok("none is set for jobs"));
     }

@@ -154,7 +154,7 @@ fn slurms_variables_join_several_nodes() {
         "node 0, n0: ranks 0 1\n",
         "node 1, n1: ranks 2 3\n",
         "\n0 - 1: shm, ",
-        "\n1 - 2: socket, ",
+        "\n1 - 3: socket, ",
     ] {
         assert_eq!(map.matches(line).count(), 1, "`{line}` in {map}");
     }

@@ -176,7 +176,7 @@ fn regroup(
 fn share_id(rank: &Rank, kept: &[usize], config: &roundel::Config) -> Result<UniqueId> {
     let is_first = rank.rank() == kept[0];
     let mut bytes = if is_first {
-        config.unique_id()?.to_bytes()
+        config.fresh_id()?.to_bytes()
     } else {
         [0; 128]
     };

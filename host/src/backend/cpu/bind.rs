@@ -24,9 +24,15 @@ impl Cpu {
             self.endpoint.handle().rank(),
             [request.input.size(), request.output.size()],
         );
-        let topology = registry.topology(key.collective);
         let kernel = plan
-            .map(|plan| self.kernels.bind(&plan, request, topology, &self.endpoint))
+            .map(|plan| {
+                self.kernels.bind(
+                    &plan,
+                    request,
+                    registry.topology_of(plan.algorithm),
+                    &self.endpoint,
+                )
+            })
             .transpose();
         let kernel =
             kernel.map_err(|fault| Error::from_fault(self.endpoint.handle().fail(fault)))?;

@@ -108,7 +108,7 @@ impl Kernels {
                 })?;
                 self.links.reserve(
                     role.widest_fan_in(),
-                    endpoint.settings().slot_len(plan.protocol),
+                    endpoint.settings().fifo(plan.protocol).slot_len,
                 );
                 roles.push(ChannelRole {
                     channel,
@@ -159,8 +159,9 @@ impl Kernels {
             Direction::Out => endpoint.connect_to(peer, route)?,
         };
         let start = std::ptr::with_exposed_provenance_mut(connection.start.address as usize);
+        let layout = route.fifo(endpoint.members(), [endpoint.handle().rank(), peer]);
         // SAFETY: `ends` keeps the memory for as long as `links` lives, and the map makes each end once.
-        let mut fifo = unsafe { endpoint.settings().fifo(start, route.protocol) };
+        let mut fifo = unsafe { layout.at(start) };
         fifo.is_relayed = connection.relay.is_some();
         let direct = endpoint.path(peer).allows_direct();
         let is_shm =

@@ -1,13 +1,13 @@
-//! A rank's zeroed device memory, which it takes from the driver in slabs and never reuses.
+//! Zeroed device memory, which is taken from the driver in slabs and never reused.
 
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
 use cudarc::driver::{result, sys};
-use roundel_transports::{Allocation, Fault};
+use roundel_transports::{Allocation, DmaBuf, Fault, Registrable};
 
 use super::bindings::ExportData;
-use super::driver::{Attempt, output};
+use super::driver::{Attempt, descriptor, output};
 use super::pool::Pool;
 use super::retire::Deferred;
 use super::{Device, bindings, pool};
@@ -22,8 +22,10 @@ const TAKEN_TOGETHER: usize = 8;
 /// Where an arena's slabs come from.
 #[derive(Debug)]
 pub(super) enum Source {
-    /// `cuMemAlloc`, which can wait for running kernels. Only its memory suits every GPU, and every NIC.
+    /// `cuMemAlloc`, which can wait for running kernels. Only its memory suits every GPU.
     Driver,
+    /// The same, which alone suits every NIC, with a dma-buf of each slab.
+    Registrable,
     Pool(Arc<Pool>),
     /// A pool that peers import. They hold the other end of this pipe until they have unmapped the slabs.
     Exported(Arc<Pool>, Arc<OwnedFd>),
@@ -35,13 +37,15 @@ pub(super) struct Slab {
     len: usize,
     /// What another process imports it by. It is all zeros unless the slab's pool is exported.
     pub export: ExportData,
+    /// Or why it has none. It is made with the slab, since no kernel is running then.
+    dma_buf: Result<Arc<OwnedFd>, String>,
     _memory: Deferred,
 }
 
 impl Slab {
     fn new(device: &Device, source: &Source, len: usize) -> Result<Self, Fault> {
         let (pool, allocation) = match source {
-            Source::Driver => (None, None),
+            Source::Driver | Source::Registrable => (None, None),
             Source::Pool(pool) => (Some(Arc::clone(pool)), None),
             Source::Exported(pool, allocation) => {
                 (Some(Arc::clone(pool)), Some(Arc::clone(allocation)))
@@ -72,7 +76,25 @@ impl Slab {
                 unsafe { bindings::cuMemPoolExportPointer(&raw mut export, address) }
                     .trying_to(pool::SHARE)?;
             }
+            let dma_buf = match source {
+                // SAFETY: the range is the slab's, and it writes a new descriptor, which is the caller's to close.
+                Source::Registrable => unsafe {
+                    descriptor("export it", |file| {
+                        bindings::cuMemGetHandleForAddressRange(
+                            file,
+                            address,
+                            len,
+                            bindings::DMA_BUF,
+                            0,
+                        )
+                    })
+                }
+                .map(Arc::new)
+                .map_err(|fault| fault.message),
+                _ => Err(String::new()),
+            };
             Ok(Self {
+                dma_buf,
                 address,
                 len,
                 export,
@@ -110,6 +132,16 @@ impl Piece {
             owner: self.slab.clone(),
         }
     }
+
+    pub(super) fn registrable(&self) -> Registrable {
+        let offset = self.offset as u64;
+        let dma_buf = self
+            .slab
+            .dma_buf
+            .clone()
+            .map(|file| DmaBuf { file, offset });
+        (self.allocation(), dma_buf)
+    }
 }
 
 #[derive(Debug)]
@@ -136,6 +168,13 @@ impl Arena {
         )?;
         self.slabs.push((Arc::new(slab), 0));
         Ok(())
+    }
+
+    /// Lets go of the slabs that have served and are no longer in use, and gives the bytes that are left to take. It is
+    /// for an arena that outlives ranks, whose pieces keep their slabs.
+    pub(super) fn shed(&mut self) -> usize {
+        (self.slabs).retain(|(slab, used)| *used == 0 || Arc::strong_count(slab) > 1);
+        self.slabs.iter().map(|(slab, used)| slab.len - used).sum()
     }
 
     /// Fresh bytes, or `None` if no slab has room for them. It makes no driver call.

@@ -83,7 +83,7 @@ impl Cuda {
             return Ok(address);
         }
         let weigh = |channel| {
-            let (position, _) = binding.place(registry.topology(key.collective), rank, channel);
+            let (position, _) = binding.place(registry.topology_of(plan.algorithm), rank, channel);
             let mut roles = (plan.algorithm.0.record)(&position, plan.geometry.chunks);
             registry.weigh(plan, [rank, key.root], channel, roles.iter_mut())?;
             Ok(roles)
@@ -113,7 +113,7 @@ impl Cuda {
         registry: &Registry,
     ) -> Result<Kernel, Fault> {
         let (topology, endpoint) = (
-            registry.topology(key.collective),
+            registry.topology_of(plan.algorithm),
             &self.monitor.shared.endpoint,
         );
         let bound = self
@@ -157,8 +157,8 @@ impl Cuda {
         registry: &Registry,
     ) -> Result<Terms, Fault> {
         self.routes
-            .seat(key.lane, &self.monitor.shared.endpoint, &self.device)?;
-        let topology = registry.topology(key.collective);
+            .introduce(key.lane, &self.monitor.shared.endpoint, &self.device)?;
+        let topology = registry.topology_of(plan.algorithm);
         let (position, _) = plan
             .binding(key.lane, key.root)
             .place(topology, self.rank(), 0);

@@ -15,6 +15,8 @@ use super::library;
 
 /// `CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR`.
 pub(super) const DESCRIPTOR: u32 = 1;
+/// `CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD`.
+pub(super) const DMA_BUF: u32 = 1;
 /// `CU_MEM_ALLOCATION_TYPE_PINNED`.
 pub(super) const PINNED: i32 = 1;
 /// `CU_MEM_ACCESS_FLAGS_PROT_READWRITE`.
@@ -171,6 +173,7 @@ by_name! {
     cuMemCreate(memory: *mut u64, len: usize, properties: *const MemoryProperties, flags: u64);
     cuMemExportToShareableHandle(file: *mut i32, object: u64, kind: u32, flags: u64);
     cuMemImportFromShareableHandle(object: *mut u64, file: usize, kind: u32);
+    cuMemGetHandleForAddressRange(file: *mut i32, address: u64, len: usize, kind: u32, flags: u64);
     cuMemRetainAllocationHandle(object: *mut u64, address: u64);
     cuMemSetAccess(address: u64, len: usize, access: *const Access, count: usize);
 

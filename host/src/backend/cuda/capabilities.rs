@@ -2,6 +2,7 @@
 
 use roundel_device::launch::rendezvous::MAX_RANKS;
 use roundel_transports::{Endpoint, Fault, Lane, Members, Path};
+use rustc_hash::FxHashMap;
 
 use super::Device;
 use super::direct::DirectAccess;
@@ -28,11 +29,11 @@ impl GpuCapabilities {
         let gpus = Vec::from_iter((0..settings.ranks).filter_map(|rank| members.gpu(rank)));
         // A block spins until its peers' blocks run, so those of all the ranks on a GPU must fit it together.
         let mut blocks = settings.max_blocks.unwrap_or(u32::MAX);
+        let mut by_device = FxHashMap::<_, u32>::default();
+        gpus.iter()
+            .for_each(|gpu| *by_device.entry(gpu.device).or_default() += 1);
         for (rank, gpu) in gpus.iter().enumerate() {
-            let tenants = gpus
-                .iter()
-                .filter(|other| other.device == gpu.device)
-                .count() as u32;
+            let tenants = by_device[&gpu.device];
             blocks = blocks.min(gpu.resident_blocks / tenants);
             if blocks < FEWEST_BLOCKS {
                 let message = format!(
@@ -49,7 +50,9 @@ impl GpuCapabilities {
             can_meet: true,
             has_fp8: gpus.iter().all(|gpu| gpu.target >= HOPPER),
         };
-        let (mut all, reach) = survey(members, members.pairs(), best);
+        // Any two ranks of different nodes are linked alike, so rank 0's pairs stand for all of those.
+        let across = (1..settings.ranks).map(|peer| [0, peer]);
+        let (mut all, reach) = survey(members, members.pairs_within_nodes().chain(across), best);
         all.can_meet &= settings.ranks <= MAX_RANKS;
         let rank = endpoint.handle().rank();
         let sharers = (0..gpus.len())

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use cudarc::driver::CudaContext;
 use roundel_device::launch::Launch;
 use roundel_device::launch::rendezvous::{GUARD_COUNT, GUARDS};
-use roundel_transports::{Endpoint, Fault, Lane, LocalDevice, Settings};
+use roundel_transports::{Endpoint, Fault, Lane, LocalDevice};
 
 use super::capabilities::can_meet;
 use super::device::Code;
@@ -38,10 +38,10 @@ pub(crate) struct Resources {
 }
 
 impl Resources {
-    pub(crate) fn new(context: &Arc<CudaContext>, settings: &Settings) -> Result<Self, Fault> {
+    pub(crate) fn new(context: &Arc<CudaContext>) -> Result<Self, Fault> {
         retire::sweep();
         let device = Device::of(context)?;
-        let memory = Arc::new(DeviceMemory::new(&device, settings)?);
+        let memory = Arc::new(DeviceMemory::new(&device));
         Ok(Self {
             local_device: LocalDevice {
                 gpu: Some(device.describe()?),
@@ -61,8 +61,9 @@ impl Resources {
 
     /// Gives these ranks of one job their switches, if it has any.
     pub(crate) fn add_switches(all: &mut [Self], endpoints: &[Endpoint]) -> Result<()> {
-        let seats = Vec::from_iter(all.iter().map(|resources| &resources.device).zip(endpoints));
-        let switches = Switch::set_up(&seats).map_err(Error::from_fault)?;
+        let own_ranks =
+            Vec::from_iter(all.iter().map(|resources| &resources.device).zip(endpoints));
+        let switches = Switch::set_up(&own_ranks).map_err(Error::from_fault)?;
         for (resources, switch) in all.iter_mut().zip(switches) {
             resources.switch = switch;
         }
@@ -104,6 +105,9 @@ impl Cuda {
             (registry.preferred.iter().copied()).filter(|algorithm| !algorithm.0.needs.switch);
         (resources.device).load(usable.filter(is_due).chain(preferred).map(Code::from))?;
         let direct = GpuCapabilities::reach_neighbours(&resources.device, &endpoint)?;
+        if capabilities.shares_context {
+            resources.memory.reserve_for_sharing(endpoint.settings())?;
+        }
         endpoint.reserve_memory()?;
         let team = resources
             .switch
@@ -135,6 +139,7 @@ impl Cuda {
             resources.order.activity(),
             endpoint.options().fault_grace,
         );
+        let activity = resources.order.activity();
         let blank = Launch::new(resources.status_memory.address, latch);
         Ok(Self {
             queue: Queue::new(rank, ranks, capabilities.all.blocks, blank),
@@ -143,7 +148,7 @@ impl Cuda {
             allows_capture: false,
             capabilities,
             token: device_span(token, 1),
-            proxy: endpoint.start_proxy()?,
+            proxy: endpoint.start_proxy(move || activity.state())?,
             monitor: Monitor::start(endpoint, resources.status_memory, hold)?,
             loans,
             routes,

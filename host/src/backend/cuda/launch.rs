@@ -107,6 +107,7 @@ impl Cuda {
         let is_empty = self.queue.commands.is_empty();
         let left = self.order.leave(&self.streams, self.capture, is_empty);
         self.loans.note_launch();
+        self.proxy.iter().for_each(Proxy::note_issued);
         left
     }
 }

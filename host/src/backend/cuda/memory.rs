@@ -8,7 +8,8 @@ use std::time::Duration;
 
 use cudarc::driver::{CudaContext, sys};
 use roundel_transports::{
-    Allocation, Borrower, ErrorKind, Export, Fault, Memory, PoolRequest, Settings, Ticket,
+    Allocation, Borrower, ErrorKind, Export, Fault, Memory, PoolRequest, Registrable, Settings,
+    Ticket,
 };
 use rustc_hash::FxHashMap;
 use rustix::pipe::{PipeFlags, pipe_with};
@@ -22,7 +23,7 @@ use super::windows::Windows;
 use super::{Device, bindings, pool, retire};
 use crate::Protocol;
 
-/// On a GPU without pools, start-up allocates room for this many connections of each protocol.
+/// On a GPU without pools, ranks that share a context start with room for this many connections of each protocol.
 const RESERVED_CONNECTIONS: usize = 8;
 
 /// Other processes' slabs, by arena and export data. This process's ranks share one import of each, since some drivers
@@ -41,8 +42,8 @@ pub(super) struct DeviceMemory {
     private: Mutex<Arena>,
     /// For other processes, once one has asked.
     exports: OnceLock<Result<Exports, Fault>>,
-    /// For NICs.
-    registrable: Mutex<Arena>,
+    /// For NICs. The context's ranks share it, so that they keep one reserve between them.
+    registrable: Arc<Mutex<Arena>>,
     /// Peers' arenas, by id.
     imports: Mutex<FxHashMap<u64, Import>>,
     pub windows: Windows,
@@ -127,24 +128,29 @@ impl Exports {
 }
 
 impl DeviceMemory {
-    pub(super) fn new(device: &Arc<Device>, settings: &Settings) -> Result<Self, Fault> {
+    pub(super) fn new(device: &Arc<Device>) -> Self {
         let pool = device.pools.private.clone();
-        let mut private = Arena::new(pool.map_or(Source::Driver, Source::Pool));
-        if device.pools.private.is_none() && settings.ranks > 1 {
-            let lens = Protocol::ALL
-                .iter()
-                .map(|&protocol| settings.connection_len(protocol));
-            let len = (RESERVED_CONNECTIONS * lens.sum::<usize>()).min(128 << 20);
-            device.between_kernels(|| private.reserve(device, len))?;
-        }
-        Ok(Self {
-            private: Mutex::new(private),
+        Self {
+            private: Mutex::new(Arena::new(pool.map_or(Source::Driver, Source::Pool))),
             exports: OnceLock::new(),
-            registrable: Mutex::new(Arena::new(Source::Driver)),
+            registrable: device.pools.registrable(),
             imports: Mutex::default(),
             windows: Windows::new(&device.context),
             device: Arc::clone(device),
-        })
+        }
+    }
+
+    /// Without pools, allocating waits for the context's kernels, and those may be waiting for a rank that shares it.
+    /// No other rank has connections in such a GPU's memory.
+    pub(super) fn reserve_for_sharing(&self, settings: &Settings) -> Result<(), Fault> {
+        if self.device.pools.private.is_some() {
+            return Ok(());
+        }
+        let lens = Protocol::ALL
+            .iter()
+            .map(|&protocol| settings.fifo(protocol).size());
+        let len = (RESERVED_CONNECTIONS * lens.sum::<usize>()).min(128 << 20);
+        (self.device).between_kernels(|| lock(&self.private).reserve(&self.device, len))
     }
 
     fn exports_so_far(&self) -> Option<&Exports> {
@@ -268,12 +274,16 @@ impl Memory for DeviceMemory {
     }
 
     fn reserve_for_rdma(&self, len: usize) -> Result<(), Fault> {
-        (self.device).between_kernels(|| lock(&self.registrable).reserve(&self.device, len))
+        let lack = len.saturating_sub(lock(&self.registrable).shed());
+        if lack == 0 {
+            return Ok(());
+        }
+        (self.device).between_kernels(|| lock(&self.registrable).reserve(&self.device, lack))
     }
 
-    fn allocate_for_rdma(&self, len: usize, patience: Duration) -> Result<Allocation, Fault> {
+    fn allocate_for_rdma(&self, len: usize, patience: Duration) -> Result<Registrable, Fault> {
         if let Some(piece) = lock(&self.registrable).take_at_once(len) {
-            return Ok(piece.allocation());
+            return Ok(piece.registrable());
         }
         let _no_launch = retire::await_idle(&self.device.context, patience).ok_or_else(|| {
             let message = format!("the GPU's kernels have not paused for {patience:?}, so no more of its memory could be allocated");
@@ -281,7 +291,7 @@ impl Memory for DeviceMemory {
         })?;
         Ok(lock(&self.registrable)
             .take(&self.device, len)?
-            .allocation())
+            .registrable())
     }
 
     fn adopt(&self, host: Allocation, len: usize) -> Result<Allocation, Fault> {
@@ -311,7 +321,6 @@ mod tests {
 
     use super::*;
     use crate::Config;
-    use crate::plan::BackendKind;
 
     #[test]
     #[cfg_attr(not(roundel_has_ptx), ignore = "needs PTX")]
@@ -320,8 +329,7 @@ mod tests {
         Emulator::new().devices(2).run(|| {
             let contexts = [0, 1].map(|ordinal| crate::backend::cuda::context(ordinal).unwrap());
             let comms = Config::new().init_all_cuda(&contexts).unwrap();
-            let settings = Config::new().params(BackendKind::Cuda, 2).unwrap().settings;
-            let memory = DeviceMemory::new(&Device::of(&contexts[0]).unwrap(), &settings).unwrap();
+            let memory = DeviceMemory::new(&Device::of(&contexts[0]).unwrap());
             let barrier = |rank: usize| {
                 comms[rank]
                     .barrier(&contexts[rank].default_stream())
@@ -331,13 +339,23 @@ mod tests {
 
             barrier(0);
             let briefly = Duration::from_millis(20);
-            memory.allocate_for_rdma(LEN, briefly).unwrap();
+            // Another communicator of the context finds the reserve made, and so does not wait either.
+            let other = DeviceMemory::new(&Device::of(&contexts[0]).unwrap());
+            other.reserve_for_rdma(LEN).unwrap();
+            let halves =
+                [&memory, &other].map(|own| own.allocate_for_rdma(LEN / 2, briefly).unwrap());
+            assert_eq!(
+                halves.map(|(_, dma_buf)| dma_buf.unwrap().offset),
+                [0, LEN as u64 / 2]
+            );
             let fault = memory.allocate_for_rdma(LEN, briefly).unwrap_err();
             assert!(fault.message.contains("have not paused"), "{fault}");
             barrier(1);
-            memory
-                .allocate_for_rdma(LEN, Duration::from_secs(100))
-                .unwrap();
+            assert!(
+                memory
+                    .allocate_for_rdma(LEN, Duration::from_secs(100))
+                    .is_ok()
+            );
         });
     }
 }

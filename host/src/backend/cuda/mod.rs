@@ -115,8 +115,7 @@ impl Cuda {
         retire::sweep();
         self.check()?;
         self.loans.attend(Occasion::Synchronization);
-        // A graph can be launched at any moment, unseen.
-        let flush = |proxy: &Proxy| self.endpoint().flush(proxy, !self.order.has_graphs());
+        let flush = |proxy: &Proxy| self.endpoint().flush(proxy);
         self.proxy
             .iter()
             .try_for_each(flush)

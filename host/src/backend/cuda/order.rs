@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use cudarc::driver::sys::{self, CUevent_flags, CUstream};
 use cudarc::driver::{CudaContext, result};
-use roundel_transports::Fault;
+use roundel_transports::{Fault, GpuState};
 
 use super::capture::Capture;
 use super::driver::{Attempt, Current, Handle};
@@ -67,6 +67,14 @@ impl Activity {
     pub(super) fn is_idle(&self, is_parked: impl Fn(ThreadId) -> bool) -> bool {
         let may_stick = self.has_graphs.load(Relaxed) && self.has_neighbours.load(Relaxed);
         (!may_stick || is_parked(*lock(&self.user))) && self.is_done()
+    }
+
+    pub(super) fn state(&self) -> GpuState {
+        match (self.is_done(), self.has_graphs.load(Relaxed)) {
+            (false, _) => GpuState::Busy,
+            (true, true) => GpuState::MayReplay,
+            (true, false) => GpuState::Idle,
+        }
     }
 
     pub(super) fn is_beside(&self, other: &Self) -> bool {

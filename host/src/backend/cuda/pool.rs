@@ -11,6 +11,7 @@ use cudarc::driver::CudaContext;
 use cudarc::driver::sys::{self, CUdevice, CUmemoryPool};
 use roundel_transports::Fault;
 
+use super::arena::{Arena, Source};
 use super::bindings;
 use super::bindings::{Access, DESCRIPTOR, Location, PINNED, PoolProperties, READ_AND_WRITE};
 use super::driver::{Attempt, Current, Handle, descriptor, output};
@@ -74,6 +75,7 @@ pub(super) struct Pools {
     /// For this process's own ranks, if the GPU has pools.
     pub private: Option<Arc<Pool>>,
     exported: Mutex<Weak<ExportedPool>>,
+    registrable: Mutex<Weak<Mutex<Arena>>>,
 }
 
 impl Pools {
@@ -86,7 +88,17 @@ impl Pools {
             context: Arc::clone(context),
             private: private.transpose()?,
             exported: Mutex::default(),
+            registrable: Mutex::default(),
         })
+    }
+
+    /// The arena for NICs, which cannot register a pool's memory.
+    pub(super) fn registrable(&self) -> Arc<Mutex<Arena>> {
+        let mut known = lock(&self.registrable);
+        let arena = (known.upgrade())
+            .unwrap_or_else(|| Arc::new(Mutex::new(Arena::new(Source::Registrable))));
+        *known = Arc::downgrade(&arena);
+        arena
     }
 
     pub(super) fn exported(&self) -> Result<Arc<ExportedPool>, Fault> {

@@ -1,9 +1,9 @@
-//! The host's part in a [rendezvous](roundel_device::launch::rendezvous): the seats of a lane, and what each call lends.
+//! The host's part in a [rendezvous](roundel_device::launch::rendezvous): the peer infos of a lane, and what each call lends.
 
 use std::collections::hash_map::Entry;
 
 use roundel_device::geometry::PACK;
-use roundel_device::launch::rendezvous::{Lent, Loan, Seat};
+use roundel_device::launch::rendezvous::{Lent, Loan, PeerInfo};
 use roundel_device::launch::{MAX_CHANNELS, Span};
 use roundel_device::wire::mailbox;
 use roundel_transports::{ConnectionKey, Endpoint, Fault, Lane};
@@ -28,8 +28,8 @@ pub(super) struct Terms {
 pub(super) struct Mailboxes(FxHashMap<usize, [roundel_transports::Connection; 2]>);
 
 impl Mailboxes {
-    /// Connects a lane's ranks, and gives the bytes of its seats. `switch` is the multicast address of the windows, or zero.
-    pub(super) fn seats(
+    /// Connects a lane's ranks, and gives the bytes of its peer infos. `switch` is the multicast address of the windows, or zero.
+    pub(super) fn peer_infos(
         &mut self,
         lane: Lane,
         endpoint: &Endpoint,
@@ -41,11 +41,11 @@ impl Mailboxes {
             None => (Vec::from_iter(0..endpoint.settings().ranks), 0),
             Some(pair) => (pair.to_vec(), 1 + usize::from(pair[0] < pair[1])),
         };
-        let mut seat = |peer: usize| {
+        let mut info = |peer: usize| {
             if peer == rank {
-                return Ok(Seat {
+                return Ok(PeerInfo {
                     window: switch,
-                    ..Seat::default()
+                    ..PeerInfo::default()
                 });
             }
             let ends = match self.0.entry(peer) {
@@ -58,7 +58,7 @@ impl Mailboxes {
             let [inbox, outbox] = ends.each_ref().map(|end| end.start.address);
             // Without a window nothing of that peer's is mapped, so it lends nothing.
             let window = windows.of(peer).map_or(0, |window| window.address);
-            Ok(Seat {
+            Ok(PeerInfo {
                 inbox,
                 outbox,
                 window,
@@ -67,17 +67,17 @@ impl Mailboxes {
         };
         let first = ranks
             .into_iter()
-            .map(&mut seat)
+            .map(&mut info)
             .collect::<Result<Vec<_>, Fault>>()?;
         let words = (0..MAX_CHANNELS).flat_map(|channel| {
             let offset = ((box_of_lane * MAX_CHANNELS + channel) * mailbox::LEN) as u64;
             let on_channel = move |address| if address == 0 { 0 } else { address + offset };
-            first.iter().flat_map(move |seat| {
+            first.iter().flat_map(move |info| {
                 [
-                    on_channel(seat.inbox),
-                    on_channel(seat.outbox),
-                    seat.window,
-                    seat.count,
+                    on_channel(info.inbox),
+                    on_channel(info.outbox),
+                    info.window,
+                    info.count,
                 ]
             })
         });

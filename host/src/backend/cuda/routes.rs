@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use roundel_device::arch::cpu::{Direction, Role};
-use roundel_device::launch::rendezvous::{MAX_RANKS, SEATS, Seat};
+use roundel_device::launch::rendezvous::{MAX_RANKS, PEER_INFOS, PeerInfo};
 use roundel_device::launch::{self, Channel, FEW_RANKS, Link, MAX_CHANNELS, MAX_LINKS, Side};
 use roundel_device::schedule::{MAX_FAN, Peer, Place};
 use roundel_device::wire::{FIRST_SLOT, HEAD, RECEIVER_REGISTRATION, SENDER_REGISTRATION, TAIL};
@@ -34,10 +34,10 @@ pub(super) struct Routes {
     /// By peer number and channel.
     switch_links: FxHashMap<(Direction, usize, u32), Link>,
     switch: Option<Switch>,
-    /// By lane: a number for each channel, and then room for its seats.
+    /// By lane: a number for each channel, and then room for its peer infos.
     sequences: FxHashMap<Lane, u64>,
-    /// The lanes whose seats are filled in.
-    seated: FxHashSet<Lane>,
+    /// The lanes whose peer infos are filled in.
+    introduced: FxHashSet<Lane>,
     mailboxes: Mailboxes,
     /// By lane and protocol: where each channel's counters start, and how far apart.
     counters: FxHashMap<(Lane, Protocol), (u64, u32)>,
@@ -59,7 +59,7 @@ impl Routes {
             switch_links: FxHashMap::default(),
             switch,
             sequences: FxHashMap::default(),
-            seated: FxHashSet::default(),
+            introduced: FxHashSet::default(),
             mailboxes: Mailboxes::default(),
             counters: FxHashMap::default(),
             scratches: FxHashMap::default(),
@@ -134,22 +134,26 @@ impl Routes {
     }
 
     /// Readies a lane for its first rendezvous. It has been [bound](Self::bind).
-    pub(super) fn seat(
+    pub(super) fn introduce(
         &mut self,
         lane: Lane,
         endpoint: &Endpoint,
         device: &Device,
     ) -> Result<(), Fault> {
-        if !self.seated.contains(&lane) {
+        if !self.introduced.contains(&lane) {
             let switch = self.switch.as_ref().map_or(0, Switch::window);
-            let seats = self
-                .mailboxes
-                .seats(lane, endpoint, &self.memory.windows, switch)?;
-            // SAFETY: the lane has room for its seats, which no kernel has used, and the bytes outlive the upkeep.
+            let peer_infos =
+                self.mailboxes
+                    .peer_infos(lane, endpoint, &self.memory.windows, switch)?;
+            // SAFETY: the lane has room for its peer infos, which no kernel has used, and the bytes outlive the upkeep.
             device.upkeep(|stream| unsafe {
-                upload(self.sequences[&lane] + SEATS as u64, &seats, stream)
+                upload(
+                    self.sequences[&lane] + PEER_INFOS as u64,
+                    &peer_infos,
+                    stream,
+                )
             })?;
-            self.seated.insert(lane);
+            self.introduced.insert(lane);
         }
         Ok(())
     }
@@ -201,13 +205,15 @@ impl Routes {
         })?;
         if !self.sequences.contains_key(&lane) {
             let ranks = channels[0].place.len() as usize;
-            let seats = if ranks <= MAX_RANKS {
+            let peer_infos = if ranks <= MAX_RANKS {
                 MAX_CHANNELS * ranks
             } else {
                 0
             };
-            self.sequences
-                .insert(lane, self.allocate(SEATS + seats * size_of::<Seat>(), &[])?);
+            self.sequences.insert(
+                lane,
+                self.allocate(PEER_INFOS + peer_infos * size_of::<PeerInfo>(), &[])?,
+            );
         }
         routes.sequences = self.sequences[&lane];
         routes.address = self.allocate(bytes.len(), &bytes)?;
@@ -258,7 +264,9 @@ impl Routes {
             slots,
             own_registration,
             peer_registration,
-            slot_len: settings.slot_len(route.protocol),
+            slot_len: route
+                .fifo(endpoint.members(), [endpoint.handle().rank(), rank])
+                .slot_len,
             peer: peer as u16,
             relayed: relayed.into(),
             rank: rank as u32,
@@ -337,7 +345,8 @@ impl Routes {
             .pair()
             .map_or(Peer::Second(ranks).number(ranks) as u32, |_| FEW_RANKS);
         let each = Side::Sender.offset(numbers);
-        let len = each as usize * MAX_CHANNELS;
+        // Sends and receives each have half of the blocks.
+        let len = each as usize * lane.pair().map_or(MAX_CHANNELS, |_| MAX_CHANNELS / 2);
         let steps = vec![settings.first_step; if settings.first_step == 0 { 0 } else { len / 8 }];
         let counters = (self.allocate(len, bytemuck::cast_slice(&steps))?, each);
         self.counters.insert((lane, protocol), counters);

@@ -58,25 +58,30 @@ fn node_of(endpoint: &Endpoint, rank: usize) -> Vec<usize> {
 impl Switch {
     /// One for each of these ranks of a job, if it has switches. They take each step before any takes the next, so
     /// one thread can bring several. A fault ends the job.
-    pub(super) fn set_up(seats: &[(&Arc<Device>, &Endpoint)]) -> Result<Vec<Option<Self>>, Fault> {
-        if !is_usable(seats[0].1) {
-            return Ok(seats.iter().map(|_| None).collect());
+    pub(super) fn set_up(
+        own_ranks: &[(&Arc<Device>, &Endpoint)],
+    ) -> Result<Vec<Option<Self>>, Fault> {
+        if !is_usable(own_ranks[0].1) {
+            return Ok(own_ranks.iter().map(|_| None).collect());
         }
-        let switches = Self::take_steps(seats).map_err(|fault| seats[0].1.handle().fail(fault))?;
+        let switches =
+            Self::take_steps(own_ranks).map_err(|fault| own_ranks[0].1.handle().fail(fault))?;
         Ok(switches.into_iter().map(Some).collect())
     }
 
-    fn take_steps(seats: &[(&Arc<Device>, &Endpoint)]) -> Result<Vec<Self>, Fault> {
+    fn take_steps(own_ranks: &[(&Arc<Device>, &Endpoint)]) -> Result<Vec<Self>, Fault> {
         // A node's first rank comes before its others here too, if this thread has it.
-        let switches = seats
+        let switches = own_ranks
             .iter()
             .map(|(device, endpoint)| Self::open(device, endpoint));
         let mut switches = switches.collect::<Result<Vec<_>, _>>()?;
         let meet = |switches: &[Self]| {
-            seats.iter().for_each(|(_, endpoint)| endpoint.step(None));
+            own_ranks
+                .iter()
+                .for_each(|(_, endpoint)| endpoint.step(None));
             switches
                 .iter()
-                .zip(seats)
+                .zip(own_ranks)
                 .try_for_each(|(switch, (_, endpoint))| {
                     let mut peers = switch.ranks.iter().filter(|&&peer| peer != switch.rank);
                     peers.try_for_each(|&peer| endpoint.meet(peer).map(drop))
@@ -84,7 +89,7 @@ impl Switch {
         };
         // Binding would wait in the driver for every GPU to join, where no timeout reaches.
         meet(&switches)?;
-        for (switch, (device, endpoint)) in switches.iter_mut().zip(seats) {
+        for (switch, (device, endpoint)) in switches.iter_mut().zip(own_ranks) {
             endpoint.close_file();
             [switch.own, switch.all] = switch.multicast.bind()?;
             switch.clear(device, endpoint.settings().first_step)?;
@@ -96,7 +101,7 @@ impl Switch {
         let (rank, settings) = (endpoint.handle().rank(), endpoint.settings());
         let (ranks, slot_len) = (
             node_of(endpoint, rank),
-            switch_slot_len(settings.slot_len(Protocol::Simple)),
+            switch_slot_len(settings.fifo(Protocol::Simple).slot_len),
         );
         let channels = settings.max_blocks.unwrap_or(u32::MAX).min(SWITCH_CHANNELS) as usize;
         let len = channels * 2 * ranks.len() * Format::connection_len(slot_len);

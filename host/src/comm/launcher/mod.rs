@@ -1,6 +1,7 @@
 //! Joining the job that `mpirun`, `srun` or `torchrun` has started.
 
 mod detect;
+mod fixed;
 mod hostlist;
 mod root;
 mod secret;
@@ -74,7 +75,7 @@ impl Launcher {
             self.ranks,
             JOINS.fetch_add(1, Ordering::Relaxed)
         );
-        let secret = [&secret::find(self.kind, variables)?, name.as_bytes()].join(&0);
+        let secret = [&secret::find(Some(self.kind), variables)?, name.as_bytes()].join(&0);
         let derive = |directory| UniqueId(JobId::derive(name.as_bytes(), &secret, directory));
         let params = config.params_for_rank(backend_of(gpu), self.rank, self.ranks)?;
         let join = |id: &UniqueId| Rank::join(config, gpu, id, self.rank, &params);

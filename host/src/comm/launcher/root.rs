@@ -55,19 +55,20 @@ impl Root {
             .map_err(Error::invalid)?;
         let (source, host, port) = if let Some((host, port)) = named {
             ("ROUNDEL_ROOT", host, port)
-        } else if let Some(host) = variables.text("MASTER_ADDR") {
-            (
-                "MASTER_ADDR",
-                host.trim_matches(['[', ']']).to_owned(),
-                None,
-            )
-        // Under `mpirun` the step is that of its daemons, and need not start at rank 0's node.
+        // `MASTER_ADDR` may be left from an earlier step, or be the whole allocation's first node. Under `mpirun`
+        // the step is that of its daemons, and need not start at rank 0's node.
         } else if kind == Kind::Srun
             && let Some(host) = variables
                 .parse("SLURM_STEP_NODELIST", hostlist::first)
                 .map_err(Error::invalid)?
         {
             ("SLURM_STEP_NODELIST", host, None)
+        } else if let Some(host) = variables.text("MASTER_ADDR") {
+            (
+                "MASTER_ADDR",
+                host.trim_matches(['[', ']']).to_owned(),
+                None,
+            )
         } else {
             let how = match kind {
                 Kind::OpenMpi => ", as with `mpirun -x ROUNDEL_ROOT=HOST`",
@@ -129,7 +130,8 @@ impl Root {
         let is_literal =
             self.host.parse::<IpAddr>().is_ok() || self.host.eq_ignore_ascii_case("localhost");
         // Not `MASTER_ADDR`, which the first node's `torchrun` may give as `localhost` while it listens everywhere.
-        let is_meant = is_literal && self.source == "ROUNDEL_ROOT";
+        let is_meant =
+            is_literal && (self.source == "ROUNDEL_ROOT" || self.source.ends_with("_COMM_ID"));
         let is_misleading = (resolved.is_loopback() || is_doubtful) && !is_meant;
         let dial = if is_misleading { own()? } else { resolved };
         let listen = match dial {

@@ -14,10 +14,11 @@ const CURE: &str = "export ROUNDEL_SECRET to all ranks instead";
 /// The fewest bytes of a key file. Roundel writes 64 hexadecimal digits.
 const SHORTEST_KEY: usize = 32;
 
-pub(super) fn find(kind: Kind, variables: Variables<'_>) -> Result<Vec<u8>> {
+pub(super) fn find(kind: Option<Kind>, variables: Variables<'_>) -> Result<Vec<u8>> {
     // Open MPI up to version 4 draws this for each job.
     let drawn = || {
-        (variables.text("OMPI_MCA_orte_precondition_transports")).filter(|_| kind == Kind::OpenMpi)
+        (variables.text("OMPI_MCA_orte_precondition_transports"))
+            .filter(|_| kind == Some(Kind::OpenMpi))
     };
     if let Some(secret) = variables.text("ROUNDEL_SECRET").or_else(drawn) {
         return Ok(secret.into_bytes());
@@ -98,7 +99,7 @@ mod tests {
 
     fn with(kind: Kind, pairs: &[(&str, &str)]) -> Result<Vec<u8>> {
         let value = |name: &str| Some(pairs.iter().find(|pair| pair.0 == name)?.1.to_owned());
-        find(kind, Variables(&value))
+        find(Some(kind), Variables(&value))
     }
 
     fn at_home(home: &Path) -> Result<Vec<u8>> {

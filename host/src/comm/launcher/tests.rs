@@ -135,7 +135,8 @@ fn the_root_comes_from_the_first_variable_that_names_it() {
     assert!((20000..29400).contains(&derived));
     for (change, host, port) in [
         ("", "n03", derived),
-        ("MASTER_ADDR=master", "master", derived),
+        ("MASTER_ADDR=master", "n03", derived),
+        ("MASTER_ADDR=master SLURM_STEP_NODELIST=", "master", derived),
         ("MASTER_ADDR=master ROUNDEL_ROOT=mine", "mine", derived),
         ("ROUNDEL_ROOT=mine:123", "mine", 123),
         ("ROUNDEL_ROOT=fd00::1", "fd00::1", derived),

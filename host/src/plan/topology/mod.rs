@@ -2,19 +2,21 @@
 
 mod order;
 
-use roundel_dsl::{Layout, TreeSide};
+use roundel_dsl::{CheckError, Layout, Program, Report, Shape, TreeSide, check_layout, is_covered};
 use roundel_transports::{Members, Transport};
 
 /// The arrangement of ranks on each channel.
 #[derive(Clone, Debug)]
 pub(crate) struct Topology {
     layouts: Vec<Layout>,
+    /// After so many channels, the rings repeat.
+    rings: usize,
     /// Whether even the ranks of one node use a network.
     is_all_far: bool,
 }
 
-/// The most rings that channels take in turn.
-const MOST_RINGS: usize = 16;
+/// The most ranks of a node by which channels take turns to leave it.
+const MOST_EXITS: usize = 16;
 
 impl Topology {
     pub(crate) fn single_node(ranks: usize) -> Self {
@@ -22,104 +24,125 @@ impl Topology {
     }
 
     pub(crate) fn of(members: &Members) -> Self {
+        let (node_of, mut nodes) = (members.nodes(), by_node(members.nodes()));
         let uses_network = |node: &Vec<usize>| {
             node.len() > 1 && members.path(node[0], node[1]).transport.is_network()
         };
-        Self::arrange(members).all_far(by_node(members.nodes()).iter().any(uses_network))
-    }
-
-    pub(crate) fn all_far(self, is_all_far: bool) -> Self {
-        Self { is_all_far, ..self }
-    }
-
-    /// As [`Self::of`] would arrange GPUs that reach each other equally well within a node, and other nodes over IB.
-    pub(crate) fn with_rails(node_of: &[usize]) -> Self {
-        Self::on_rails(node_of, &by_node(node_of), |_| true)
-    }
-
-    fn arrange(members: &Members) -> Self {
-        let node_of = members.nodes();
+        let is_all_far = nodes.iter().any(uses_network);
         if members.gpu(0).is_none() {
-            return Self::across(node_of);
+            return Self::across(node_of).all_far(is_all_far);
         }
         let cost = |a, b| link_cost(members, a, b);
-        let mut nodes = by_node(node_of);
         for node in &mut nodes {
             let order = order::cheapest(node.len(), node.len() == node_of.len(), |a, b| {
                 cost(node[a], node[b])
             });
             *node = order.into_iter().map(|index| node[index]).collect();
         }
-        if nodes.len() > 1 && members.network() == Some(Transport::Ib) {
-            return Self::on_rails(node_of, &nodes, |node| {
-                node.len() < 3 || cost(node[0], node[node.len() - 1]) == 0
-            });
-        }
-        Self::through(node_of, &nodes)
+        let is_round = |node: &[usize]| {
+            let dearest = node.windows(2).map(|pair| cost(pair[0], pair[1])).max();
+            Some(cost(node[0], node[node.len() - 1])) <= dearest
+        };
+        Self::through(node_of, &nodes, is_round).all_far(is_all_far)
     }
 
-    /// On one node, every other ring runs backwards: where each pair of GPUs has its own link, that doubles the links
-    /// in use. The CPU does the same, so that equal plans give equal bits.
-    fn through(node_of: &[usize], nodes: &[Vec<usize>]) -> Self {
-        Self::with_rings(node_of, 2, |turn| {
-            let mut ring = nodes.concat();
-            if turn == 1 && nodes.len() == 1 {
-                ring.reverse();
-            }
-            ring
-        })
+    pub(crate) fn all_far(self, is_all_far: bool) -> Self {
+        Self { is_all_far, ..self }
     }
 
+    /// For ranks that reach each other equally well within a node. The CPU's do, and get the same arrangement as
+    /// such GPUs, so that equal plans give equal bits.
     pub(crate) fn across(node_of: &[usize]) -> Self {
-        Self::through(node_of, &by_node(node_of))
+        Self::through(node_of, &by_node(node_of), |_| true)
     }
 
-    /// Each ring leaves a node at its next GPU, and so by another NIC, if the node's order `is_round`. Every other
-    /// node is visited backwards, so that a ring enters at the place where it left the last, on the same rail.
-    fn on_rails(
+    /// Each of `nodes` is in the order of its ring. That `is_round` if closing it takes no worse a link than it has.
+    fn through(
         node_of: &[usize],
         nodes: &[Vec<usize>],
         is_round: impl Fn(&[usize]) -> bool,
     ) -> Self {
-        let longest = nodes
-            .iter()
-            .filter(|node| is_round(node))
-            .map(Vec::len)
-            .max();
-        Self::with_rings(
-            node_of,
-            longest.unwrap_or(1).next_multiple_of(2).min(MOST_RINGS),
-            |turn| {
-                let visit = |(index, node): (usize, &Vec<usize>)| {
-                    let mut order = node.clone();
-                    order.rotate_left(if is_round(node) { turn % node.len() } else { 0 });
-                    if index % 2 == 1 {
-                        order.reverse();
-                    }
-                    order
-                };
-                nodes.iter().enumerate().flat_map(visit).collect()
-            },
-        )
-    }
-
-    /// `count` is even, since across nodes channels also alternate between the two trees. On one node they all have
-    /// the same, so that its sums do not depend on the size: serving frameworks ask for `tree` to get that from NCCL.
-    fn with_rings(node_of: &[usize], count: usize, ring: impl Fn(usize) -> Vec<usize>) -> Self {
-        let has_one_node = node_of.iter().all(|&node| node == node_of[0]);
-        let sides = [
-            TreeSide::A,
-            if has_one_node {
-                TreeSide::A
-            } else {
-                TreeSide::B
-            },
-        ];
-        let layout = |turn| Layout::new(node_of, &ring(turn), sides[turn % 2]);
+        let (rings, layouts) = match nodes {
+            [only] => (2, Self::within(node_of, only)),
+            _ => Self::on_rails(node_of, nodes, is_round),
+        };
         Self {
-            layouts: (0..count).map(layout).collect(),
+            layouts,
+            rings,
             is_all_far: false,
         }
+    }
+
+    /// Every other ring runs backwards: where each pair of GPUs has its own link, that doubles the links in use.
+    /// All have the same tree, so that its sums do not depend on the size: serving frameworks ask for `tree` to get
+    /// that from NCCL.
+    fn within(node_of: &[usize], ring: &[usize]) -> Vec<Layout> {
+        let backwards = Vec::from_iter(ring.iter().rev().copied());
+        Vec::from([ring, &backwards].map(|ring| Layout::new(node_of, ring, TreeSide::A)))
+    }
+
+    /// Each channel leaves a node by its next rank, and so by another NIC. A ring visits every other node backwards,
+    /// so that it enters at the place where it left the last, on the same rail. The two trees load different nodes,
+    /// so each rank heads one of them and then the other.
+    fn on_rails(
+        node_of: &[usize],
+        nodes: &[Vec<usize>],
+        is_round: impl Fn(&[usize]) -> bool,
+    ) -> (usize, Vec<Layout>) {
+        let exits = (nodes.iter().map(Vec::len).fold(1, usize::max)).min(MOST_EXITS);
+        let are_round = Vec::from_iter(nodes.iter().map(|node| is_round(node)));
+        let layout = |channel: usize| {
+            let (turn, lap) = (channel % exits, channel / exits);
+            let visit = |(index, node): (usize, &Vec<usize>)| {
+                let mut order = node.clone();
+                order.rotate_left(if are_round[index] {
+                    turn % node.len()
+                } else {
+                    0
+                });
+                if index % 2 == 1 {
+                    order.reverse();
+                }
+                order
+            };
+            let ring = Vec::from_iter(nodes.iter().enumerate().flat_map(visit));
+            let side = [TreeSide::A, TreeSide::B][(turn + lap) % 2];
+            Layout::new(node_of, &ring, side).headed_by(turn)
+        };
+        (exits, (0..2 * exits).map(layout).collect())
+    }
+
+    /// Checks a program on the layouts that the compiler has not, where it was found to have the properties `claimed`.
+    /// It gives those that hold here, and the topology to run it on if this one does not suit.
+    pub(crate) fn check(
+        &self,
+        program: &Program,
+        claimed: Report,
+    ) -> Result<(Report, Option<Self>), CheckError> {
+        let check = |topology: &Self| {
+            let mut layouts = topology.layouts(program.shape).iter().filter(|layout| {
+                layout.ranks() > 1
+                    && !is_covered(layout, program.shape)
+                    && program.admits(layout).is_ok()
+            });
+            layouts.try_fold(claimed, |report, layout| {
+                check_layout(program, layout).map(|here| report.and(here))
+            })
+        };
+        let report = check(self);
+        if program.shape != Shape::Tree || report.as_ref().is_ok_and(|report| *report == claimed) {
+            return Ok((report?, None));
+        }
+        // A tree may count on leaving each node by its first rank, as in all the layouts that the compiler checks.
+        let layouts = self
+            .layouts
+            .iter()
+            .map(|layout| layout.clone().headed_by(0));
+        let by_first_ranks = Self {
+            layouts: layouts.collect(),
+            ..*self
+        };
+        Ok((check(&by_first_ranks)?, Some(by_first_ranks)))
     }
 
     pub(crate) fn ranks(&self) -> usize {
@@ -130,8 +153,13 @@ impl Topology {
         &self.layouts[channel as usize % self.layouts.len()]
     }
 
-    pub(crate) fn layouts(&self) -> &[Layout] {
-        &self.layouts
+    /// Those that a shape can tell apart. Channels take them in turn.
+    pub(crate) fn layouts(&self, shape: Shape) -> &[Layout] {
+        match shape {
+            Shape::Ring => &self.layouts[..self.rings],
+            Shape::Tree => &self.layouts,
+            Shape::Mesh | Shape::Pair => &self.layouts[..1],
+        }
     }
 
     /// Equal for ranks that reach each other with no network. Those that stand for the network are alone.
@@ -177,7 +205,7 @@ mod tests {
     fn rings_leave_each_node_by_every_gpu_in_turn_and_keep_to_their_rails() {
         let node_of = Vec::from_iter((0..32).map(|rank| rank / 8));
         for is_round in [true, false] {
-            let topology = Topology::on_rails(&node_of, &by_node(&node_of), |_| is_round);
+            let topology = Topology::through(&node_of, &by_node(&node_of), |_| is_round);
             let mut senders = std::collections::BTreeSet::new();
             for ring in (0..8).map(|channel| topology.layout(channel).ring()) {
                 let hops = (0..32).map(|at| [ring[at], ring[(at + 1) % 32]]);
@@ -189,6 +217,23 @@ mod tests {
                 senders.extend(crossings.iter().map(|[from, _]| *from));
             }
             assert_eq!(senders.len(), if is_round { 32 } else { 4 });
+        }
+    }
+
+    #[test]
+    fn every_rank_heads_each_tree_once() {
+        for size in [1, 2, 3, 8] {
+            let topology = Topology::across(&Vec::from_iter((0..4 * size).map(|rank| rank / size)));
+            let root = |layout: &Layout| (0..4 * size).find(|&rank| layout.parent(rank).is_none());
+            let trees = topology.layouts(Shape::Tree);
+            let mut roots = Vec::from_iter(trees.iter().filter_map(root));
+            roots.sort_unstable();
+            assert_eq!(roots, Vec::from_iter((0..size).chain(3 * size..4 * size)));
+            for layout in trees {
+                let edges = (0..4 * size).filter_map(|rank| Some([rank, layout.parent(rank)?]));
+                let far = Vec::from_iter(edges.filter(|&ends| topology.is_far(ends)));
+                assert!(far.len() == 3 && far.iter().all(|[a, b]| a % size == b % size));
+            }
         }
     }
 }

@@ -72,11 +72,7 @@ impl Description {
                 ..assumed.local
             }),
             network: members.network().map(|transport| Wire {
-                nics: if transport == Transport::Ib {
-                    members.ring_rails().clamp(1, MOST_NICS)
-                } else {
-                    1
-                },
+                nics: members.nic_counts(transport)[1].min(MOST_NICS),
                 ..assumed.network
             }),
         }

@@ -90,15 +90,19 @@ impl<'a> Generator<'a> {
         let mut widest_range = 1;
         let mut rounds_once =
             program.collective.reduces() && suite.algorithm.serves(Summation::Wide);
-        for layout in topology
-            .layouts()
+        let mut own = None;
+        if (rounds_once || program.shape == roundel_dsl::Shape::Tree) && unmet.is_none() {
+            let checked = topology.check(&program, suite.algorithm.0.report).ok();
+            rounds_once &= checked
+                .as_ref()
+                .is_some_and(|(report, _)| report.rounds_once);
+            own = checked.and_then(|(_, own)| own);
+        }
+        for layout in (own.as_ref().unwrap_or(topology))
+            .layouts(program.shape)
             .iter()
             .filter(|_| ranks > 1 && unmet.is_none())
         {
-            if rounds_once && !roundel_dsl::is_covered(layout) {
-                let report = roundel_dsl::check_layout(&program, layout);
-                rounds_once = report.is_ok_and(|report| report.rounds_once);
-            }
             for root in 0..if program.collective.is_rooted() {
                 ranks
             } else {

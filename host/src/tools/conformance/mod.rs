@@ -36,12 +36,12 @@ use self::site::Site;
 use super::harness::Harness;
 use crate::backend::cuda::Device;
 use crate::call::custom::{Custom, to_bits};
-use crate::plan::BackendKind;
+use crate::plan::{BackendKind, MOST_RANKS};
 use crate::{
     Algorithm, AnyCommunicator, Config, DataType, Element, Error, Op, Protocol, Transport,
 };
 
-const MOST_RANK_COUNTS: usize = BackendKind::Cpu.most_ranks();
+const MOST_RANK_COUNTS: usize = MOST_RANKS;
 
 /// Runs the whole suite on an algorithm, which need not be registered.
 pub fn check(algorithm: Algorithm) -> Result<Report, Failure> {

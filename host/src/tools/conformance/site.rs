@@ -61,7 +61,7 @@ impl Site {
             return all(&config);
         }
         let (id, config) = (
-            UniqueId::new()?,
+            crate::Config::new().fresh_id()?,
             config.variable("ROUNDEL_SOCKET_IFNAME", "lo"),
         );
         thread::scope(|scope| {

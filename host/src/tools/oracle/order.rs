@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use roundel_device::geometry::grain;
-use roundel_dsl::{Combination, combinations};
+use roundel_dsl::{Combination, Shape, combinations};
 
 use crate::plan::topology::Topology;
 use crate::{Algorithm, Collective, Error, Plan, Result, Summation};
@@ -23,9 +23,18 @@ impl Order {
     /// There are at least two ranks, and they meet the algorithm's preconditions.
     pub(crate) fn new(algorithm: Algorithm, topology: &Topology, root: usize) -> Result<Self> {
         let (program, mut expressions, mut chunks) = (algorithm.program()?, Vec::new(), Vec::new());
-        for layout in topology.layouts() {
-            let found = combinations(&program, layout, root)
-                .map_err(|error| Error::invalid(format!("{algorithm} is wrong: {error}")))?;
+        let wrong = |error| Error::invalid(format!("{algorithm} is wrong: {error}"));
+        let own = match program.shape {
+            Shape::Tree => {
+                topology
+                    .check(&program, algorithm.0.report)
+                    .map_err(wrong)?
+                    .1
+            }
+            _ => None,
+        };
+        for layout in own.as_ref().unwrap_or(topology).layouts(program.shape) {
+            let found = combinations(&program, layout, root).map_err(wrong)?;
             let indices = found.into_iter().map(|expression| {
                 expressions
                     .iter()

@@ -4,10 +4,10 @@ use std::ops::RangeInclusive;
 
 use super::{Benchmark, Operator};
 use crate::call::Force;
-use crate::plan::BackendKind;
+use crate::plan::MOST_RANKS;
 use crate::{Algorithm, Call, DataType, Error, Protocol, Result, Summation};
 
-const MOST_ROOTS: usize = BackendKind::Cpu.most_ranks();
+const MOST_ROOTS: usize = MOST_RANKS;
 
 /// How each size follows from the last.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

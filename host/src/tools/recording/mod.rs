@@ -14,7 +14,7 @@ use rustc_hash::FxHashMap;
 pub(crate) use self::perfetto::{Perfetto, Track};
 use super::sim::cannot_write;
 use crate::plan::stored::{Versioned, refusal};
-use crate::plan::{BackendKind, Forced, Key, Registry};
+use crate::plan::{Forced, Key, MOST_RANKS, Registry};
 use crate::trace::{EXTENSION, Entry, FORMAT_VERSION, Header, MOST_BYTES, Slice};
 use crate::{Collective, Error, Result};
 
@@ -57,7 +57,7 @@ impl RankFile {
             .map_err(in_header)?
             .check(FORMAT_VERSION)?;
         let header: Header = serde_json::from_str(first).map_err(in_header)?;
-        if header.rank >= header.ranks || header.ranks > BackendKind::Cpu.most_ranks() {
+        if header.rank >= header.ranks || header.ranks > MOST_RANKS {
             return Err(format!(
                 "there is no rank {} of {}",
                 header.rank, header.ranks

@@ -12,12 +12,12 @@ use super::fabric::Link;
 use super::port::Port;
 use super::site::Site;
 use super::timeline::{Act, Span};
-use super::workload::{CallGroup, Workload};
+use super::workload::{CallGroup, SliceLimit, Workload};
 use crate::plan::rates::{MICROSECOND, Rates};
 use crate::{Error, Protocol, Result};
 
 /// A few minutes' work.
-const MOST_SLICES: f64 = 1e9;
+pub(super) const MOST_SLICES: SliceLimit = SliceLimit(1e9, "a simulation");
 /// Sets a link apart from a strand, as the owner of a message in a port.
 const RELAYED: u32 = 1 << 31;
 
@@ -81,7 +81,6 @@ pub(super) fn run(
     site: &Site,
     timeline: Option<&mut Vec<Span>>,
 ) -> Result<Vec<f64>> {
-    workload.check_slices(MOST_SLICES, "a simulation")?;
     let fabric = &workload.fabric;
     let mut engine = Engine {
         workload,

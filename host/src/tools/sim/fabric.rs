@@ -49,7 +49,7 @@ pub(super) struct Fabric {
     pub links: Vec<Link>,
     pub ports: Vec<Port>,
     /// By algorithm, root and layout.
-    scripts: FxHashMap<(u64, usize, usize), Rc<Script>>,
+    scripts: FxHashMap<(u64, usize, u32), Rc<Script>>,
     /// Of all those.
     steps: usize,
     wirings: FxHashMap<Binding, Rc<[Wiring]>>,
@@ -64,27 +64,18 @@ impl Fabric {
         if let Some(known) = self.wirings.get(&binding) {
             return Ok(Rc::clone(known));
         }
-        let (topology, mut all) = (site.registry.topology(key.collective), Vec::new());
+        self.admit(plan, key, site)?;
+        let (registry, mut all) = (&site.registry, Vec::new());
+        let topology = registry.topology_of(plan.algorithm);
         for channel in 0..plan.channels {
-            let layout = channel as usize % topology.layouts().len();
+            let layout = registry.first_alike(plan.algorithm, channel);
             let script = match self
                 .scripts
                 .entry((plan.algorithm.0.hash, key.root, layout))
             {
                 Entry::Occupied(known) => Rc::clone(known.get()),
                 Entry::Vacant(vacancy) => {
-                    let script = site.registry.script(plan.algorithm, key.root, channel)?;
-                    self.steps += script
-                        .strands()
-                        .iter()
-                        .map(|strand| script.steps(strand).len())
-                        .sum::<usize>();
-                    if self.steps > MOST_STEPS {
-                        return Err(Error::invalid(format!(
-                            "with {}, all ranks' passes have over {MOST_STEPS} primitives; force fewer channels",
-                            plan.algorithm
-                        )));
-                    }
+                    let script = registry.script(plan.algorithm, key.root, channel, Script::of)?;
                     Rc::clone(vacancy.insert(Rc::new(script)))
                 }
             };
@@ -98,6 +89,25 @@ impl Fabric {
             });
         }
         Ok(Rc::clone(self.wirings.entry(binding).or_insert(all.into())))
+    }
+
+    /// Counts the primitives that a plan would add, and refuses too many before any is unrolled.
+    fn admit(&mut self, plan: &Plan, key: &Key, site: &Site) -> Result<()> {
+        let is_new = |&channel: &u32| {
+            site.registry.first_alike(plan.algorithm, channel) == channel
+                && !self
+                    .scripts
+                    .contains_key(&(plan.algorithm.0.hash, key.root, channel))
+        };
+        let layouts = (0..plan.channels).filter(is_new).count();
+        self.steps += layouts * site.registry.primitives(plan.algorithm, key.root);
+        match self.steps <= MOST_STEPS {
+            true => Ok(()),
+            false => Err(Error::invalid(format!(
+                "with {}, all ranks' passes have over {MOST_STEPS} primitives; force fewer channels",
+                plan.algorithm
+            ))),
+        }
     }
 
     fn link(&mut self, ends: [usize; 2], via: Via, route: ConnectionKey, site: &Site) -> u32 {
@@ -130,7 +140,7 @@ impl Fabric {
                     (route.channel as usize + rank - site.ranks) % site.reducers.max(1),
                     side,
                 ),
-                rank if is_far => Place::Nic(site.node(rank), site.nic(rank, route.channel), side),
+                rank if is_far => Place::Nic(site.node(rank), site.nic(rank, route), side),
                 rank if local.switched => Place::ToSwitch(rank, side),
                 _ if side == 0 => Place::Between(ends),
                 _ => return None,

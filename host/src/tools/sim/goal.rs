@@ -11,11 +11,11 @@ use rustc_hash::FxHashMap;
 use super::cursor::Cursor;
 use super::fabric::Link;
 use super::site::Site;
-use super::workload::Workload;
+use super::workload::{SliceLimit, Workload};
 use crate::plan::rates::MICROSECOND;
 
 /// About 20 GB of text.
-pub(super) const MOST_SLICES: f64 = 1e8;
+pub(super) const MOST_SLICES: SliceLimit = SliceLimit(1e8, "a schedule");
 /// LogGOPSim numbers a rank's CPUs in a byte. Beyond that, streams share them.
 const MOST_CPUS: usize = 255;
 
@@ -193,11 +193,7 @@ impl<W: Write> Node<'_, W> {
                 &[left],
             );
         }
-        let (label, cpu, nic) = (
-            self.label(),
-            self.cpu(stream),
-            site.nic(ends[end], route.channel),
-        );
+        let (label, cpu, nic) = (self.label(), self.cpu(stream), site.nic(ends[end], *route));
         let ([verb, word], peer) = (
             [["send", "to"], ["recv", "from"]][end],
             site.node(ends[1 - end]),

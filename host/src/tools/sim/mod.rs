@@ -31,7 +31,7 @@ use roundel_dsl::{Program, Report};
 pub use self::cluster::Cluster;
 pub use self::prediction::{Prediction, Replay};
 use self::site::Site;
-use self::workload::Workload;
+use self::workload::{SliceLimit, Workload};
 use super::perf::{BenchmarkCase, Sweep};
 use crate::plan::rates::MICROSECOND;
 pub use crate::tools::recording::Recording;
@@ -73,6 +73,18 @@ impl Simulator {
         is_on_request: bool,
     ) -> Result<()> {
         self.register(Algorithm::without_kernels(program, report, is_on_request)?)
+    }
+
+    /// The plan of each of a sweep's calls, as one rank would work it out. Nothing is simulated.
+    #[doc(hidden)]
+    pub fn plans(&mut self, sweep: &Sweep) -> Result<Vec<Option<crate::Plan>>> {
+        let ranks = self.prepare(sweep)?;
+        let (links, registry) = (
+            self.site.links(sweep.lane(&self.site.registry)),
+            &mut self.site.registry,
+        );
+        let plan = |case: BenchmarkCase| sweep.forcing(case.key, registry)?.plan(registry, &links);
+        sweep.cases(ranks)?.into_iter().map(plan).collect()
     }
 
     /// Predicts each of a sweep's calls alone, and hands each row to `on_row` before it simulates the next.
@@ -129,7 +141,7 @@ impl Simulator {
 
     /// Predicts calls one after another.
     pub fn replay(&mut self, calls: Calls<'_>) -> Result<Replay> {
-        let workload = self.workload(calls)?;
+        let workload = self.workload(calls, engine::MOST_SLICES)?;
         let ends = engine::run(&workload, &self.site, None)?;
         let last = (0..ends.len())
             .max_by(|&a, &b| ends[a].total_cmp(&ends[b]))
@@ -147,16 +159,14 @@ impl Simulator {
 
     /// Simulates calls, and writes a trace that Perfetto opens.
     pub fn write_trace(&mut self, calls: Calls<'_>, out: impl Write) -> Result<()> {
-        let (workload, mut timeline) = (self.workload(calls)?, Vec::new());
-        workload.check_slices(timeline::MOST_SLICES, "a trace")?;
+        let (workload, mut timeline) = (self.workload(calls, timeline::MOST_SLICES)?, Vec::new());
         engine::run(&workload, &self.site, Some(&mut timeline))?;
         timeline::write(&timeline, &workload, &self.site, out).map_err(cannot_write)
     }
 
     /// Writes calls as a GOAL schedule for LogGOPSim or ATLAHS, without simulating them.
     pub fn write_goal(&mut self, calls: Calls<'_>, out: impl Write) -> Result<()> {
-        let workload = self.workload(calls)?;
-        workload.check_slices(goal::MOST_SLICES, "a schedule")?;
+        let workload = self.workload(calls, goal::MOST_SLICES)?;
         if let Some(job) = workload
             .jobs
             .iter()
@@ -178,18 +188,21 @@ impl Simulator {
         sweep.cases(self.site.ranks).map(|_| self.site.ranks)
     }
 
-    fn workload(&mut self, calls: Calls<'_>) -> Result<Workload> {
+    fn workload(&mut self, calls: Calls<'_>, limit: SliceLimit) -> Result<Workload> {
         match calls {
-            Calls::Sweep(sweep) => {
-                Workload::of_cases(sweep, sweep.cases(self.prepare(sweep)?)?, &mut self.site)
-            }
-            Calls::Recording(recording) => Workload::of_recording(recording, &mut self.site),
+            Calls::Sweep(sweep) => Workload::of_cases(
+                sweep,
+                sweep.cases(self.prepare(sweep)?)?,
+                &mut self.site,
+                limit,
+            ),
+            Calls::Recording(recording) => Workload::of_recording(recording, &mut self.site, limit),
         }
     }
 
     /// From when all ranks start together until the last ends, in nanoseconds.
     fn time(&mut self, sweep: &Sweep, case: BenchmarkCase) -> Result<f64> {
-        let workload = Workload::of_cases(sweep, [case], &mut self.site)?;
+        let workload = Workload::of_cases(sweep, [case], &mut self.site, engine::MOST_SLICES)?;
         Ok(engine::run(&workload, &self.site, None)?
             .into_iter()
             .fold(0.0, f64::max))

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use roundel_device::launch::rendezvous::MAX_RANKS;
-use roundel_transports::{Lane, Settings};
+use roundel_transports::{ConnectionKey, Lane, NicShare, Settings};
 
 use super::Cluster;
 use crate::plan::rates::Rates;
@@ -27,16 +27,13 @@ impl Site {
         let (description, ranks, is_spread) =
             (cluster.description, cluster.ranks, cluster.nodes() > 1);
         let rates = description.rates();
-        let params = config.params_of_any_size(rates.backend, ranks)?;
+        let params = config.params(rates.backend, ranks)?;
         let mut settings = params.settings;
         if is_spread {
             settings.slot_lens = settings.network_slot_lens;
         }
         let node_of = Vec::from_iter((0..ranks).map(|rank| rank / description.ranks_per_node));
-        let topology = match rates.network.transport {
-            Transport::Ib if is_spread && rates.is_gpu() => Topology::with_rails(&node_of),
-            _ => Topology::across(&node_of),
-        };
+        let topology = Topology::across(&node_of);
         let tuned = match &cluster.job {
             Some(job) => TuningTable::from_job(
                 job,
@@ -82,10 +79,19 @@ impl Site {
         }
     }
 
-    /// Which of its node's NICs a rank uses for a channel.
-    pub(super) fn nic(&self, rank: usize, channel: u32) -> usize {
-        let (nics, local_rank) = (self.rates.network.nics, rank % self.ranks_per_node);
-        (local_rank * nics / self.ranks_per_node + channel as usize % self.rank_nics()) % nics
+    /// Which of its node's NICs a rank uses for a connection.
+    pub(super) fn nic(&self, rank: usize, route: ConnectionKey) -> usize {
+        let (nics, node_len) = (self.rates.network.nics, self.ranks_per_node);
+        let (first, place, sharers) = match self.rates.is_gpu() {
+            true => (rank % node_len * nics / node_len, 0, 1),
+            false => (0, rank % node_len, node_len),
+        };
+        let share = NicShare {
+            nics: self.rank_nics(),
+            sharers,
+            place,
+        };
+        (first + share.turn(node_len, route.channel, route.point_to_point)) % nics
     }
 
     pub(super) fn links(&self, lane: Lane) -> LinkProperties {
@@ -100,9 +106,12 @@ impl Site {
             && is_few
             && local.coherent
             && local.transport == Transport::P2p;
+        let limits = (lane.pair())
+            .map(|_| settings.send_limits(is_far, self.ranks_per_node.min(self.ranks)));
         LinkProperties {
             ranks: self.ranks,
-            slot_lens: settings.slot_lens,
+            slot_lens: limits.map_or(settings.slot_lens, |limits| limits.slot_lens),
+            most_channels: limits.map_or([u32::MAX; 3], |limits| limits.channels),
             machine: match self.rates.backend {
                 BackendKind::Cpu => Machine::Cpu,
                 BackendKind::Cuda => Machine::Gpus(Gpus {

@@ -4,11 +4,11 @@ use std::io::{self, Write};
 
 use super::cursor::Cursor;
 use super::site::Site;
-use super::workload::Workload;
+use super::workload::{SliceLimit, Workload};
 use crate::tools::recording::{Perfetto, Track};
 
 /// About 300 MB of text, which is as much as a browser opens.
-pub(super) const MOST_SLICES: f64 = 3e6;
+pub(super) const MOST_SLICES: SliceLimit = SliceLimit(3e6, "a trace");
 
 pub(super) struct Span {
     pub rank: usize,

@@ -2,6 +2,7 @@
 
 use std::rc::Rc;
 
+use roundel_device::geometry::Blocks;
 use rustc_hash::FxHashMap;
 
 use super::fabric::{Fabric, Wiring};
@@ -31,8 +32,24 @@ pub(super) struct CallGroup {
     pub delays: Box<[f64]>,
 }
 
-#[derive(Default)]
+/// The most slices that some use of a workload can take, and that use in words.
+#[derive(Clone, Copy)]
+pub(super) struct SliceLimit(pub f64, pub &'static str);
+
+impl SliceLimit {
+    fn check(self, slices: f64) -> Result<()> {
+        let Self(most, purpose) = self;
+        match slices <= most {
+            true => Ok(()),
+            false => Err(Error::invalid(format!(
+                "these calls have about {slices:.0} slices, and {purpose} can have {most:.0}"
+            ))),
+        }
+    }
+}
+
 pub(super) struct Workload {
+    limit: SliceLimit,
     pub jobs: Vec<PlannedCall>,
     pub ranks: Vec<Vec<CallGroup>>,
     pub fabric: Fabric,
@@ -42,10 +59,14 @@ pub(super) struct Workload {
 }
 
 impl Workload {
-    fn new(ranks: usize) -> Self {
+    fn new(ranks: usize, limit: SliceLimit) -> Self {
         Self {
             ranks: (0..ranks).map(|_| Vec::new()).collect(),
-            ..Self::default()
+            limit,
+            jobs: Vec::new(),
+            fabric: Fabric::default(),
+            places: FxHashMap::default(),
+            requests: 0,
         }
     }
 
@@ -53,8 +74,9 @@ impl Workload {
         sweep: &Sweep,
         cases: impl IntoIterator<Item = BenchmarkCase>,
         site: &mut Site,
+        limit: SliceLimit,
     ) -> Result<Self> {
-        let mut workload = Self::new(site.ranks);
+        let mut workload = Self::new(site.ranks, limit);
         for mut case in cases {
             case.key = sweep.forcing(case.key, &site.registry)?;
             // Before any is connected, which takes far more memory.
@@ -68,10 +90,14 @@ impl Workload {
                 )?;
             }
         }
-        Ok(workload)
+        workload.check_slices().map(|()| workload)
     }
 
-    pub(super) fn of_recording(recording: &Recording, site: &mut Site) -> Result<Self> {
+    pub(super) fn of_recording(
+        recording: &Recording,
+        site: &mut Site,
+        limit: SliceLimit,
+    ) -> Result<Self> {
         if recording.ranks() != site.ranks {
             return Err(Error::invalid(format!(
                 "the run has {} ranks, but the cluster has {}",
@@ -79,14 +105,14 @@ impl Workload {
                 site.ranks
             )));
         }
-        let mut workload = Self::new(site.ranks);
+        let mut workload = Self::new(site.ranks, limit);
         workload.count(recording.calls())?;
         for (rank, groups) in recording.groups(&site.registry)?.into_iter().enumerate() {
             groups
                 .into_iter()
                 .try_for_each(|(gap, keys)| workload.push(rank, gap, keys, site))?;
         }
-        Ok(workload)
+        workload.check_slices().map(|()| workload)
     }
 
     /// The nanoseconds before a group's first slice. Those of a rendezvous stand for its last fence too.
@@ -146,6 +172,17 @@ impl Workload {
         let (links, mut place) = (site.links(key.lane), None);
         if let Some(plan) = key.plan(&mut site.registry, &links)? {
             place = Some(self.jobs.len() as u32);
+            // Unrolling a large job takes seconds and gigabytes, so one call that is too long by itself is refused first.
+            let geometry = plan.geometry;
+            let in_slice = u64::from(geometry.slice_len)
+                * u64::from(if geometry.blocks == Blocks::One {
+                    geometry.chunks
+                } else {
+                    1
+                });
+            let primitives = site.registry.primitives(plan.algorithm, key.root);
+            self.limit
+                .check(primitives as f64 * geometry.block_len as f64 / in_slice as f64)?;
             self.jobs.push(PlannedCall {
                 key: *key,
                 plan,
@@ -156,8 +193,8 @@ impl Workload {
         Ok(place)
     }
 
-    /// Refuses at once what would take too long. `purpose` is what the limit is for.
-    pub(super) fn check_slices(&self, most: f64, purpose: &str) -> Result<()> {
+    /// Refuses at once what would take too long.
+    fn check_slices(&self) -> Result<()> {
         let mut slices = 0.0;
         for (rank, groups) in self.ranks.iter().enumerate() {
             for &job in groups.iter().flat_map(|group| &group.jobs) {
@@ -167,11 +204,6 @@ impl Workload {
                     .sum::<f64>();
             }
         }
-        match slices <= most {
-            true => Ok(()),
-            false => Err(Error::invalid(format!(
-                "these calls have about {slices:.0} slices, and {purpose} can have {most:.0}"
-            ))),
-        }
+        self.limit.check(slices)
     }
 }

@@ -171,6 +171,8 @@ export! {
         => call.free_memory().map(|bytes| set_both(free, total, (bytes, MEMORY)));
     cuMemGetAddressRange_v2(base: Out<u64>, len: Out<usize>, address: u64) |call|
         => call.address_range(address).map(|range| set_both(base, len, range));
+    cuMemGetHandleForAddressRange(out: Out<i32>, address: u64, len: usize, kind: u32, flags: u64) |call|
+        => out.set(call.dma_buf(address, len, kind, flags)?);
     cuMemAlloc_v2(out: Out<u64>, len: usize) |call| => out.set(call.allocate(len)?);
     cuMemFree_v2(address: u64) |call| => call.free(address);
     cuMemAllocAsync(out: Out<u64>, len: usize, stream: Handle) |call| => out.set(call.allocate_async(len, None, stream)?);

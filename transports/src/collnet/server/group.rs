@@ -92,7 +92,7 @@ impl ReductionGroup {
         })
     }
 
-    /// Fails unless there is such a seat to be had.
+    /// Fails unless there is such a place to be had.
     pub(super) fn check(&self, membership: Membership, shape: Shape) -> Result<(), Fault> {
         let (memberships, own) = (&lock(&self.board).memberships, self.shape);
         let message = if (membership.nodes as usize, shape) != (memberships.len(), own) {
@@ -119,7 +119,7 @@ impl ReductionGroup {
             let staging = Staging {
                 counters,
                 slots,
-                is_on_gpu: false,
+                on_gpu: None,
                 slot_len,
                 first_step,
             };
@@ -221,7 +221,7 @@ impl ReductionGroup {
         }
     }
 
-    /// Shows how the members stand, seats those that have arrived, and tells whether to go on.
+    /// Shows how the members stand, admits those that have arrived, and tells whether to go on.
     fn post(&self, members: &mut [Option<Member>], step: u64, has_moved: &mut bool) -> bool {
         let mut board = lock(&self.board);
         for (node, member) in board.arrivals.drain(..) {

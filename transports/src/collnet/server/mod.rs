@@ -61,10 +61,7 @@ impl Reducer {
         let address = listener.address().map_err(failed)?;
         let service = Arc::new(ReducerService {
             id: ReducerSecret::id(options),
-            verbs: match options.ib_is_disabled {
-                true => Err(options.why_no_ib()),
-                false => Verbs::open(options),
-            },
+            verbs: Verbs::open(options),
             budget: Budget::new(bytes),
             groups: Mutex::default(),
         });

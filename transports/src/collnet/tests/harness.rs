@@ -77,6 +77,7 @@ pub(super) fn join(
                 network_slot_lens: [SLOT_LEN; 3],
                 first_step: FIRST_STEP,
                 streams: 1,
+                queue_pairs: 1,
                 cross_nic: None,
                 reducers: ServerList::default(),
                 nvls: false,
@@ -176,8 +177,8 @@ impl Kernel {
         let [out, back] = ends.each_ref().map(|end| Staging {
             counters: end.start.clone(),
             slots: end.slots.clone(),
-            is_on_gpu: false,
-            slot_len: rank.settings().slot_len(Protocol::Simple),
+            on_gpu: None,
+            slot_len: rank.settings().fifo(Protocol::Simple).slot_len,
             first_step: FIRST_STEP,
         });
         Ok(Self {

@@ -4,5 +4,4 @@ mod failures;
 mod harness;
 mod refusals;
 mod traffic;
-#[cfg(feature = "ib")]
 mod verbs;

@@ -18,7 +18,7 @@ fn staging_of(slot_len: u32) -> Staging {
     let staging = Staging {
         slots: counters.after(FIRST_SLOT),
         counters,
-        is_on_gpu: false,
+        on_gpu: None,
         slot_len,
         first_step: FIRST,
     };

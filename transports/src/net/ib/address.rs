@@ -18,6 +18,8 @@ pub(super) struct Entry {
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(super) struct Address {
     pub is_roce: bool,
+    /// Whether packets need a global routing header even within its subnet, as a virtual function's do.
+    pub needs_header: bool,
     pub lid: u16,
     pub gid: Ipv6Addr,
 }
@@ -35,14 +37,15 @@ fn floating_lid(gid: Ipv6Addr) -> Option<u16> {
     Some(gid.segments()[2]).filter(|&lid| lid != 0)
 }
 
-/// The entry that the user asked for, or else the one that reaches furthest.
+/// The entry that the user asked for, or else the one that reaches furthest. Only RoCE heeds the user, since a
+/// machine's InfiniBand ports lack the index that its Ethernet ports need.
 pub(super) fn choose(table: &[Entry], is_roce: bool, wanted: Option<u8>) -> Option<Entry> {
     let filled = table
         .iter()
         .copied()
         .filter(|entry| !entry.gid.is_unspecified());
     let at = |index| filled.clone().find(|entry| entry.index == index);
-    match wanted {
+    match wanted.filter(|_| is_roce) {
         Some(index) => at(index),
         None if is_roce => filled.min_by_key(|entry| {
             let ipv4 = entry.gid.to_ipv4_mapped();
@@ -84,7 +87,8 @@ impl Address {
         let (lid, gid) = if self.is_roce {
             (0, Some(peer.gid))
         } else if subnet(self) == subnet(peer) {
-            (peer.lid, None)
+            let needs_header = self.needs_header || peer.needs_header;
+            (peer.lid, needs_header.then_some(peer.gid))
         } else {
             (floating_lid(peer.gid).unwrap_or(peer.lid), Some(peer.gid))
         };
@@ -107,7 +111,12 @@ mod tests {
 
     fn address(is_roce: bool, lid: u16, gid: &str) -> Address {
         let gid = gid.parse().unwrap();
-        Address { is_roce, lid, gid }
+        Address {
+            is_roce,
+            needs_header: false,
+            lid,
+            gid,
+        }
     }
 
     #[test]
@@ -130,7 +139,10 @@ mod tests {
     fn infiniband_takes_the_second_gid_only_if_it_is_routable() {
         for (second, index) in [("fec0:0:12:1::5", 1), ("fec0:0:0:1::5", 0), ("::", 0)] {
             let table = [("fe80::5", false), (second, false)];
-            assert_eq!(chosen(&table, false, None), Some(index));
+            assert_eq!(
+                [None, Some(3)].map(|wanted| chosen(&table, false, wanted)),
+                [Some(index); 2]
+            );
         }
     }
 
@@ -142,7 +154,20 @@ mod tests {
     }
 
     #[test]
-    fn infiniband_needs_a_global_header_only_between_subnets() {
+    fn a_port_that_needs_a_global_header_gets_one_both_ways() {
+        let plain = address(false, 3, "fe80::5");
+        let guest = Address {
+            needs_header: true,
+            ..address(false, 4, "fe80::6")
+        };
+        for (here, peer) in [(plain, guest), (guest, plain)] {
+            let (lid, gid) = (peer.lid, Some(peer.gid));
+            assert_eq!(here.heading(&peer), Ok(Heading { lid, gid }));
+        }
+    }
+
+    #[test]
+    fn infiniband_otherwise_needs_a_global_header_only_between_subnets() {
         let here = address(false, 3, "fec0:0:11:1::5");
         for (gid, lid, is_global) in [
             ("fec0:0:12:1::6", 4, false),

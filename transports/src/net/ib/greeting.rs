@@ -1,16 +1,14 @@
 //! What the two ends of a connection tell each other. No I/O happens here.
 
-use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::address::Address;
 
-/// The MTU's type comes with the bindings, which this file does without.
 #[derive(Debug, Serialize, Deserialize)]
-pub(super) struct Greeting<Mtu> {
+pub(super) struct Greeting {
     pub shape: Shape,
     pub address: Address,
-    pub mtu: Mtu,
+    pub mtu: u32,
     /// Forward, then reverse.
     pub lanes: Vec<[Identity; 2]>,
     /// A receiver's first slot.
@@ -40,7 +38,7 @@ pub(super) struct Remote {
     pub key: u32,
 }
 
-impl<Mtu: DeserializeOwned> Greeting<Mtu> {
+impl Greeting {
     /// A peer's, if it suits this end.
     pub(super) fn read(bytes: &[u8], own: &Shape, is_sender: bool) -> Result<Self, String> {
         // Beyond this, the addresses of later slots could overflow.
@@ -78,6 +76,7 @@ mod tests {
         let gid = "::ffff:192.0.2.1".parse().unwrap();
         let address = Address {
             is_roce: true,
+            needs_header: true,
             lid: 0,
             gid,
         };
@@ -93,14 +92,14 @@ mod tests {
             postcard::to_stdvec(&Greeting {
                 shape,
                 address,
-                mtu: 4_u8,
+                mtu: 4,
                 lanes,
                 slots,
             })
             .unwrap()
         };
         let samples = [None, Some(0x7f00_0000_0000), Some(u64::MAX)].map(sample);
-        let read = |bytes: &[u8], is_sender| Greeting::<u8>::read(bytes, &shape, is_sender);
+        let read = |bytes: &[u8], is_sender| Greeting::read(bytes, &shape, is_sender);
         assert!(read(&samples[0], false).is_ok() && read(&samples[1], true).is_ok());
         fuzz::bytes(2000, &samples, |bytes| {
             for is_sender in [false, true] {

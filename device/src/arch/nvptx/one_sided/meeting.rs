@@ -1,6 +1,6 @@
 //! The two ends of a [rendezvous](crate::launch::rendezvous). A block's first warp holds it, and lane `i` tends rank `i`.
 //!
-//! The whole warp calls each function, for a work that has seats.
+//! The whole warp calls each function, for a work that has peer infos.
 
 use core::mem::offset_of;
 
@@ -9,7 +9,7 @@ use crate::arch::nvptx::reduction::Reduction;
 use crate::arch::nvptx::wait::{self, Outcome};
 use crate::arch::nvptx::work::{self, Fields, Here, InParameter, InShared, field, routed};
 use crate::arch::nvptx::{Uses, multimem, ptx};
-use crate::launch::rendezvous::{GUARDS, Lent, MAX_RANKS, SEATS, Seat};
+use crate::launch::rendezvous::{GUARDS, Lent, MAX_RANKS, PEER_INFOS, PeerInfo};
 use crate::launch::{Cause, Link};
 use crate::schedule::Schedule;
 use crate::wire::{self, ll, mailbox};
@@ -57,15 +57,15 @@ impl Meeting {
     pub unsafe fn next(work: InParameter) -> Self {
         let (lane, ranks) = (ptx::lane(), field!(work, work.routes.ranks) as u32);
         let index = work::channel(work) * ranks + lane;
-        let seat = field!(work, work.routes.sequences)
-            + u64::from(SEATS as u32 + index * size_of::<Seat>() as u32);
-        // SAFETY: the channel has a seat for each rank, which only this lane uses.
+        let info = field!(work, work.routes.sequences)
+            + u64::from(PEER_INFOS as u32 + index * size_of::<PeerInfo>() as u32);
+        // SAFETY: the channel has a peer info for each rank, which only this lane uses.
         unsafe {
-            let [inbox, outbox] = ptx::load_pair_if(lane < ranks, seat);
+            let [inbox, outbox] = ptx::load_pair_if(lane < ranks, info);
             let [window, count] =
-                ptx::load_pair_if(lane < ranks, seat + offset_of!(Seat, window) as u64);
-            ptx::store_within::<{ offset_of!(Seat, count) as u32 }>(
-                seat,
+                ptx::load_pair_if(lane < ranks, info + offset_of!(PeerInfo, window) as u64);
+            ptx::store_within::<{ offset_of!(PeerInfo, count) as u32 }>(
+                info,
                 if lane < ranks { i32::MAX } else { 0 },
                 count + 1,
             );
@@ -94,7 +94,7 @@ impl Meeting {
     unsafe fn announce(self, digest: u64, [input, output]: [Lent; 2], factor: u64) {
         let send = #[inline(always)]
         |line: u64, word: u64| {
-            // SAFETY: the seat names the mailbox.
+            // SAFETY: the peer info names the mailbox.
             unsafe {
                 ptx::send_pair(
                     self.has_peer().into(),
@@ -117,7 +117,7 @@ impl Meeting {
             mailbox::finished(self.number),
         );
         if self.has_peer() {
-            // SAFETY: the seat names the mailbox.
+            // SAFETY: the peer info names the mailbox.
             unsafe {
                 input = ptx::poll_pair(self.inbox + mailbox::INPUT);
                 output = ptx::poll_pair(self.inbox + mailbox::OUTPUT);
@@ -232,7 +232,7 @@ impl Meeting {
         if has_written {
             ptx::fence_system();
         }
-        // SAFETY: the seat names the mailboxes.
+        // SAFETY: the peer info names the mailboxes.
         unsafe {
             ptx::store_relaxed_if(self.has_peer(), self.outbox + mailbox::STATE, finished);
             loop {

@@ -41,7 +41,7 @@ fn block() -> &'static Block {
 #[inline(always)]
 pub unsafe fn attempt<S: Schedule + Uses, R: Reduction>(work: InParameter) -> Option<Outcome> {
     let is_first_warp = ptx::thread() < WARP;
-    // SAFETY: the work names its seats, and their mailboxes.
+    // SAFETY: the work names its peer infos, and their mailboxes.
     unsafe {
         if field!(work, work.lent.input) == Lent::NOTHING {
             if is_first_warp {

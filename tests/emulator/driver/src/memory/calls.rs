@@ -1,8 +1,11 @@
 //! Allocating and freeing device memory.
 
 use std::io;
+use std::os::fd::IntoRawFd;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
+
+use rustix::fs::{MemfdFlags, memfd_create};
 
 use super::allocation::{Allocation, Kind};
 use super::directory::Directory;
@@ -162,6 +165,32 @@ impl Driver {
 
     pub(crate) fn free_memory(&mut self) -> Result<usize> {
         Ok(MEMORY - Directory::read().used(self.current()?.device))
+    }
+
+    /// A descriptor that stands for a dma-buf. No real NIC would take it.
+    pub(crate) fn dma_buf(
+        &mut self,
+        address: u64,
+        len: usize,
+        kind: u32,
+        flags: u64,
+    ) -> Result<i32> {
+        const PAGE: u64 = 4096;
+        let (base, whole) = self.address_range(address)?;
+        ensure!(
+            kind == 1 && flags == 0,
+            INVALID_VALUE,
+            "only a plain dma-buf is emulated"
+        );
+        ensure!(
+            (address | len as u64).is_multiple_of(PAGE)
+                && address - base + len as u64 <= whole as u64,
+            INVALID_VALUE,
+            "a dma-buf is whole pages of one allocation"
+        );
+        let file =
+            memfd_create("dma-buf", MemfdFlags::CLOEXEC).map_err(super::shareable::host_refused)?;
+        Ok(file.into_raw_fd())
     }
 
     pub(crate) fn address_range(&mut self, address: u64) -> Result<(u64, usize)> {

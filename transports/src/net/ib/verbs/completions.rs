@@ -1,22 +1,28 @@
-//! An end's completion queue, and how to sleep on it. `sideway`'s own polling allocates.
+//! An end's completion queue, and how to sleep on it.
 
 use std::cell::Cell;
-use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
+use std::ffi::c_void;
+use std::io;
+use std::os::fd::{AsRawFd, BorrowedFd};
 use std::sync::Arc;
-use std::{io, mem, ptr};
+use std::time::Instant;
 
-use rdma_mummy_sys::{
-    ibv_ack_cq_events, ibv_get_cq_event, ibv_poll_cq, ibv_req_notify_cq, ibv_wc, ibv_wc_status,
-};
 use roundel_device::wire::SLOTS;
 use rustix::event::{PollFd, PollFlags};
-use sideway::ibverbs::completion::{BasicCompletionQueue, CompletionChannel, CompletionQueue};
 
-use super::devices::Nic;
+use super::bindings::*;
+use super::device::Device;
+use super::events::{Doorbell, Events, Listener};
 use super::{cannot, check};
+use crate::os::lock;
+
+thread_local! {
+    /// What this thread sleeps on, for all its ends.
+    static DOORBELL: Option<Arc<Doorbell>> = Doorbell::new().ok().map(Arc::new);
+}
 
 /// Room for all that an end can have in flight, three requests a slot and a flush, when an error ends it all.
-const DEPTH: u32 = 4 * SLOTS as u32;
+const DEPTH: i32 = 4 * SLOTS as i32;
 
 /// What a work request is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -65,23 +71,20 @@ pub(super) struct Completion {
 
 impl Completion {
     pub(super) fn outcome(&self) -> io::Result<()> {
-        use ibv_wc_status::*;
         use io::ErrorKind::{ConnectionAborted, ConnectionReset, Other, TimedOut};
         let (kind, why) = match self.status {
-            IBV_WC_SUCCESS => return Ok(()),
-            IBV_WC_RETRY_EXC_ERR => (
+            WC_SUCCESS => return Ok(()),
+            WC_RETRY_EXC_ERR => (
                 TimedOut,
                 "the peer does not answer: it has gone, or no route joins the two ports",
             ),
-            IBV_WC_RNR_RETRY_EXC_ERR => (TimedOut, "the peer was not ready to receive"),
-            IBV_WC_REM_ACCESS_ERR => (ConnectionReset, "the peer refused access to its memory"),
-            IBV_WC_REM_INV_REQ_ERR | IBV_WC_REM_OP_ERR => {
+            WC_RNR_RETRY_EXC_ERR => (TimedOut, "the peer was not ready to receive"),
+            WC_REM_ACCESS_ERR => (ConnectionReset, "the peer refused access to its memory"),
+            WC_REM_INV_REQ_ERR | WC_REM_OP_ERR => {
                 (ConnectionReset, "the peer's NIC refused the request")
             }
-            IBV_WC_WR_FLUSH_ERR => (ConnectionAborted, "the queue pair has broken"),
-            IBV_WC_LOC_PROT_ERR | IBV_WC_LOC_ACCESS_ERR => {
-                (Other, "the NIC cannot reach the slots")
-            }
+            WC_WR_FLUSH_ERR => (ConnectionAborted, "the queue pair has broken"),
+            WC_LOC_PROT_ERR | WC_LOC_ACCESS_ERR => (Other, "the NIC cannot reach the slots"),
             _ => (Other, "the NIC reported an error"),
         };
         let what = match self.work.purpose {
@@ -97,84 +100,109 @@ impl Completion {
     }
 }
 
+/// Its fields are in the order in which they must go.
 #[derive(Debug)]
 pub(super) struct Completions {
-    pub queue: Arc<BasicCompletionQueue>,
-    channel: Arc<CompletionChannel>,
-    ready: Arc<OwnedFd>,
+    pub queue: Owned<Cq>,
+    listener: Arc<Listener>,
+    events: Arc<Events>,
+    device: Arc<Device>,
+    made: Instant,
     /// Found while getting ready to sleep.
     held: Cell<Option<Completion>>,
+    /// Whether a thread has got ready to sleep since the last look.
+    is_armed: Cell<bool>,
 }
 
 impl Completions {
-    pub(super) fn new(nic: &Nic) -> io::Result<Self> {
-        let channel = nic
-            .context
-            .create_comp_channel()
-            .map_err(cannot("make a completion channel"))?;
-        channel.set_nonblocking(true)?;
-        let mut builder = nic.context.create_cq_builder();
-        builder.setup_cqe(DEPTH).setup_comp_channel(&channel, 0);
+    pub(super) fn new(device: &Arc<Device>) -> io::Result<Self> {
+        let (api, events, listener) = (device.api, device.events()?, Arc::<Listener>::default());
+        // SAFETY: the queue is new, and its context, channel and listener are kept beside it.
+        let queue = unsafe {
+            let listener = Arc::as_ptr(&listener).cast();
+            let made =
+                (api.ibv_create_cq)(device.context.get(), DEPTH, listener, events.channel(), 0);
+            Owned::new(made, api.ibv_destroy_cq)
+        };
         Ok(Self {
-            queue: builder
-                .build()
-                .map_err(cannot("make a completion queue; see `ulimit -l`"))?,
-            channel,
-            ready: nic.ready.clone(),
+            queue: queue.map_err(cannot("make a completion queue; see `ulimit -l`"))?,
+            listener,
+            events,
+            device: Arc::clone(device),
+            made: Instant::now(),
             held: Cell::new(None),
+            is_armed: Cell::new(false),
         })
     }
 
+    /// The context for the end's queue pairs, which must go before this does.
+    pub(super) fn listener(&self) -> *const c_void {
+        Arc::as_ptr(&self.listener).cast()
+    }
+
     pub(super) fn next(&self) -> io::Result<Option<Completion>> {
+        // A thread looks at all its ends between two sleeps, so this loses no other end's ring.
+        if self.is_armed.take() {
+            lock(&self.listener.doorbell)
+                .iter()
+                .for_each(|bell| bell.reset());
+        }
+        self.poll()
+    }
+
+    fn poll(&self) -> io::Result<Option<Completion>> {
         if let Some(held) = self.held.take() {
             return Ok(Some(held));
         }
-        // SAFETY: the queue is alive, and there is room for the one entry asked for. An entry is all integers,
-        // so any bits will do for it and for either member of its union.
-        let (count, entry, immediate) = unsafe {
-            let mut entry: ibv_wc = mem::zeroed();
-            let count = ibv_poll_cq(self.queue.cq().as_ptr(), 1, &mut entry);
-            (count, entry, entry.imm_data_invalidated_rkey_union.imm_data)
-        };
-        if count < 0 {
-            return Err(io::Error::other("cannot poll the completion queue"));
+        let mut entry = Wc::default();
+        // SAFETY: the queue is alive, and there is room for the one entry asked for.
+        match unsafe { (self.device.context.poll_cq)(self.queue.get(), 1, &mut entry) } {
+            ..0 => Err(io::Error::other("cannot poll the completion queue")),
+            // A receiver that has no request in flight would otherwise never hear of it.
+            0 if self.breakage().is_some() => Err(io::Error::new(
+                io::ErrorKind::ConnectionAborted,
+                "the connection has broken",
+            )),
+            0 => Ok(None),
+            _ => Ok(Some(Completion {
+                work: Work::from_id(entry.wr_id),
+                immediate: u32::from_be(entry.imm_data),
+                status: entry.status,
+                vendor_code: entry.vendor_err,
+            })),
         }
-        Ok((count > 0).then(|| Completion {
-            work: Work::from_id(entry.wr_id),
-            immediate: u32::from_be(immediate),
-            status: entry.status,
-            vendor_code: entry.vendor_err,
-        }))
+    }
+
+    fn breakage(&self) -> Option<&String> {
+        self.listener.breakage.get().or(self.events.breakage())
+    }
+
+    /// The asynchronous events that bear on this end, which uses that port.
+    pub(super) fn reports(&self, port: u8) -> Vec<String> {
+        let mut reports = self.events.since(port, self.made);
+        reports.extend(self.breakage().cloned());
+        reports
     }
 
     /// What is readable once there is a completion. Only a caller that means to sleep pays for an interrupt.
-    pub(super) fn interest(&self) -> PollFd<'_> {
+    pub(super) fn interest(&self) -> Option<PollFd<'_>> {
+        let bell = DOORBELL.try_with(Clone::clone).ok()??;
+        *lock(&self.listener.doorbell) = Some(Arc::clone(&bell));
+        self.is_armed.set(true);
+        // SAFETY: the queue is alive.
+        let status = unsafe { (self.device.context.req_notify_cq)(self.queue.get(), 0) };
         // What completed before the queue was armed raises no event.
-        match self.arm().and_then(|()| self.next()) {
-            Ok(None) => {
-                // SAFETY: the channel keeps its descriptor open for as long as `self` is borrowed.
-                let channel = unsafe { BorrowedFd::borrow_raw(self.channel.as_raw_fd()) };
-                return PollFd::from_borrowed_fd(channel, PollFlags::IN);
+        match check("arm the completion queue", status).and_then(|()| self.poll()) {
+            Ok(None) => {}
+            // After an error the caller pumps instead of sleeping, and so meets whatever is wrong.
+            found => {
+                self.held.set(found.ok().flatten());
+                bell.ring();
             }
-            Ok(found) => self.held.set(found),
-            // The caller pumps instead of sleeping, and so meets whatever is wrong.
-            Err(_) => {}
         }
-        PollFd::new(&self.ready, PollFlags::IN)
-    }
-
-    /// Discards old events, and asks for one at the next completion.
-    fn arm(&self) -> io::Result<()> {
-        let (mut source, mut context) = (ptr::null_mut(), ptr::null_mut());
-        // SAFETY: the channel and its one queue are alive. Each event is acknowledged at once, because
-        // destroying the queue would wait for that.
-        let status = unsafe {
-            let channel = self.channel.comp_channel().as_ptr();
-            while ibv_get_cq_event(channel, &mut source, &mut context) == 0 {
-                ibv_ack_cq_events(source, 1);
-            }
-            ibv_req_notify_cq(self.queue.cq().as_ptr(), 0)
-        };
-        check("arm the completion queue", status)
+        // SAFETY: the listener keeps the descriptor open. Only another thread would replace it, and none can have
+        // `self` while it is borrowed.
+        let file = unsafe { BorrowedFd::borrow_raw(bell.file.as_raw_fd()) };
+        Some(PollFd::from_borrowed_fd(file, PollFlags::IN))
     }
 }

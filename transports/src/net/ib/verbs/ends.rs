@@ -92,7 +92,7 @@ impl Sender {
             address: self.target.address.wrapping_add(slot - end.slots.start()),
             ..self.target
         };
-        if end.nic.routes_adaptively && len > SPLIT_ABOVE {
+        if end.nic.routes_adaptively() && len > SPLIT_ABOVE {
             end.lane(step).forward.write(work, from, to)?;
             self.splits += 1;
             end.lane(step).forward.announce(work, None, to)
@@ -124,7 +124,7 @@ impl Relay for Sender {
     }
 
     fn interest(&self) -> Option<PollFd<'_>> {
-        (!self.is_delivered()).then(|| self.end.completions.interest())
+        (!self.is_delivered()).then(|| self.end.completions.interest())?
     }
 }
 
@@ -240,7 +240,7 @@ impl Relay for Receiver {
     }
 
     fn interest(&self) -> Option<PollFd<'_>> {
-        Some(self.end.completions.interest())
+        self.end.completions.interest()
     }
 }
 

@@ -1,28 +1,25 @@
 //! The transport over libibverbs.
 
+mod bindings;
 mod completions;
-mod devices;
+mod device;
 mod ends;
+mod events;
 mod pair;
+mod ports;
 mod prepared;
+mod registered;
 #[cfg(test)]
 mod tests;
 
-use std::error::Error;
 use std::io;
 
-pub(crate) use devices::Verbs;
+pub(crate) use ports::Verbs;
 pub(crate) use prepared::Prepared;
 
-/// For `map_err`. `sideway` keeps the system's reason at the bottom of a chain of sources.
-fn cannot<E: Error + 'static>(action: &str) -> impl Fn(E) -> io::Error {
-    move |error| {
-        let mut cause: &dyn Error = &error;
-        while let Some(source) = cause.source() {
-            cause = source;
-        }
-        io::Error::other(format!("cannot {action}: {cause}"))
-    }
+/// For `map_err`.
+fn cannot(action: &str) -> impl Fn(io::Error) -> io::Error {
+    move |error| io::Error::other(format!("cannot {action}: {error}"))
 }
 
 /// For the verbs that return an error number.

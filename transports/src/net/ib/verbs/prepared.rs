@@ -3,13 +3,13 @@
 use std::io;
 
 use roundel_device::wire::SLOTS;
-use sideway::ibverbs::AccessFlags;
-use sideway::ibverbs::device_context::Mtu;
 
+use super::bindings::{ACCESS_REMOTE_READ, ACCESS_REMOTE_WRITE};
 use super::completions::{Completions, Purpose, Work};
-use super::devices::Nic;
 use super::ends::{Receiver, Sender};
-use super::pair::{Pair, Registered};
+use super::pair::Pair;
+use super::ports::Nic;
+use super::registered::Registered;
 use crate::connection::{Relay, Staging};
 use crate::local::memory::{HostMemory, Memory};
 use crate::net::ib::EndParams;
@@ -53,26 +53,21 @@ impl LoopBack {
         let sink = HostMemory
             .allocate(FLUSH_LEN, &[])
             .map_err(|fault| io::Error::other(fault.message))?;
-        let sink = Registered::new(nic, &sink, FLUSH_LEN, AccessFlags::none())
-            .map_err(|error| advise(error, false))?;
-        let mut pair = Pair::new(nic, completions, AccessFlags::RemoteRead)?;
+        let sink = Registered::new(nic, &sink, FLUSH_LEN, None, 0)?;
+        let mut pair = Pair::new(nic, completions, ACCESS_REMOTE_READ)?;
         let heading = nic
             .address
             .heading(&nic.address)
             .map_err(io::Error::other)?;
-        pair.connect(nic, pair.identity, heading, nic.mtu)?;
+        pair.connect(
+            nic,
+            pair.identity,
+            heading,
+            nic.mtu,
+            nic.options.traffic_class,
+        )?;
         Ok(Self { pair, sink })
     }
-}
-
-/// Adds the likely cure to a failure to register memory.
-fn advise(error: io::Error, is_on_gpu: bool) -> io::Error {
-    let cure = if is_on_gpu {
-        "GPU memory needs the nvidia-peermem module, and `ulimit -l` must allow it"
-    } else {
-        "raise the limit on locked memory with `ulimit -l`"
-    };
-    io::Error::other(format!("{error}; {cure}"))
 }
 
 impl Prepared {
@@ -82,14 +77,14 @@ impl Prepared {
             return Err(io::Error::new(io::ErrorKind::InvalidInput, message));
         }
         let flushes = params.flushes && !params.is_sender;
-        let (closed, writable) = (AccessFlags::none(), AccessFlags::RemoteWrite);
+        let (closed, writable) = (0, ACCESS_REMOTE_WRITE);
         let (forward, reverse) = if params.is_sender {
             (closed, writable)
         } else {
             (writable, closed)
         };
         let access = if flushes {
-            forward | AccessFlags::RemoteRead
+            forward | ACCESS_REMOTE_READ
         } else {
             forward
         };
@@ -97,10 +92,10 @@ impl Prepared {
             nic,
             &staging.slots,
             SLOTS as usize * staging.stride(),
+            staging.on_gpu.as_ref(),
             access,
-        )
-        .map_err(|error| advise(error, staging.is_on_gpu))?;
-        let completions = Completions::new(nic)?;
+        )?;
+        let completions = Completions::new(&nic.device)?;
         let lane = |_| {
             Ok(LogicalChannel {
                 forward: Pair::new(nic, &completions, forward)?,
@@ -160,13 +155,15 @@ impl Prepared {
     /// Connects the lanes, and finds the peer's slots if it is the receiver.
     pub(super) fn meet(&mut self, greeting: &[u8]) -> io::Result<Option<Remote>> {
         let invalid = |why: String| io::Error::new(io::ErrorKind::InvalidData, why);
-        let peer =
-            Greeting::<Mtu>::read(greeting, &self.shape(), self.is_sender).map_err(invalid)?;
+        let peer = Greeting::read(greeting, &self.shape(), self.is_sender).map_err(invalid)?;
         let heading = self.nic.address.heading(&peer.address).map_err(invalid)?;
-        let mtu = self.nic.mtu.min(peer.mtu);
+        let (mtu, of_data) = (self.nic.mtu.min(peer.mtu), self.nic.options.traffic_class);
+        let of_clearances = self.nic.options.clearance_class.unwrap_or(of_data);
         for (lane, [forward, reverse]) in self.lanes.iter_mut().zip(peer.lanes) {
-            lane.forward.connect(&self.nic, forward, heading, mtu)?;
-            lane.reverse.connect(&self.nic, reverse, heading, mtu)?;
+            lane.forward
+                .connect(&self.nic, forward, heading, mtu, of_data)?;
+            lane.reverse
+                .connect(&self.nic, reverse, heading, mtu, of_clearances)?;
         }
         self.peer = Some(peer.address);
         Ok(peer.slots)
@@ -180,9 +177,14 @@ impl Prepared {
         }
     }
 
-    /// Names the path in an error.
+    /// Names the path in an error, and what the device has reported of it.
     pub(super) fn blame(&self, error: &io::Error) -> io::Error {
-        io::Error::new(error.kind(), format!("{}: {error}", self.path()))
+        let mut message = format!("{}: {error}", self.path());
+        let reports = self.completions.reports(self.nic.port.number);
+        if !reports.is_empty() {
+            message += &format!("; the device has reported: {}", reports.join("; "));
+        }
+        io::Error::new(error.kind(), message)
     }
 
     /// The lane that carries a step and its clear-to-send.

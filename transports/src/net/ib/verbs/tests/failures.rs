@@ -12,9 +12,7 @@ use crate::net::ib::Verbs;
 
 /// Gives up after half a second, not half a minute.
 fn impatient() -> Verbs {
-    let mut verbs = open(&[]).unwrap();
-    verbs.nics[0].ack_timeout = 14;
-    verbs
+    open(&[("NCCL_IB_TIMEOUT", "14")]).unwrap()
 }
 
 #[test]
@@ -96,6 +94,8 @@ fn dropping_busy_ends_leaves_nothing_behind() {
             fs::read_dir("/proc/self/fd").unwrap().count(),
         )
     };
+    // A thread keeps what it sleeps on.
+    Harness::new(&open(&[]).unwrap(), PLAIN).receiver.interest();
     let before = held();
     for round in 0..5 {
         let mut harness = Harness::new(
@@ -120,4 +120,28 @@ fn dropping_busy_ends_leaves_nothing_behind() {
         assert!(memory.iter().all(|owner| owner.strong_count() == 0));
     }
     assert_eq!(held(), before);
+}
+
+#[test]
+#[ignore = "needs Soft-RoCE: run scripts/check-verbs"]
+fn an_error_tells_what_the_device_has_reported_meanwhile() {
+    let mut harness = Harness::new(&impatient(), PLAIN);
+    harness.carry(&[100]);
+    for verb in ["add", "delete"] {
+        let arguments = ["address", verb, "10.99.0.1/32", "dev", "net0"];
+        assert!(
+            Command::new("/bin/ip")
+                .args(arguments)
+                .status()
+                .unwrap()
+                .success()
+        );
+    }
+    drop(harness.receiver);
+    assert!(produce(&harness.source, 100));
+    let error = failure(&mut harness.sender).to_string();
+    assert!(
+        error.contains("; the device has reported: GID table change, "),
+        "{error}"
+    );
 }

@@ -53,7 +53,7 @@ pub(super) fn staging(first_step: u64) -> Staging {
     let staging = Staging {
         counters: HostMemory.allocate(wire::FIRST_SLOT, &[]).unwrap(),
         slots: HostMemory.allocate(SLOTS as usize * STRIDE, &[]).unwrap(),
-        is_on_gpu: false,
+        on_gpu: None,
         slot_len: SLOT_LEN,
         first_step,
     };

@@ -3,5 +3,6 @@
 
 mod failures;
 mod harness;
+mod layout;
 mod set_up;
 mod traffic;

@@ -3,6 +3,7 @@
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use rustix::thread::{CapabilitySet, capabilities, set_capabilities};
 
+use super::super::bindings::{QP_AV, QP_RETRY_CNT, QP_TIMEOUT, QpAttr, QpInitAttr};
 use super::harness::*;
 use crate::connection::Staging;
 use crate::net::ib::EndParams;
@@ -32,6 +33,12 @@ fn the_options_choose_ports_and_gids() {
             "ROUNDEL_IB_HCA",
             "mlx5",
             "rxe0: ROUNDEL_IB_HCA=mlx5 leaves out port 1",
+        ),
+        ("NCCL_NET", "socket", "NCCL_NET is Socket"),
+        (
+            "NCCL_IB_PKEY",
+            "1",
+            "rxe0: port 1 has no partition key at NCCL_IB_PKEY=1",
         ),
         (
             "ROUNDEL_IB_GID_INDEX",
@@ -106,7 +113,7 @@ fn memory_that_cannot_be_locked_names_the_limit() {
     let outcomes = [false, true].map(|is_on_gpu| {
         verbs.prepare(
             Staging {
-                is_on_gpu,
+                on_gpu: is_on_gpu.then(|| Err("it is a test".into())),
                 ..staging(0)
             },
             params(false),
@@ -124,4 +131,60 @@ fn memory_that_cannot_be_locked_names_the_limit() {
         host.contains("`ulimit -l`") && gpu.contains("nvidia-peermem"),
         "{host}, {gpu}"
     );
+}
+
+#[test]
+#[ignore = "needs Soft-RoCE: run scripts/check-verbs"]
+fn the_kernel_has_the_settings_of_each_queue_pair() {
+    let set = [
+        ("NCCL_IB_TC", "106"),
+        ("NCCL_IB_FIFO_TC", "192"),
+        ("NCCL_IB_RETRY_CNT", "3"),
+        ("NCCL_IB_TIMEOUT", "18"),
+    ];
+    for (variables, expected) in [
+        (&[][..], [[0, 6, 20]; 2]),
+        (&set, [[106, 3, 18], [192, 3, 18]]),
+    ] {
+        let verbs = open(variables).unwrap();
+        let [mut sender, receiver] =
+            [true, false].map(|is_sender| verbs.prepare(staging(0), params(is_sender)).unwrap());
+        sender.meet(&receiver.greeting()).unwrap();
+        let (api, lane) = (verbs.nics[0].device.api, sender.lane(1));
+        let found = [&lane.forward, &lane.reverse].map(|pair| {
+            let (mut found, mask) = (QpAttr::default(), QP_AV | QP_RETRY_CNT | QP_TIMEOUT);
+            // SAFETY: the queue pair is alive, and it writes the two structs.
+            let status = unsafe {
+                (api.ibv_query_qp)(
+                    pair.queues.get(),
+                    &mut found,
+                    mask,
+                    &mut QpInitAttr::default(),
+                )
+            };
+            assert_eq!(status, 0);
+            [
+                found.ah_attr.grh.traffic_class,
+                found.retry_cnt,
+                found.timeout,
+            ]
+        });
+        assert_eq!(found, expected);
+    }
+    Harness::new(&open(&[set[0], ("NCCL_IB_SL", "5")]).unwrap(), PLAIN).carry(&[100; 20]);
+}
+
+#[test]
+#[ignore = "needs Soft-RoCE: run scripts/check-verbs"]
+fn more_ranks_and_connections_take_no_more_descriptors() {
+    let descriptors = || std::fs::read_dir("/proc/self/fd").unwrap().count();
+    let connect = |_| {
+        let mut harness = Harness::new(&open(&[]).unwrap(), PLAIN);
+        harness.carry(&[100]);
+        assert!(crate::connection::Relay::interest(&harness.receiver).is_some());
+        harness
+    };
+    let (_first, before) = (connect(0), descriptors());
+    let _others = Vec::from_iter((0..20).map(connect));
+    assert_eq!(descriptors(), before);
 }

@@ -35,6 +35,13 @@ impl Program {
         });
         needs
     }
+
+    /// Whether any transfer in its text is like this, whether or not some rank reaches that.
+    pub fn has_transfer(&self, is_wanted: impl Fn(&Transfer) -> bool) -> bool {
+        let mut found = false;
+        visit(&self.body, &mut |transfer| found |= is_wanted(transfer));
+        found
+    }
 }
 
 fn visit(block: &[Statement], each: &mut impl FnMut(&Transfer)) {

@@ -56,6 +56,22 @@ fn planning_takes_memory_in_step_with_the_ranks() {
 }
 
 #[test]
+fn an_algorithm_with_more_connections_than_a_kernel_can_tend_is_refused_at_once() {
+    let _alone = ALONE.lock();
+    let sweep = one(Benchmark::ReduceScatter, 1 << 24).algorithm("wide");
+    let peak = ALLOCATOR.peak_of(|| {
+        let error = simulator("h100", 512).plans(&sweep).unwrap_err();
+        assert!(
+            error
+                .to_string()
+                .ends_with("252 connections on a channel, and a kernel can tend 128"),
+            "{error}"
+        );
+    });
+    assert!(peak < 50 << 20, "{peak} bytes");
+}
+
+#[test]
 fn a_simulation_that_is_too_large_is_refused_before_it_is_made() {
     let _alone = ALONE.lock();
     for (size, channels, limit) in [

@@ -2,6 +2,8 @@
 
 use std::collections::VecDeque;
 
+use rustc_hash::FxHashMap;
+
 use super::outline::{Cursor, Cut};
 use crate::error::CheckError;
 use crate::ir::{Buffer, Program};
@@ -46,6 +48,65 @@ impl Script {
         }
     }
 
+    /// If all ranks do the same, chunks aside, each receives what it sends. So one that sends to itself counts as
+    /// they all do, and a ring's counts take time in step with its ranks.
+    fn as_one_rank(&self) -> Option<Self> {
+        // Each rank numbers its connections of each direction as it comes to them.
+        let mut numbers = vec![[None::<u32>; 2]; self.connections.len()];
+        let mut shape_of = |rank| {
+            let (mut shape, mut next) = (Vec::new(), [0; 2]);
+            for (role, strand) in self.strands_of(rank).iter().enumerate() {
+                for step in self.steps(strand) {
+                    let sides = <[_; 2]>::from(self.legs(step));
+                    let legs = [0, 1].map(|side| {
+                        Vec::from_iter(sides[side].iter().map(|&leg| {
+                            *numbers[leg as usize][side].get_or_insert_with(|| {
+                                next[side] += 1;
+                                next[side]
+                            })
+                        }))
+                    });
+                    shape.push((
+                        role,
+                        step.primitive,
+                        [step.count, step.turns, step.body],
+                        legs,
+                    ));
+                }
+            }
+            shape
+        };
+        let first = shape_of(0);
+        if !self.strands_of_network().is_empty()
+            || (1..self.ranks).any(|rank| shape_of(rank) != first)
+        {
+            return None;
+        }
+        let mut received_as = FxHashMap::default();
+        for &[inbound, outbound] in &numbers {
+            if *received_as.entry(outbound).or_insert(inbound) != inbound {
+                return None;
+            }
+        }
+        let strands = self.strands_of(0).to_vec();
+        let steps = self.steps[..strands.last()?.steps.end].to_vec();
+        let own_legs = steps
+            .iter()
+            .map(|step| (step.first_leg + u32::from(step.inbound + step.outbound)) as usize);
+        let legs = self.legs[..own_legs.max()?]
+            .iter()
+            .map(|&leg| numbers[leg as usize][0]);
+        Some(Self {
+            ranks: 1,
+            chunks: self.chunks,
+            connections: vec![[0; 2]; received_as.len() + 1],
+            legs: legs.collect::<Option<_>>()?,
+            strands,
+            steps,
+            ..Self::default()
+        })
+    }
+
     /// For each of one rank's strands: for each chunk of each step in turn, how many inputs its local operand holds,
     /// or 0 if it has none, and then each peer's.
     ///
@@ -53,6 +114,12 @@ impl Script {
     /// weigh one member's contribution more than another's.
     pub fn counts(&self, rank: usize) -> Option<Vec<Vec<u16>>> {
         let (strands, is_reread) = (self.strands(), self.has(rereads));
+        if let Some(alone) = (self.ranks > 1 && self.sampled_turns.is_some() && !is_reread)
+            .then(|| self.as_one_rank())
+            .flatten()
+        {
+            return alone.counts(0);
+        }
         let mut queues = vec![VecDeque::<u16>::new(); self.connections.len()];
         let mut waiters = vec![None; queues.len()];
         // Once a role has written a chunk no other uses it, so each can have its own buffers.

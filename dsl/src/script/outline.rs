@@ -22,7 +22,20 @@ impl Script {
             _ => layout.node_ranks(0).len(),
         };
         let turns = (FEWEST_SAMPLED_TURNS.next_multiple_of(period)).min(MOST_SAMPLED_TURNS) as u16;
-        (program.case(layout, root)).analyse(|case| Self::unroll_sampling(case, Some(turns)))
+        (program.case(layout, root))
+            .analyse(|case| Self::unroll_sampling(case, Some(turns), 0..case.layout.ranks()))
+    }
+
+    /// The connections that the root, or rank 0, has on a channel. No other rank is unrolled.
+    pub fn root_connections(
+        program: &Program,
+        layout: &Layout,
+        root: usize,
+    ) -> Result<usize, CheckError> {
+        let script = (program.case(layout, root))
+            .analyse(|case| Self::unroll_sampling(case, None, root..root + 1))?;
+        let is_own = |ends: &&[usize; 2]| ends.contains(&root);
+        Ok(script.connections.iter().filter(is_own).count())
     }
 
     /// The primitives that all ranks issue in the pass.

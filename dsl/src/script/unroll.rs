@@ -1,5 +1,7 @@
 //! Unrolls a program into the primitives that each role of each rank issues in one pass.
 
+use std::ops::Range;
+
 use roundel_device::schedule::{COPY, RELAY};
 use rustc_hash::FxHashMap;
 
@@ -17,10 +19,14 @@ const MAX_WORK: usize = 32_768;
 impl Script {
     /// Unrolls one pass of all ranks, and of the network if they use it.
     pub(crate) fn unroll(case: Case<'_>) -> Result<Self, Fault> {
-        Self::unroll_sampling(case, None)
+        Self::unroll_sampling(case, None, 0..case.layout.ranks())
     }
 
-    pub(super) fn unroll_sampling(case: Case<'_>, turns: Option<u16>) -> Result<Self, Fault> {
+    pub(super) fn unroll_sampling(
+        case: Case<'_>,
+        turns: Option<u16>,
+        wanted: Range<usize>,
+    ) -> Result<Self, Fault> {
         let (program, layout, ranks) = (case.program, case.layout, case.layout.ranks());
         let mut builder = Builder::default();
         (builder.script.ranks, builder.script.sampled_turns) = (ranks, turns);
@@ -33,7 +39,7 @@ impl Script {
             return Ok(builder.script);
         }
         builder.script.chunks = case.chunks()?;
-        for rank in 0..ranks {
+        for rank in wanted {
             builder.rank = rank;
             let mut unroller = Unroller {
                 scope: Scope::new(layout, rank, case.root),

@@ -32,6 +32,9 @@ impl BackendKind {
             // Within a node these have a connection to every peer on many channels, and short round trips.
             (Self::Cuda, Protocol::Ll) if !has_network => 128 << 10,
             (Self::Cuda, Protocol::Ll128) if !has_network => 512 << 10,
+            (Self::Cuda, Protocol::Ll) => 512 << 10,
+            // That is many round trips of what one block can send.
+            (Self::Cuda, Protocol::Ll128) => 1 << 20,
             (Self::Cuda, _) => Format::of(protocol).gpu_buffer as usize,
             // Small, so that FIFOs stay in the cache; more ranks have more of them.
             (Self::Cpu, Protocol::Ll) => 32 << 10,

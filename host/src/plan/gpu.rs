@@ -30,7 +30,7 @@ pub(super) const TORN_LINES: &str =
 const MOST_FOR_NICS: u64 = 32;
 const ENOUGH_FOR_PCIE: u64 = 4;
 /// These bound the memory of an algorithm with many peers, under one protocol. It may always have the usual
-/// connections, and over NVLink as many more as fit.
+/// connections, and over NVLink or InfiniBand as many more as fit.
 const USUAL_CONNECTIONS: u64 = 64;
 const MOST_CHOSEN_MEMORY: u64 = 256 << 20;
 const WARP: u32 = 32;
@@ -97,8 +97,11 @@ impl Gpus {
             None if self.are_near => (MAX_CHANNELS as u64, true),
             None => (ENOUGH_FOR_PCIE, false),
         };
+        let is_over_ib = links.network.is_some_and(|network| !network.is_tcp());
         // A send seldom has a launch to itself, and the sends that share a block take turns.
         let warps = match (is_wide, is_send) {
+            // A block that writes each piece to several peers has work enough with a shorter one.
+            (false, _) if is_over_ib => (8 / profile.peers).max(1),
             (false, _) => 8,
             (true, true) => 4,
             // With one peer a warp has little to do, and on an H100 more than four blocks cost a call 0.3 µs.
@@ -112,7 +115,7 @@ impl Gpus {
             true => links.ranks.clamp(2, FEW_RANKS as usize) as u64 - 1,
             false => profile.peers,
         };
-        let connections = match is_wide {
+        let connections = match is_wide || is_over_ib {
             true => MOST_CHOSEN_MEMORY / (SLOTS * u64::from(links.slot_lens[protocol as usize])),
             false => 0,
         };

@@ -311,21 +311,31 @@ impl AlgorithmProfile {
         let first = on_channel(0)?;
         let alternates = program.shape == Shape::Tree
             || program.shape == Shape::Ring && topology.layout(0).nodes() == 1;
-        Ok(if alternates {
-            first.with_second(on_channel(1)?)
-        } else {
-            first
-        })
+        let mut all = first;
+        if alternates {
+            let second = on_channel(1)?;
+            all = all.with_needs_of(second);
+            all.strains[1] = second.strains[1];
+        }
+        // The other layouts cost the same, but may lead a rank to a transfer that needs more room.
+        let may_need_more = program.has_transfer(|transfer| {
+            let uses = |buffer| transfer.primitive.uses(buffer);
+            transfer.end.is_some() || uses(Buffer::Scratch) || uses(Buffer::Accumulator)
+        });
+        let others = 1 + u32::from(alternates)..topology.layouts(program.shape).len() as u32;
+        for channel in others.filter(|_| may_need_more) {
+            all = all.with_needs_of(on_channel(channel)?);
+        }
+        Ok(all)
     }
 
-    fn with_second(self, second: Self) -> Self {
+    fn with_needs_of(self, other: Self) -> Self {
         Self {
-            widest_range: self.widest_range.max(second.widest_range),
-            roles: self.roles.max(second.roles),
-            uses_scratch: self.uses_scratch || second.uses_scratch,
-            uses_accumulator: self.uses_accumulator || second.uses_accumulator,
-            has_direct: self.has_direct || second.has_direct,
-            strains: [self.strains[0], second.strains[1]],
+            widest_range: self.widest_range.max(other.widest_range),
+            roles: self.roles.max(other.roles),
+            uses_scratch: self.uses_scratch || other.uses_scratch,
+            uses_accumulator: self.uses_accumulator || other.uses_accumulator,
+            has_direct: self.has_direct || other.has_direct,
             ..self
         }
     }

@@ -3,6 +3,7 @@
 use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
+use roundel_device::launch::MAX_LINKS;
 use roundel_dsl::ir::Program;
 use roundel_dsl::script::Script;
 use roundel_dsl::{CheckError, Layout, Report, Shape};
@@ -296,7 +297,19 @@ impl Registry {
             Collective::SendRecv => &self.pair.clone().all_far(is_far),
             _ => own_topology.as_ref().unwrap_or(&self.everyone),
         };
-        let found = match program.admits(topology.layout(0)) {
+        let fits_kernel = |()| {
+            let links = Script::root_connections(program, topology.layout(0), root).unwrap_or(0);
+            match matches!(problem.links.machine, Machine::Gpus(_))
+                && links > MAX_LINKS
+                && !algorithm.0.needs.switch
+            {
+                true => Err(format!(
+                    "a rank would have {links} connections on a channel, and a kernel can tend {MAX_LINKS}"
+                )),
+                false => Ok(()),
+            }
+        };
+        let found = match program.admits(topology.layout(0)).and_then(fits_kernel) {
             Ok(()) => Ok(AlgorithmProfile::of(program, topology, root, *report)
                 .map_err(|why| wrong_here(*algorithm, why))?),
             Err(unmet) => Err(unmet),

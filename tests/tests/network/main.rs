@@ -12,4 +12,5 @@ mod signals;
 mod sockets;
 mod strangers;
 mod support;
+mod trees;
 mod unequal;

@@ -147,6 +147,10 @@ fn joins(variables: &'static [(&str, &str)], paths: &[(u8, u8)]) {
                     .channels(4),
             )
             .unwrap();
+            // A collective keeps to a rank's own NIC, and a send takes all that are as near.
+            let mut copy = buffer.clone();
+            comm.run(Call::all_to_all(&buffer, &mut copy).channels(2))
+                .unwrap();
             assert!(
                 buffer
                     .into_iter()
@@ -167,9 +171,47 @@ fn channels_keep_to_their_rails() {
 #[test]
 #[ignore = "needs Soft-RoCE: run scripts/check-verbs"]
 fn channels_cross_rails_if_told_to() {
-    joins(
-        &[("ROUNDEL_CROSS_NIC", "1")],
-        &[(0, 0), (0, 1), (1, 0), (1, 1)],
+    joins(&[("ROUNDEL_CROSS_NIC", "1")], &[(0, 1), (1, 0)]);
+}
+
+#[test]
+#[ignore = "needs Soft-RoCE: run scripts/check-verbs"]
+fn a_connection_has_as_many_queue_pairs_as_are_asked_for() {
+    let job = Job {
+        process_of: &[0, 0],
+        variables: &[
+            ("NCCL_IB_QPS_PER_CONNECTION", "3"),
+            ("NCCL_IB_TC", "106"),
+            ("NCCL_IB_SL", "3"),
+        ],
+    };
+    job.run(
+        |id, rank| {
+            let comm = config(512).init_rank(id, rank, 2).unwrap();
+            let mut buffer = [1_u32; 5000];
+            let mut add = || {
+                let call = Call::all_reduce_in_place(&mut buffer, Op::Sum).algorithm("ring");
+                comm.run(call.protocol(Protocol::Simple).channels(1))
+                    .unwrap()
+            };
+            add();
+            let listed = std::process::Command::new("rdma")
+                .args(["resource", "show", "qp"])
+                .output()
+                .unwrap();
+            // Two connections have two ends each, and a lane is two queue pairs.
+            assert_eq!(
+                String::from_utf8(listed.stdout)
+                    .unwrap()
+                    .matches("type RC")
+                    .count(),
+                2 * 2 * 3 * 2
+            );
+            add();
+            assert_eq!(buffer, [4; 5000]);
+            promptly(|| comm.destroy()).unwrap();
+        },
+        |tally| assert!(tally.steps > 50),
     );
 }
 

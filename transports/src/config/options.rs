@@ -242,7 +242,7 @@ impl Options {
             p2p_level: variables.parse("ROUNDEL_P2P_LEVEL", p2p_level)?,
             shm_is_disabled: switch("ROUNDEL_SHM_DISABLE")?.unwrap_or(false),
             node: variables.parse("ROUNDEL_NODE", label)?,
-            topology: variables.parse("ROUNDEL_TOPOLOGY", |text| Ok(PathBuf::from(text)))?,
+            topology: variables.parse("ROUNDEL_TOPOLOGY", readable)?,
             fixed_address: variables.parse("ROUNDEL_COMM_ID", fixed_address)?,
             network: variables.parse("ROUNDEL_NET", network)?,
             interfaces: variables.parse("ROUNDEL_SOCKET_IFNAME", Filter::parse)?,
@@ -350,6 +350,11 @@ fn label(text: &str) -> Result<String, String> {
         return Err(format!("must have at most {LONGEST_LABEL} bytes"));
     }
     Ok(text.to_owned())
+}
+
+/// It is opened now since, under NCCL's name, one that is missing is only a warning. Containers inherit that variable.
+fn readable(text: &str) -> Result<PathBuf, String> {
+    roundel_settings::text::read_at_most(text.as_ref(), 0).map(|_| text.into())
 }
 
 fn fixed_address(text: &str) -> Result<(String, u16), String> {

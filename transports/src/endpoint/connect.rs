@@ -1,5 +1,6 @@
 //! Makes a rank's ends of its connections. A peer's own thread need not be in a call.
 
+use std::collections::HashSet;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::time::Duration;
@@ -149,23 +150,28 @@ impl Endpoint {
             };
             matches!(self.handle.ask(query, || true), Ok(Reply::Answered(..)))
         };
-        let mut probed = lock(&self.probed);
-        let is_open = *probed.entry([own.address.ip(), theirs.address.ip()]).or_insert_with(|| {
-            let is_open = answers(address);
-            // A peer that is busy or gone says nothing of the interface.
-            if !is_open && answers(Address::Tcp(usual)) {
-                warn_once(&format!(
-                    "{} does not reach another node's {}, so their streams take another interface",
-                    own.name, theirs.name
-                ));
-            }
-            is_open
-        });
-        Ok(if is_open {
-            address
-        } else {
-            Address::Tcp(usual)
-        })
+        let (names, mut probed) = (
+            [&own.name, &theirs.name].map(String::clone),
+            lock(&self.probed),
+        );
+        // One node that is cut off rules the rail out, or each of the others could take as long.
+        let reached = probed.entry(names).or_insert_with(|| Some(HashSet::new()));
+        let Some(addresses) = reached else {
+            return Ok(Address::Tcp(usual));
+        };
+        if addresses.contains(&theirs.address.ip()) || answers(address) {
+            addresses.insert(theirs.address.ip());
+            return Ok(address);
+        }
+        // A peer that is busy or gone says nothing of the interface.
+        if answers(Address::Tcp(usual)) && !answers(address) {
+            *reached = None;
+            warn_once(&format!(
+                "{} does not reach another node's {}, so their streams take another interface",
+                own.name, theirs.name
+            ));
+        }
+        Ok(Address::Tcp(usual))
     }
 
     /// Maps the shared buffers of a peer over SHM, which has some.

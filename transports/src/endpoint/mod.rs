@@ -8,7 +8,7 @@ mod meeting;
 mod pinning;
 mod shrink;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::net::IpAddr;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Release};
@@ -33,6 +33,9 @@ use crate::local::memory::Memory;
 use crate::os::{Moment, lock, warn_once};
 use crate::rank::{Handle, LocalDevice, RankState, neighbours};
 
+/// By the names of this rank's interface and its peers': the addresses that it has reached, or `None` once one has failed.
+type Probed = HashMap<[String; 2], Option<HashSet<IpAddr>>>;
+
 /// In the order in which they stop.
 #[derive(Debug)]
 struct Threads {
@@ -53,8 +56,7 @@ pub struct Endpoint {
     members: Arc<Members>,
     memory: Arc<dyn Memory>,
     pinned: Mutex<Pinned>,
-    /// Whether one of this rank's addresses reaches one of another node's.
-    probed: Mutex<HashMap<[IpAddr; 2], bool>>,
+    probed: Mutex<Probed>,
 }
 
 impl Endpoint {

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 /// The most calls that are shown to a peer, and all that a CPU's rank keeps.
 const SHOWN: usize = 128;
-/// A GPU's rank may have enqueued this many calls beyond the one that its kernels are in.
+/// A GPU's rank may have enqueued this many calls beyond the one that its kernels are in, or a few all-to-alls.
 const KEPT_FOR_A_GPU: usize = 4096;
 
 /// Reads signatures, which are the host's own.
@@ -101,8 +101,12 @@ impl Entry {
 }
 
 impl History {
-    pub(crate) fn new(is_for_a_gpu: bool) -> Self {
-        let kept = if is_for_a_gpu { KEPT_FOR_A_GPU } else { SHOWN };
+    pub(crate) fn new(is_for_a_gpu: bool, ranks: usize) -> Self {
+        let kept = if is_for_a_gpu {
+            KEPT_FOR_A_GPU.max(8 * ranks).next_power_of_two()
+        } else {
+            SHOWN
+        };
         Self {
             entries: (0..kept).map(|_| Entry::default()).collect(),
             count: AtomicU64::new(0),

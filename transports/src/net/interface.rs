@@ -137,7 +137,7 @@ impl InterfaceChoice {
             .iter()
             .filter_map(|each| speed(&each.name))
             .reduce(f64::max);
-        for_streams.retain(|each| speed(&each.name).is_none_or(|own| Some(own) == fastest));
+        for_streams.retain(|each| speed(&each.name) == fastest);
         if for_streams.iter().all(|each| each.name == chosen.name) {
             for_streams.clear();
         }

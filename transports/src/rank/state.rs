@@ -102,7 +102,7 @@ impl RankState {
             shrinker: OnceLock::new(),
             is_shrinking: AtomicBool::new(false),
             is_reported: AtomicBool::new(false),
-            history: History::new(device.gpu.is_some()),
+            history: History::new(device.gpu.is_some(), settings.ranks),
             call_formatter,
             leavers: Mutex::default(),
             wait_state: Mutex::default(),

@@ -23,10 +23,7 @@ pub(super) fn read(path: &Path, discover: impl FnOnce() -> Hardware) -> Result<H
     text::read_at_most(path, MOST_BYTES)
         .and_then(|bytes| parse(&bytes, discover))
         .map_err(|why| {
-            let message = format!(
-                "cannot use `{}` as ROUNDEL_TOPOLOGY or NCCL_TOPO_FILE: {why}",
-                path.display()
-            );
+            let message = format!("cannot use the topology file `{}`: {why}", path.display());
             Fault::new(ErrorKind::InvalidArgument, message)
         })
 }

@@ -103,9 +103,17 @@ impl Hardware {
     /// From a hardware file if one is given, or else from sysfs, as NCCL's XML corrects that.
     pub fn find(file: Option<&Path>) -> Result<Self, Fault> {
         let discover = || sysfs::discover(Path::new("/sys"));
-        let provided = || Some(Path::new(xml::PROVIDED)).filter(|path| path.exists());
-        file.or_else(provided)
-            .map_or_else(|| Ok(discover()), |path| file::read(path, discover))
+        let provided = Path::new(xml::PROVIDED);
+        match file {
+            Some(path) => file::read(path, discover),
+            None if provided.exists() => {
+                Ok(file::read(provided, discover).unwrap_or_else(|fault| {
+                    crate::os::warn_once(&format!("{fault}; it is ignored"));
+                    discover()
+                }))
+            }
+            None => Ok(discover()),
+        }
     }
 
     /// With these RDMA devices on no switch, as a virtual machine shows them, and then NCCL's XML.
@@ -131,9 +139,10 @@ impl Hardware {
         !self.rdma_devices.is_empty()
     }
 
-    /// That of an interface's link, if it is known.
+    /// That of an interface's link, if it is known. Discovery does not ask a bond or a VLAN, so this does.
     pub(crate) fn speed(&self, interface: &str) -> Option<f64> {
-        self.adapter(interface)?.gbit_per_s
+        let asked = || sysfs::interface_speed(&Path::new("/sys/class/net").join(interface));
+        self.adapter(interface)?.gbit_per_s.or_else(asked)
     }
 
     pub(crate) fn is_placed(&self, nic: &str) -> bool {

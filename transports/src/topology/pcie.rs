@@ -9,6 +9,10 @@ use super::Distance;
 pub(super) struct BusId([u32; 4]);
 
 impl BusId {
+    pub(super) fn first_on_bus(self) -> Self {
+        Self([self.0[0], self.0[1], 0, 0])
+    }
+
     pub(super) fn parse(text: &str) -> Option<Self> {
         let (rest, function) = text.split_once('.')?;
         let parts = rest.split(':').chain([function]);

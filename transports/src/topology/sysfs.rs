@@ -119,6 +119,6 @@ fn rdma_speed(device: &Path) -> Option<f64> {
     rates.reduce(f64::max)
 }
 
-fn interface_speed(interface: &Path) -> Option<f64> {
+pub(super) fn interface_speed(interface: &Path) -> Option<f64> {
     quantity(interface, "speed").map(|mbit_per_s| mbit_per_s / 1000.0)
 }

@@ -218,6 +218,18 @@ fn nccls_xml_moves_what_it_lists_and_leaves_the_rest() {
 }
 
 #[test]
+fn a_cards_other_functions_go_with_it_unless_they_are_listed() {
+    let xml = r#"<system><cpu numaid="0"><pci busid="ffff:ff:01.0">
+        <pci busid="0000:3b:00.0" class="0x020700"/><pci busid="0000:3c:00.0" class="0x030200"/>
+        </pci><pci busid="0000:3b:07.0" class="0x020000"/></cpu></system>"#;
+    let nics =
+        ["00.0", "00.1", "02.3", "07.0"].map(|end| (end.to_owned(), format!("0000:3b:{end}")));
+    let hardware = Hardware::in_cloud(&nics, xml);
+    let distances = nics.map(|(name, _)| hardware.distance(&name, Some("0000:3c:00.0")).name());
+    assert_eq!(distances, ["PIX", "PIX", "PIX", "PHB"]);
+}
+
+#[test]
 fn spaces_round_a_name_are_dropped() {
     let padded = (fs::read_to_string(SAMPLE).unwrap()).replace("mlx5_0", " mlx5_0 ");
     assert_eq!(open_bytes(padded).unwrap(), open(SAMPLE).unwrap());
@@ -278,9 +290,7 @@ fn a_bad_file_is_explained() {
     ] {
         let fault = open_bytes(bytes).unwrap_err();
         assert!(
-            fault
-                .message
-                .contains("` as ROUNDEL_TOPOLOGY or NCCL_TOPO_FILE: ")
+            fault.message.starts_with("cannot use the topology file `")
                 && fault.message.contains(cause),
             "{fault}"
         );

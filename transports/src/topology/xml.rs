@@ -1,6 +1,8 @@
 //! NCCL's topology file. A virtual machine hides the PCIe switches that its GPUs and NICs share, so clouds describe
 //! them in this form. It moves the devices that it lists, and leaves the rest as sysfs has them.
 
+use std::collections::BTreeSet;
+
 use roxmltree::{Document, Node, ParsingOptions};
 
 use super::file::MOST_OF_A_KIND;
@@ -26,6 +28,11 @@ pub(super) fn correct(mut hardware: Hardware, text: &str) -> Result<Hardware, St
             system.tag_name().name()
         ));
     }
+    let listed = BTreeSet::from_iter(
+        system
+            .descendants()
+            .filter_map(|node| BusId::parse(node.attribute("busid")?.trim())),
+    );
     for (index, cpu) in children(system, "cpu").enumerate() {
         // NCCL writes -1 for a machine without NUMA.
         let numa_node = cpu
@@ -40,6 +47,7 @@ pub(super) fn correct(mut hardware: Hardware, text: &str) -> Result<Hardware, St
         for device in children(cpu, "pci") {
             place(
                 &mut hardware,
+                &listed,
                 device,
                 &[format!("pciffff:{index:02x}")],
                 numa_node,
@@ -70,6 +78,7 @@ fn cores(mask: &str) -> Vec<usize> {
 /// Puts a device, or all that is under a switch, below these steps.
 fn place(
     hardware: &mut Hardware,
+    listed: &BTreeSet<BusId>,
     node: Node<'_, '_>,
     above: &[String],
     numa_node: Option<u32>,
@@ -100,7 +109,8 @@ fn place(
     };
     // In sysfs a switch below another adds two steps, its upstream and downstream ports, and distances count on that.
     steps.extend((above.len() > 1).then_some(name));
-    children(node, "pci").try_for_each(|child| place(hardware, child, &steps, numa_node))?;
+    children(node, "pci")
+        .try_for_each(|child| place(hardware, listed, child, &steps, numa_node))?;
 
     let nics = (hardware.rdma_devices.iter_mut()).chain(&mut hardware.interfaces);
     // What NCCL has dumped also names its NICs.
@@ -110,12 +120,21 @@ fn place(
             .filter_map(|net| net.attribute("name")),
     );
     let is_here = |nic: &&mut Adapter| match &nic.slot {
-        Some(known) => known.bus_id() == Some(id),
-        None => names.contains(&&*nic.name),
+        _ if names.contains(&&*nic.name) => true,
+        // NCCL lists a card's ports and virtual functions under its first function. But a NIC that the file lists
+        // itself is only there, since a virtual machine may put unrelated devices on one bus.
+        Some(known) => known
+            .bus_id()
+            .is_some_and(|own| own == id || !listed.contains(&own) && own.first_on_bus() == id),
+        None => false,
     };
-    let moved = |known: Option<&Slot>| Slot {
-        pcie_gbit_per_s: known.and_then(|known| known.pcie_gbit_per_s),
-        ..slot.clone()
+    let moved = |known: Option<&Slot>| match known {
+        Some(known) => Slot {
+            path: format!("{}/{}", above.join("/"), known.name()),
+            numa_node,
+            ..*known
+        },
+        None => slot.clone(),
     };
     nics.filter(is_here)
         .for_each(|nic| nic.slot = Some(moved(nic.slot.as_ref())));

@@ -72,10 +72,7 @@ fn every_bad_variable_is_found_in_one_run() {
     let expected = [
         ("FAILED", "ROUNDEL_TIMEOUT is `soon`"),
         ("FAILED", "ROUNDEL_BUFFSIZE is `1000`"),
-        (
-            "FAILED",
-            "`absent.json` as ROUNDEL_TOPOLOGY or NCCL_TOPO_FILE: it cannot be read",
-        ),
+        ("FAILED", "`absent.json`, but it cannot be read"),
         ("FAILED", "no interface suits"),
         ("FAILED", "ROUNDEL_ROOT is `host:0`"),
         ("FAILED", "RANK is not"),

@@ -173,8 +173,18 @@ impl Arena {
     /// Lets go of the slabs that have served and are no longer in use, and gives the bytes that are left to take. It is
     /// for an arena that outlives ranks, whose pieces keep their slabs.
     pub(super) fn shed(&mut self) -> usize {
-        (self.slabs).retain(|(slab, used)| *used == 0 || Arc::strong_count(slab) > 1);
-        self.slabs.iter().map(|(slab, used)| slab.len - used).sum()
+        let mut is_first_spare = true;
+        self.slabs.retain(|(slab, used)| {
+            // One that is mostly free stays, so that the other ranks are not left without a reserve.
+            let is_idle = Arc::strong_count(slab) == 1;
+            !is_idle || *used == 0 || 2 * used <= slab.len && std::mem::take(&mut is_first_spare)
+        });
+        let rooms = self.slabs.iter().map(|(slab, used)| slab.len - used);
+        rooms.filter(|&room| room >= SHORTEST_SLAB).sum()
+    }
+
+    pub(super) fn absorb(&mut self, other: Self) {
+        self.slabs.extend(other.slabs);
     }
 
     /// Fresh bytes, or `None` if no slab has room for them. It makes no driver call.

@@ -215,6 +215,15 @@ impl DeviceMemory {
     }
 }
 
+impl Drop for DeviceMemory {
+    fn drop(&mut self) {
+        // Another rank may keep the arena. One that has it locked is about to grow it, and the next to leave sheds.
+        if let Ok(mut arena) = self.registrable.try_lock() {
+            arena.shed();
+        }
+    }
+}
+
 impl Memory for DeviceMemory {
     fn allocate(&self, len: usize, initial: &[u8]) -> Result<Allocation, Fault> {
         let take = || lock(&self.private).take(&self.device, len);
@@ -275,10 +284,13 @@ impl Memory for DeviceMemory {
 
     fn reserve_for_rdma(&self, len: usize) -> Result<(), Fault> {
         let lack = len.saturating_sub(lock(&self.registrable).shed());
-        if lack == 0 {
-            return Ok(());
+        if lack > 0 {
+            // Allocating can wait for a kernel whose peer needs a connection from this arena, so it is not locked.
+            let mut more = Arena::new(Source::Registrable);
+            (self.device).between_kernels(|| more.reserve(&self.device, lack))?;
+            lock(&self.registrable).absorb(more);
         }
-        (self.device).between_kernels(|| lock(&self.registrable).reserve(&self.device, lack))
+        Ok(())
     }
 
     fn allocate_for_rdma(&self, len: usize, patience: Duration) -> Result<Registrable, Fault> {

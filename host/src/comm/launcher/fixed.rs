@@ -6,7 +6,7 @@ use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use roundel_settings::Variables;
-use roundel_transports::{Directory, InitParams, JobId, Options, lock};
+use roundel_transports::{Directory, InitParams, JobId, Options, lock, warn_once};
 
 use super::root::{Addresses, Root};
 use super::secret;
@@ -18,7 +18,22 @@ const NAME: &[u8] = b"a fixed address";
 fn addresses(options: &Options, is_here: bool) -> Result<Option<Addresses>> {
     let resolve = |(host, port)| {
         let source = options.name("ROUNDEL_COMM_ID");
-        Root { host, port, source }.resolve(options, is_here)
+        let (root, started) = (Root { host, port, source }, Instant::now());
+        // A pod's name resolves only once that pod has started.
+        loop {
+            match root.resolve(options, is_here) {
+                Err(error)
+                    if error.kind() == ErrorKind::System && started.elapsed() < options.timeout =>
+                {
+                    warn_once(&format!(
+                        "{error}; trying again for up to {:?}",
+                        options.timeout
+                    ));
+                    std::thread::sleep(Duration::from_secs(1).min(options.timeout));
+                }
+                outcome => return outcome,
+            }
+        }
     };
     options.fixed_address.clone().map(resolve).transpose()
 }

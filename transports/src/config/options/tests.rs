@@ -91,6 +91,7 @@ fn a_value_that_nccl_clamps_or_ignores_means_the_same_here_with_a_warning() {
         ("SOCKET_NTHREADS", "0", ""),
         ("NSOCKS_PERTHREAD", "64", "16"),
         ("NET", "AWS Libfabric", ""),
+        ("TOPO_FILE", "/absent/topo.xml", ""),
         ("CROSS_NIC", "3", ""),
         ("NET_GDR_LEVEL", "NVL", "LOC"),
         ("NET_GDR_LEVEL", "PXN", "PXB"),

@@ -1,6 +1,6 @@
 //! An end's completion queue, and how to sleep on it.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::ffi::c_void;
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd};
@@ -18,7 +18,19 @@ use crate::os::lock;
 
 thread_local! {
     /// What this thread sleeps on, for all its ends.
-    static DOORBELL: Option<Arc<Doorbell>> = Doorbell::new().ok().map(Arc::new);
+    static DOORBELL: RefCell<Option<(u32, Arc<Doorbell>)>> = const { RefCell::new(None) };
+}
+
+/// A forked child would share its parent's, so each is kept with its process.
+fn own_doorbell(process: u32) -> Option<Arc<Doorbell>> {
+    let find = |own: &RefCell<Option<(u32, Arc<Doorbell>)>>| {
+        let mut own = own.borrow_mut();
+        if own.as_ref().is_none_or(|(maker, _)| *maker != process) {
+            *own = Some((process, Arc::new(Doorbell::new().ok()?)));
+        }
+        own.as_ref().map(|(_, bell)| Arc::clone(bell))
+    };
+    DOORBELL.try_with(find).ok()?
 }
 
 /// Room for all that an end can have in flight, three requests a slot and a flush, when an error ends it all.
@@ -186,7 +198,7 @@ impl Completions {
 
     /// What is readable once there is a completion. Only a caller that means to sleep pays for an interrupt.
     pub(super) fn interest(&self) -> Option<PollFd<'_>> {
-        let bell = DOORBELL.try_with(Clone::clone).ok()??;
+        let bell = own_doorbell(self.device.process)?;
         *lock(&self.listener.doorbell) = Some(Arc::clone(&bell));
         self.is_armed.set(true);
         // SAFETY: the queue is alive.

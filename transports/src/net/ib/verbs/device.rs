@@ -25,7 +25,7 @@ pub(super) struct Device {
     /// Its folder in sysfs.
     folder: PathBuf,
     /// A forked child cannot use its parent's.
-    process: u32,
+    pub process: u32,
     pub gpu_access: Mutex<GpuAccess>,
 }
 

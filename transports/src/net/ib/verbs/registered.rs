@@ -31,32 +31,36 @@ impl GpuAccess {
         }
     }
 
-    /// Tries the ways that may work, and remembers what came of that.
+    /// Tries the ways that may work, and remembers the first answer. A later failure is only for want of room, and
+    /// one without `by_dma_buf` says nothing of that way.
     fn register<T>(
         &mut self,
-        by_dma_buf: impl FnOnce() -> io::Result<T>,
+        by_dma_buf: Option<impl FnOnce() -> io::Result<T>>,
         by_address: impl FnOnce() -> io::Result<T>,
     ) -> io::Result<T> {
-        let first = match self {
-            Self::Refused(why) => return Err(io::Error::other(why.clone())),
-            Self::Peermem => None,
-            _ => match by_dma_buf() {
-                Ok(region) => {
-                    *self = Self::DmaBuf;
-                    return Ok(region);
-                }
-                Err(error) => Some(format!("as a dma-buf ({error}) or ")),
+        let is_probe = *self == Self::Untried && by_dma_buf.is_some();
+        let first = match (&*self, by_dma_buf) {
+            (Self::Refused(why), _) => return Err(io::Error::other(why.clone())),
+            (Self::Peermem, _) | (_, None) => String::new(),
+            (_, Some(register)) => match register() {
+                Err(error) if is_probe => format!("as a dma-buf ({error}) or "),
+                outcome => return outcome.inspect(|_| *self = Self::DmaBuf),
             },
         };
-        by_address().inspect(|_| *self = Self::Peermem).map_err(|error| {
-            let why = format!(
-                "it cannot register a GPU's memory {}by address ({error}); that takes NVIDIA's open kernel modules on Linux \
-                 5.12 or later, or else the nvidia-peermem module, and `ulimit -l` must allow it",
-                first.unwrap_or_default()
-            );
-            *self = Self::Refused(why.clone());
-            io::Error::other(why)
-        })
+        let outcome = by_address().map_err(|error| {
+            format!(
+                "it cannot register a GPU's memory {first}by address ({error}); that takes NVIDIA's open kernel modules on \
+                 Linux 5.12 or later, or else the nvidia-peermem module, and `ulimit -l` must allow it"
+            )
+        });
+        if is_probe {
+            *self = outcome
+                .as_ref()
+                .err()
+                .cloned()
+                .map_or(Self::Peermem, Self::Refused);
+        }
+        outcome.map_err(io::Error::other)
     }
 }
 
@@ -91,11 +95,9 @@ impl Registered {
             Owned::new(made, api.ibv_dereg_mr)
         };
         let by_dma_buf = |exported: &Result<DmaBuf, String>| {
-            let register = match api.ibv_reg_dmabuf_mr {
-                _ if !nic.options.allows_dma_buf => Err("that is turned off"),
-                register => register.ok_or("libibverbs is too old"),
-            };
-            let register = register.map_err(io::Error::other)?;
+            let register = api
+                .ibv_reg_dmabuf_mr
+                .ok_or(io::Error::other("libibverbs is too old"))?;
             let DmaBuf { file, offset } = exported.clone().map_err(io::Error::other)?;
             // SAFETY: the region is new, and the descriptor stands for the allocation, which outlives it.
             unsafe {
@@ -104,7 +106,7 @@ impl Registered {
             }
         };
         let region = match on_gpu {
-            Some(exported) => lock(&nic.device.gpu_access).register(|| by_dma_buf(exported), by_address),
+            Some(exported) => lock(&nic.device.gpu_access).register(nic.options.allows_dma_buf.then_some(|| by_dma_buf(exported)), by_address),
             None => by_address().map_err(|error| {
                 io::Error::other(format!(
                     "cannot register {len} bytes: {error}; raise the limit on locked memory with `ulimit -l`"
@@ -155,7 +157,7 @@ mod tests {
                 .ok_or(io::Error::other(format!("no {way}")))
         };
         for _ in 0..3 {
-            let outcome = access.register(|| attempt("dma-buf"), || attempt("peermem"));
+            let outcome = access.register(Some(|| attempt("dma-buf")), || attempt("peermem"));
             assert_eq!(outcome.is_ok(), !working.is_empty());
         }
         (tried.take(), access)
@@ -181,5 +183,19 @@ mod tests {
             why.contains("(no dma-buf) or by address (no peermem)"),
             "{why}"
         );
+    }
+
+    #[test]
+    fn only_a_first_try_of_both_ways_rules_a_nic_out() {
+        let fail = || Err::<(), _>(io::Error::other("no room"));
+        for (before, by_dma_buf) in [
+            (GpuAccess::DmaBuf, Some(fail)),
+            (GpuAccess::Peermem, Some(fail)),
+            (GpuAccess::Untried, None),
+        ] {
+            let mut access = before.clone();
+            assert!(access.register(by_dma_buf, fail).is_err());
+            assert_eq!(access, before);
+        }
     }
 }

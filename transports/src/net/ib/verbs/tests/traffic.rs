@@ -80,6 +80,8 @@ fn many_laps_cross_2_to_the_32_and_allocate_nothing() {
             ..PLAIN
         },
     );
+    // A thread makes what it sleeps on once.
+    is_ready(&harness.receiver, 0);
     let before = ALLOCATIONS.get();
     harness.carry(&lens);
     is_ready(&harness.receiver, 0);

@@ -77,7 +77,7 @@ fn a_hundred_and_twenty_eight_processes() {
 }
 
 #[test]
-#[ignore = "takes minutes and gigabytes: run scripts/check-scale"]
+#[ignore = "takes gigabytes: run scripts/check-scale"]
 fn an_all_reduce_on_264_emulated_gpus() {
     const NODES: usize = 33;
     let command = |node: usize, program: &std::path::Path| {

@@ -83,6 +83,33 @@ fn every_bad_variable_is_found_in_one_run() {
 }
 
 #[test]
+fn nccls_file_is_shown_as_a_source_and_what_is_not_heeded_is_named() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(
+        &file,
+        "NCCL_IB_TC=106\nNCCL_NET_PLUGIN=ofi\nNCCL_TOPO_FILE=/absent.xml\n",
+    )
+    .unwrap();
+    let source = format!("NCCL_IB_TC is `106`, in {}", file.path().display());
+    let expected = [
+        ("ok", &*source),
+        (
+            "warning",
+            "NCCL_TOPO_FILE is `/absent.xml`, which is ignored",
+        ),
+        (
+            "warning",
+            "does not heed NCCL_IB_MERGE_NICS=1, NCCL_NET_PLUGIN=ofi,",
+        ),
+    ];
+    let mut command = roundel("doctor");
+    command
+        .env("NCCL_CONF_FILE", file.path())
+        .env("NCCL_IB_MERGE_NICS", "1");
+    assert_finds(&mut command, 0, &expected);
+}
+
+#[test]
 fn loopback_is_said_to_reach_no_other_machine() {
     let expected = [("warning", "on lo 127.0.0.1, which is loopback")];
     assert_finds(

@@ -84,7 +84,7 @@ impl Simulator {
             &mut self.site.registry,
         );
         let plan = |case: BenchmarkCase| sweep.forcing(case.key, registry)?.plan(registry, &links);
-        sweep.cases(ranks)?.into_iter().map(plan).collect()
+        sweep.cases(ranks)?.map(plan).collect()
     }
 
     /// Predicts each of a sweep's calls alone, and hands each row to `on_row` before it simulates the next.

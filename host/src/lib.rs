@@ -74,6 +74,8 @@ pub mod raw {
     pub use crate::call::element::{Factor, Reduction};
     pub use crate::call::untyped::Buffer;
     pub use crate::comm::Rank;
+    #[cfg(feature = "tools")]
+    pub use crate::tools::Seat;
 }
 
 /// For the macro's output only. It can change in any release.

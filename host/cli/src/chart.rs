@@ -17,7 +17,7 @@ const LEGEND_INDENT: u32 = 48;
 const LETTER_WIDTH: u32 = 8;
 const FONT: &str = "sans-serif";
 /// Okabe and Ito's, which the colour-blind can tell apart.
-const COLOURS: [RGBColor; 7] = [
+pub(crate) const COLOURS: [RGBColor; 7] = [
     RGBColor(0, 114, 178),
     RGBColor(213, 94, 0),
     RGBColor(0, 158, 115),

@@ -1,5 +1,6 @@
 //! `roundel explain`.
 
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
@@ -11,7 +12,7 @@ use crate::backend::Placement;
 use crate::calls::Choices;
 use crate::cluster::Imagined;
 use crate::task::{self, Outcome, Task};
-use crate::{output, values};
+use crate::{drawing, output, values};
 
 /// A larger job shows only rank 0's steps, unless it is asked for others.
 const MOST_RANKS_SHOWN: usize = 8;
@@ -34,6 +35,9 @@ pub(crate) struct Arguments {
     /// The ranks whose steps are shown [default: all of up to 8, else rank 0]
     #[arg(long, value_name = "RANK,...", value_delimiter = ',')]
     steps_of: Vec<usize>,
+    /// An SVG file for a picture of all ranks' steps and transfers
+    #[arg(long, value_name = "FILE")]
+    draw: Option<PathBuf>,
     #[command(flatten)]
     imagined: Imagined,
     #[command(flatten)]
@@ -66,6 +70,7 @@ pub(crate) fn run(mut arguments: Arguments, child_rank: Option<usize>) -> Result
         choices.is_single(),
         "one call is explained at a time; give a type, an operator and a root, not all"
     );
+    (arguments.draw.as_deref()).map_or(Ok(()), output::check_place)?;
     let sweep = |ranks| {
         choices
             .sweep(collective, ranks)
@@ -74,6 +79,10 @@ pub(crate) fn run(mut arguments: Arguments, child_rank: Option<usize>) -> Result
     let (explanations, ranks) = if arguments.imagined.cluster.is_some() {
         let mut simulation = arguments.imagined.open(ranks)?;
         let ranks = simulation.cluster.ranks();
+        if arguments.draw.is_some() {
+            // Simulating every candidate of a large job takes long, so the refusal comes first.
+            drawing::check_size(simulation.simulator.most_primitives(&sweep(ranks))?)?;
+        }
         (simulation.simulator.explain(&sweep(ranks))?, ranks)
     } else {
         let ranks = arguments
@@ -104,6 +113,11 @@ pub(crate) fn run(mut arguments: Arguments, child_rank: Option<usize>) -> Result
         _ => (shown, remark) = (vec![0], " (--steps-of shows other ranks')"),
     }
     for explanation in explanations {
+        if let Some(path) = &arguments.draw {
+            let algorithm = explanation.plan().algorithm().name();
+            let title = format!("{} on {ranks} ranks: {algorithm}", collective.name());
+            drawing::write(path, &title, &explanation)?;
+        }
         let steps = String::from_iter(shown.iter().filter_map(|&rank| explanation.steps(rank)));
         output::print(format_args!(
             "{explanation}\n\nThe steps of one pass on channel 0{remark}:\n{}",

@@ -7,6 +7,7 @@ mod check;
 mod cluster;
 mod conformance;
 mod doctor;
+mod drawing;
 mod emit;
 mod explain;
 mod output;

@@ -8,7 +8,7 @@ use roundel_dsl::script::{Script, Step};
 use super::perf::{BenchmarkCase, Sweep};
 use crate::plan::rates::MICROSECOND;
 use crate::plan::{Candidate, LinkProperties, Machine, Registry, candidates, winner};
-use crate::{AnyCommunicator, Error, Plan, Result};
+use crate::{AnyCommunicator, Collective, Error, Plan, Result};
 
 /// Every way to run one call, each with its predicted time or the reason that it is ruled out.
 ///
@@ -26,6 +26,19 @@ pub struct Explanation {
     most_threads: Option<u32>,
     /// Of the first channel.
     script: Script,
+    /// By the script's ranks.
+    seats: Vec<Seat>,
+}
+
+/// Where one of a script's ranks is in the job.
+#[derive(Debug)]
+pub struct Seat {
+    /// Its rank in the communicator, which differs from the script's for the ends of a send.
+    pub rank: usize,
+    /// Its node.
+    pub node: usize,
+    /// Equal for ranks that reach each other with no network.
+    pub island: usize,
 }
 
 impl Sweep {
@@ -68,6 +81,16 @@ impl Explanation {
         };
         let candidates = candidates(registry, &problem)?;
         let plan = winner(&candidates, registry, &problem)?;
+        let everyone = registry.topology(Collective::AllReduce);
+        let seat = |rank| Seat {
+            rank,
+            node: everyone.layout(0).node(rank),
+            island: everyone.island(rank),
+        };
+        let seats = match key.lane.pair() {
+            Some(pair) => pair.map(seat).into(),
+            None => (0..links.ranks).map(seat).collect(),
+        };
         Ok(Self {
             case,
             ranks: links.ranks,
@@ -82,12 +105,19 @@ impl Explanation {
             most_threads: matches!(links.machine, Machine::Gpus(_))
                 .then_some(registry.options.most_threads),
             script: registry.script(plan.algorithm, key.root, 0, Script::of)?,
+            seats,
         })
     }
 
     /// The winner.
     pub fn plan(&self) -> Plan {
         self.plan
+    }
+
+    /// For the command, which draws the winner's first channel.
+    #[doc(hidden)]
+    pub fn script(&self) -> (&Script, &[Seat]) {
+        (&self.script, &self.seats)
     }
 
     /// What a rank does in each pass of the winner's first channel, a line for each primitive. `None` for a rank

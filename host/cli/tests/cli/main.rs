@@ -3,6 +3,7 @@
 mod check;
 mod conformance;
 mod doctor;
+mod drawing;
 mod emit;
 mod emulated;
 mod explain;

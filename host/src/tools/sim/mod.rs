@@ -87,6 +87,15 @@ impl Simulator {
         sweep.cases(ranks)?.map(plan).collect()
     }
 
+    /// The most primitives that all ranks issue in one pass of any of a sweep's plans. Nothing is simulated.
+    #[doc(hidden)]
+    pub fn most_primitives(&mut self, sweep: &Sweep) -> Result<usize> {
+        let (plans, registry) = (self.plans(sweep)?, &self.site.registry);
+        let counts = (sweep.cases(self.site.ranks)?.zip(plans))
+            .filter_map(|(case, plan)| Some(registry.primitives(plan?.algorithm, case.key.root)));
+        Ok(counts.max().unwrap_or(0))
+    }
+
     /// Predicts each of a sweep's calls alone, and hands each row to `on_row` before it simulates the next.
     pub fn sweep(
         &mut self,

@@ -90,9 +90,10 @@ pub(crate) enum Special {
     ActiveLanes,
 }
 
-/// Where shared and local memory appear among generic addresses.
+/// Where shared memory, local memory and the tables appear among generic addresses.
 pub(crate) const SHARED_WINDOW: u64 = 0xffff_0000_0000_0000;
 pub(crate) const FRAME_WINDOW: u64 = 0xfffe_0000_0000_0000;
+pub(crate) const TABLE_WINDOW: u64 = 0xfffd_0000_0000_0000;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Space {
@@ -101,6 +102,8 @@ pub(crate) enum Space {
     Shared,
     Frame,
     Parameters,
+    /// The module's global variables. Only an address can tell them from other global memory.
+    Tables,
 }
 
 /// The copies of memory that an access is for. Only a multicast address has several.

@@ -25,6 +25,8 @@ pub struct Kernel {
     pub(crate) code: Vec<Instruction>,
     pub(crate) start: u32,
     pub(crate) constants: Vec<Row>,
+    /// The bytes of the module's global variables that it uses.
+    pub(crate) tables: Vec<u8>,
     pub(crate) registers: u32,
     /// Each thread's bytes of local variables and of calls' parameters.
     pub(crate) frame_len: u32,

@@ -14,6 +14,7 @@ pub struct Module {
     pub(crate) version: Version,
     target: u32,
     pub(crate) shared: Vec<Variable>,
+    tables: Vec<Table>,
     functions: Vec<Function>,
 }
 
@@ -26,10 +27,18 @@ pub(crate) struct Function {
     pub body: Position,
 }
 
+/// A global variable.
+pub(crate) struct Table {
+    pub variable: Variable,
+    /// Where its initial values are. Bytes that have none are zeros.
+    pub values: Option<Position>,
+}
+
 pub(crate) struct Variable {
     pub name: String,
     /// Zero for an array that the launch sizes.
     pub size: u32,
+    pub element_len: u32,
     pub align: u32,
 }
 
@@ -43,6 +52,7 @@ impl Module {
             version,
             target,
             shared: Vec::new(),
+            tables: Vec::new(),
             functions: Vec::new(),
         };
         loop {
@@ -55,8 +65,9 @@ impl Module {
                     module.shared.push(Variable::parse(&mut tokens)?);
                     tokens.expect(";")?;
                 }
+                ".global" => module.tables.push(Table::parse(&mut tokens)?),
                 ".entry" | ".func" => module.functions.extend(Function::parse(&mut tokens)?),
-                _ => return Err(tokens.unexpected("a function or a shared variable")),
+                _ => return Err(tokens.unexpected("a function, or a shared or global variable")),
             }
         }
     }
@@ -87,6 +98,10 @@ impl Module {
 
     pub(crate) fn function(&self, name: &str) -> Option<&Function> {
         self.functions.iter().find(|function| function.name == name)
+    }
+
+    pub(crate) fn table(&self, name: &str) -> Option<&Table> {
+        self.tables.iter().find(|table| table.variable.name == name)
     }
 }
 
@@ -154,6 +169,19 @@ fn parameters(tokens: &mut Tokens) -> Parsed<Vec<Variable>> {
     })
 }
 
+impl Table {
+    fn parse(tokens: &mut Tokens) -> Parsed<Self> {
+        tokens.expect(".global")?;
+        let variable = Variable::parse(tokens)?;
+        let values = tokens.eat("=").then(|| tokens.position());
+        while values.is_some() && !matches!(tokens.peek(), ";" | "") {
+            tokens.take();
+        }
+        tokens.expect(";")?;
+        Ok(Self { variable, values })
+    }
+}
+
 impl Variable {
     /// Reads what follows the state space.
     pub(crate) fn parse(tokens: &mut Tokens) -> Parsed<Self> {
@@ -185,6 +213,7 @@ impl Variable {
         Ok(Self {
             name,
             size: element * count,
+            element_len: element,
             align: stated.max(element),
         })
     }

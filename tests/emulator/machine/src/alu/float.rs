@@ -4,6 +4,7 @@
 //! product, quotient or root.
 
 use std::cmp::Ordering::{self, Equal, Greater, Less};
+use std::num::FpCategory::{Infinite, Nan, Normal, Subnormal, Zero};
 
 use super::Function;
 use super::format::Format;
@@ -11,6 +12,15 @@ use super::format::Format;
 macro_rules! binary {
     ($name:expr, $function:expr) => {
         formats!($name, F => function!(|a: u64, b: u64| F.map([a, b], $function)))
+    };
+}
+
+/// Only these operations take pairs of `f32`.
+macro_rules! arithmetic {
+    ($name:expr, $function:expr) => {
+        binary!($name, $function).or(
+            formats!(["f32x2" => F32X2], $name, F => function!(|a: u64, b: u64| F.map([a, b], $function)))
+        )
     };
 }
 
@@ -23,23 +33,56 @@ macro_rules! holds_for {
     };
 }
 
+macro_rules! is_among {
+    ($name:expr, $classes:pat) => {
+        among!(["f32" => f32, "f64" => f64], $name, T => function!(|a: u64| {
+            matches!(T::from_bits(a as _).classify(), $classes)
+        }))
+    };
+}
+
 pub(super) fn find(opcode: &[&str]) -> Option<Function> {
     match *opcode {
-        ["add", name] | ["add", "rn", name] => binary!(name, |[a, b]| a + b),
-        ["sub", name] | ["sub", "rn", name] => binary!(name, |[a, b]| a - b),
-        ["mul", name] | ["mul", "rn", name] => binary!(name, |[a, b]| a * b),
+        ["add", name] | ["add", "rn", name] => arithmetic!(name, |[a, b]| a + b),
+        ["sub", name] | ["sub", "rn", name] => arithmetic!(name, |[a, b]| a - b),
+        ["mul", name] | ["mul", "rn", name] => arithmetic!(name, |[a, b]| a * b),
         ["div", "rn", name @ ("f32" | "f64")] => binary!(name, |[a, b]| a / b),
         ["min", name] => binary!(name, |[a, b]| extreme(a, b, Less)),
         ["max", name] => binary!(name, |[a, b]| extreme(a, b, Greater)),
         ["sqrt", "rn", name @ ("f32" | "f64")] => {
             formats!(name, F => function!(|a: u64| F.map([a], |[a]| a.sqrt())))
         }
+        ["rcp", "rn", name @ ("f32" | "f64")] => {
+            formats!(name, F => function!(|a: u64| F.map([a], |[a]| a.recip())))
+        }
+        ["fma", "rn", "f32x2"] => Some(function!(|a: u64, b: u64, c: u64| {
+            Format::F32X2.map([a, b, c], |values| fused(Format::F32, values))
+        })),
         ["fma" | "mad", "rn", name] => {
             formats!(name, F => function!(|a: u64, b: u64, c: u64| F.map([a, b, c], |values| fused(F, values))))
         }
         ["neg", name] => formats!(name, F => function!(|a: u64| a ^ F.signs())),
         ["abs", name] => formats!(name, F => function!(|a: u64| a & !F.signs())),
+        // The first operand gives the sign.
+        ["copysign", name @ ("f32" | "f64")] => {
+            formats!(name, F => function!(|a: u64, b: u64| a & F.signs() | b & !F.signs()))
+        }
+        ["testp", test, name] => class(test, name),
         ["setp", test, name] => comparison(test, name),
+        _ => None,
+    }
+}
+
+/// The forms of `min` and `max` that have three sources.
+pub(crate) fn extreme_of_three(opcode: &[&str]) -> Option<Function> {
+    fn pick(sources: [u64; 3], wanted: Ordering) -> u64 {
+        Format::F32.map(sources, |[a, b, c]| {
+            extreme(extreme(a, b, wanted), c, wanted)
+        })
+    }
+    match opcode {
+        ["min", "f32"] => Some(function!(|a: u64, b: u64, c: u64| pick([a, b, c], Less))),
+        ["max", "f32"] => Some(function!(|a: u64, b: u64, c: u64| pick([a, b, c], Greater))),
         _ => None,
     }
 }
@@ -62,6 +105,19 @@ fn comparison(test: &str, name: &str) -> Option<Function> {
         "nan" => {
             formats!(name, F => function!(|a: u64, b: u64| F.decode(a).is_nan() || F.decode(b).is_nan()))
         }
+        _ => None,
+    }
+}
+
+fn class(test: &str, name: &str) -> Option<Function> {
+    match test {
+        "finite" => is_among!(name, Zero | Subnormal | Normal),
+        "infinite" => is_among!(name, Infinite),
+        "number" => is_among!(name, Zero | Subnormal | Normal | Infinite),
+        "notanumber" => is_among!(name, Nan),
+        // Unlike Rust, the manual counts zeros as normal.
+        "normal" => is_among!(name, Zero | Normal),
+        "subnormal" => is_among!(name, Subnormal),
         _ => None,
     }
 }

@@ -17,6 +17,7 @@ impl Format {
     pub(super) const BF16: Self = Self::new(8, 7, 1);
     pub(super) const BF16X2: Self = Self::new(8, 7, 2);
     pub(super) const F32: Self = Self::new(8, 23, 1);
+    pub(super) const F32X2: Self = Self::new(8, 23, 2);
     pub(super) const F64: Self = Self::new(11, 52, 1);
     pub(super) const E5M2X2: Self = Self::new(5, 2, 2);
     pub(super) const E4M3X2: Self = Self {

@@ -17,6 +17,16 @@ macro_rules! logical {
     ($($rest:tt)*) => { among!(["pred" => bool, "b16" => u16, "b32" => u32, "b64" => u64], $($rest)*) };
 }
 
+/// Applies a function to the low halves of two registers, and to the high ones.
+macro_rules! paired {
+    ($name:expr, $function:expr) => {
+        among!(["u16x2" => u16, "s16x2" => i16], $name, T => function!(|a: u32, b: u32| {
+            let half = |shift: u32| u32::from($function((a >> shift) as T, (b >> shift) as T) as u16) << shift;
+            half(0) | half(16)
+        }))
+    };
+}
+
 pub(super) fn find(opcode: &[&str]) -> Option<Function> {
     arithmetic(opcode)
         .or_else(|| comparison(opcode))
@@ -29,6 +39,13 @@ fn product(a: impl Into<i128>, b: impl Into<i128>) -> i128 {
 
 fn arithmetic(opcode: &[&str]) -> Option<Function> {
     match *opcode {
+        ["add", name @ ("u16x2" | "s16x2")] => paired!(name, T::wrapping_add),
+        ["min", name @ ("u16x2" | "s16x2")] => paired!(name, T::min),
+        ["max", name @ ("u16x2" | "s16x2")] => paired!(name, T::max),
+        ["min", "relu", name @ "s16x2"] => paired!(name, |a: T, b| a.min(b).max(T::default())),
+        ["max", "relu", name @ "s16x2"] => paired!(name, |a: T, b| a.max(b).max(T::default())),
+        ["min", "relu", "s32"] => Some(function!(|a: i32, b: i32| a.min(b).max(0))),
+        ["max", "relu", "s32"] => Some(function!(|a: i32, b: i32| a.max(b).max(0))),
         ["add", name] => numbers!(name, T => function!(|a: T, b: T| a.wrapping_add(b))),
         ["sub", name] => numbers!(name, T => function!(|a: T, b: T| a.wrapping_sub(b))),
         ["mul", "lo", name] => numbers!(name, T => function!(|a: T, b: T| a.wrapping_mul(b))),

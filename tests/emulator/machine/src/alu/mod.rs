@@ -45,11 +45,14 @@ macro_rules! formats {
     };
 }
 
+pub(crate) mod carry;
 mod convert;
 mod float;
 mod format;
 mod integer;
 pub(crate) mod reduce;
+
+pub(crate) use float::extreme_of_three;
 
 use crate::lanes::{self, Lanes, Row, WARP};
 
@@ -76,6 +79,8 @@ pub(crate) fn first_target(opcode: &[&str]) -> u32 {
         ["fma" | "min" | "max" | "neg" | "abs", .., "bf16" | "bf16x2"] => 80,
         ["min" | "max", "f16" | "f16x2"] => 80,
         [.., "bf16" | "bf16x2"] | [.., "bf16", _] => 90,
+        [_, "relu", _] | [.., "u16x2" | "s16x2"] => 90,
+        [.., "f32x2"] => 100,
         _ => 70,
     }
 }

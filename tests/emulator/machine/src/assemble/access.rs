@@ -167,6 +167,7 @@ impl Body<'_, '_> {
             }
             Some(Symbol::Register { .. }) => access.space,
             Some(Symbol::Variable { space, .. }) => space,
+            _ if self.linker.module.table(base).is_some() => Space::Global,
             _ => Space::Shared,
         };
         let operand = self.named(base)?;

@@ -20,6 +20,8 @@ pub(super) struct Body<'a, 'b> {
     linked: &'b mut Linked,
     code: Vec<Instruction>,
     registers: Register,
+    /// The register that stands for the carry flag, which no call preserves.
+    carry: Option<Register>,
     /// Each branch's index in the code, its scope and the name of its target.
     branches: Vec<(usize, usize, &'a str)>,
     guard: Option<Guard>,
@@ -41,6 +43,7 @@ pub(super) fn parse<'a>(
         linked,
         code: Vec::new(),
         registers: 0,
+        carry: None,
         branches: Vec::new(),
         guard: None,
         line: function.body.line,
@@ -52,6 +55,15 @@ pub(super) fn parse<'a>(
     body.emit(body.leave(), &[], &[]);
     body.resolve_branches()?;
     Ok(body.code)
+}
+
+fn operands<'a>(opcode: &str, tokens: &mut Tokens<'a>) -> Parsed<Vec<Written<'a>>> {
+    tokens
+        .list(";", Written::parse)
+        .map_err(|error| ParseError {
+            message: format!("`{opcode}`: {}", error.message),
+            ..error
+        })
 }
 
 impl<'a> Body<'a, '_> {
@@ -102,7 +114,8 @@ impl<'a> Body<'a, '_> {
             ".shared" => self.declare_variable(tokens, Space::Shared)?,
             "@" => {
                 let (is_negated, name) = (tokens.eat("!"), tokens.name()?);
-                let (opcode, operands) = (tokens.name()?, tokens.list(";", Written::parse)?);
+                let opcode = tokens.name()?;
+                let operands = operands(opcode, tokens)?;
                 self.predicate(name).and_then(|predicate| {
                     self.guard = Some(Guard {
                         predicate,
@@ -120,7 +133,7 @@ impl<'a> Body<'a, '_> {
             }
             "" => return Err(tokens.unexpected("`}`")),
             name if name.starts_with('.') => Err(format!("`{name}` is not known")),
-            opcode => self.decode(opcode, &tokens.list(";", Written::parse)?),
+            opcode => self.decode(opcode, &operands(opcode, tokens)?),
         };
         decoded.map(|()| true).map_err(|message| ParseError {
             line: self.line,
@@ -172,6 +185,11 @@ impl<'a> Body<'a, '_> {
     pub(super) fn fresh_register(&mut self) -> Register {
         self.registers = self.registers.saturating_add(1);
         self.registers - 1
+    }
+
+    pub(super) fn carry(&mut self) -> Register {
+        let carry = self.carry.unwrap_or_else(|| self.fresh_register());
+        *self.carry.insert(carry)
     }
 
     /// Adds an instruction, under the statement's guard.

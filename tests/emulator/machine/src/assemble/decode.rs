@@ -6,7 +6,8 @@ use super::body::{Body, Decoded};
 use super::operand::Written;
 use super::scope::Symbol;
 use crate::alu;
-use crate::instruction::{Op, Space, Special};
+use crate::alu::carry::{self, Chained};
+use crate::instruction::{Op, Operand, Register, Space, Special};
 use crate::module::{Version, type_len};
 
 pub(super) fn unknown<T>() -> Decoded<T> {
@@ -26,6 +27,7 @@ impl<'a> Body<'a, '_> {
                 self.control(&parts, operands)
             }
             "mov" | "activemask" => self.mov(&parts, operands),
+            _ if let Some(chained) = carry::find(&parts) => self.chain(chained, &parts, operands),
             _ => self.compute(&parts, operands),
         };
         decoded.map_err(|why| format!("`{opcode}`: {why}"))
@@ -53,14 +55,50 @@ impl<'a> Body<'a, '_> {
     }
 
     fn compute(&mut self, opcode: &[&str], operands: &[Written]) -> Decoded<()> {
-        let Some(function) = alu::find(opcode) else {
-            return unknown();
+        let (function, target) = match (alu::find(opcode), alu::extreme_of_three(opcode)) {
+            (_, Some(function)) if operands.len() == 4 => (function, 100),
+            (Some(function), _) => (function, alu::first_target(opcode)),
+            _ => return unknown(),
         };
-        self.needs_target(alu::first_target(opcode))?;
-        if operands.len() != 1 + function.arity {
+        self.needs_target(target)?;
+        let (output, inputs) = self.operands(function.arity, opcode, operands)?;
+        self.emit(Op::Compute(function.apply), &[output], &inputs);
+        Ok(())
+    }
+
+    fn chain(&mut self, chained: Chained, opcode: &[&str], operands: &[Written]) -> Decoded<()> {
+        let (output, mut inputs) = self.operands(2, opcode, operands)?;
+        let (flag, value) = (self.carry(), self.fresh_register());
+        inputs.push(match opcode[0] {
+            "addc" | "subc" => Operand::Register(flag),
+            _ => Operand::ZERO,
+        });
+        // The destination may be a source, which the carry still needs.
+        self.emit(Op::Compute(chained.value.apply), &[value], &inputs);
+        self.issues = 0;
+        if opcode[1] == "cc" {
+            self.emit(Op::Compute(chained.carry.apply), &[flag], &inputs);
+        }
+        let copy = function!(|a: u64| a);
+        self.emit(
+            Op::Compute(copy.apply),
+            &[output],
+            &[Operand::Register(value)],
+        );
+        Ok(())
+    }
+
+    /// The destination and the sources of a computation.
+    fn operands(
+        &mut self,
+        arity: usize,
+        opcode: &[&str],
+        operands: &[Written],
+    ) -> Decoded<(Register, Vec<Operand>)> {
+        if operands.len() != 1 + arity {
             return Err(format!(
                 "it takes {} operands, not {}",
-                1 + function.arity,
+                1 + arity,
                 operands.len()
             ));
         }
@@ -72,9 +110,7 @@ impl<'a> Body<'a, '_> {
             return Err(format!("`{name}` is too narrow for it"));
         }
         let inputs = self.inputs(&operands[1..], type_name)?;
-        let output = self.output(&operands[0])?;
-        self.emit(Op::Compute(function.apply), &[output], &inputs);
-        Ok(())
+        Ok((self.output(&operands[0])?, inputs))
     }
 
     fn mov(&mut self, opcode: &[&str], operands: &[Written]) -> Decoded<()> {

@@ -11,6 +11,7 @@ mod multimem;
 mod operand;
 mod scope;
 mod synchronise;
+mod tables;
 
 use std::ops::Range;
 
@@ -34,6 +35,8 @@ pub(crate) fn kernel(module: &Module, entry: &Function) -> Parsed<Kernel> {
         shared: FxHashMap::default(),
         shared_len: 0,
         dynamic_shared: None,
+        tables: Vec::new(),
+        table_addresses: FxHashMap::default(),
         linked: FxHashMap::default(),
         callers: Vec::new(),
     };
@@ -59,6 +62,7 @@ pub(crate) fn kernel(module: &Module, entry: &Function) -> Parsed<Kernel> {
         code: linker.code,
         start: linked.start,
         constants: linker.constants,
+        tables: linker.tables,
         registers: linked.registers_end,
         frame_len: linked.frame_end,
     })
@@ -74,6 +78,8 @@ struct Linker<'a> {
     shared_len: u32,
     /// The constant that will hold the offset of dynamic shared memory, and that offset's alignment.
     dynamic_shared: Option<(u32, u32)>,
+    tables: Vec<u8>,
+    table_addresses: FxHashMap<&'a str, u64>,
     linked: FxHashMap<&'a str, Linked>,
     callers: Vec<&'a str>,
 }

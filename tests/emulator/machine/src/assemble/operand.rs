@@ -143,6 +143,10 @@ impl<'a> Body<'a, '_> {
         match self.scopes.find(name) {
             Some(Symbol::Register { register, .. }) => Ok(Operand::Register(register)),
             Some(Symbol::Variable { bytes, .. }) => Ok(self.linker.constant(bytes.start.into())),
+            _ if let Some(table) = self.linker.module.table(name) => {
+                let address = self.linker.table_address(table)?;
+                Ok(self.linker.constant(address))
+            }
             _ => match self
                 .linker
                 .module

@@ -6,7 +6,9 @@ use super::turn::{Flow, Turn};
 use super::warp::{RECENT, Warp};
 use super::{Misstep, Stepped};
 use crate::FaultKind;
-use crate::instruction::{Access, FRAME_WINDOW, Instruction, Reach, SHARED_WINDOW, Space, Update};
+use crate::instruction::{
+    Access, FRAME_WINDOW, Instruction, Reach, SHARED_WINDOW, Space, TABLE_WINDOW, Update,
+};
 use crate::lanes::{self, Lanes, Row, WARP};
 use crate::memory::{Refusal, from_bytes, low_bytes, to_bytes, within};
 
@@ -25,9 +27,29 @@ fn locate(access: &Access, address: u64) -> Result<(Space, u64), Refusal> {
     Ok(match (access.space, address & !u64::from(u32::MAX)) {
         (Space::Generic, SHARED_WINDOW) => (Space::Shared, address - SHARED_WINDOW),
         (Space::Generic, FRAME_WINDOW) => (Space::Frame, address - FRAME_WINDOW),
+        (Space::Generic | Space::Global, TABLE_WINDOW) if matches!(access.reach, Reach::One) => {
+            (Space::Tables, address - TABLE_WINDOW)
+        }
         (Space::Generic, _) => (Space::Global, address),
         (space, _) => (space, address),
     })
+}
+
+/// Reads memory that no thread can change.
+#[inline(always)]
+fn read_fixed(bytes: &[u8], address: u64, access: &Access, what: &str) -> Result<u128, Refusal> {
+    let range = within(address, access.len, bytes.len());
+    Ok(from_bytes(
+        &bytes[range.ok_or_else(|| Refusal::beyond(bytes.len(), what))?],
+    ))
+}
+
+#[cold]
+fn read_only() -> Refusal {
+    Refusal {
+        kind: FaultKind::Illegal,
+        why: "the interpreter can only read a module's global variables".into(),
+    }
 }
 
 #[cold]
@@ -71,11 +93,10 @@ impl Turn<'_> {
                 &warp.frames[self.in_frame(lane, address, access.len)?],
             )),
             (Space::Parameters, address) => {
-                let bytes = &self.launch.parameters;
-                let range = within(address, access.len, bytes.len());
-                Ok(from_bytes(
-                    &bytes[range.ok_or_else(|| Refusal::beyond(bytes.len(), "of parameters"))?],
-                ))
+                read_fixed(&self.launch.parameters, address, access, "of parameters")
+            }
+            (Space::Tables, address) => {
+                read_fixed(&self.kernel.tables, address, access, "of global variables")
             }
             (_, address) => {
                 self.counters.loads.record(access.len, 1);
@@ -219,6 +240,7 @@ impl Turn<'_> {
                 );
                 Ok(())
             }
+            (Space::Tables, _) => Err(read_only()),
             (_, address) => {
                 self.counters.stores.record(access.len, 1);
                 if let Reach::All = access.reach {
@@ -281,6 +303,7 @@ impl Turn<'_> {
                     .update(self.device, address, access.len, new)
                     .map(u128::from)
             }
+            (Space::Tables, _) => Err(read_only()),
             _ => Err(Refusal {
                 kind: FaultKind::Illegal,
                 why: "local memory has no atomics".into(),

@@ -20,9 +20,8 @@ fn check(table: &str) {
             _ => "st.b64 [%m], %d1;",
         };
         for threads in [1, 32] {
-            let words = rig::run_alone(rig::kernel(&format!("{code}; {store}")), threads, None)
-                .unwrap()
-                .words;
+            let kernel = rig::parse(100, "", &format!("{code}; {store}")).unwrap();
+            let words = rig::run_alone(kernel, threads, None).unwrap().words;
             let found = u64::from(words[1]) << 32 | u64::from(words[0]);
             assert_eq!(format!("{found:x}"), expected, "{code}");
         }
@@ -58,6 +57,22 @@ fn integers() {
         add.s32 %r2, -1, 0; cvt.u64.u32 %d1, %r2 = ffffffff
         mov.b32 %r2, 0x180; cvt.s8.s32 %r1, %r2 = ffffff80
         mov.b32 %r2, -2; cvt.s64.s32 %d1, %r2 = fffffffffffffffe
+    ",
+    );
+}
+
+#[test]
+fn carries() {
+    check(
+        "
+        add.cc.u32 %r2, -1, 1; addc.u32 %r1, 5, 0 = 6
+        add.cc.s32 %r2, 0x7fffffff, 1; addc.s32 %r1, 5, 0 = 5
+        add.cc.u32 %r2, -1, 1; add.cc.u32 %r1, 5, 0 = 5
+        add.cc.u32 %r2, -1, 1; addc.u32 %r2, 0, 0; addc.u32 %r1, 5, 0 = 6
+        add.cc.u64 %d2, -1, 1; addc.cc.u64 %d2, -1, 0; addc.u64 %d1, 5, 0 = 6
+        mov.b32 %r2, -1; add.cc.u32 %r2, %r2, 1; addc.u32 %r1, %r2, 0 = 1
+        sub.cc.u32 %r2, 0, 1; subc.cc.u32 %r2, 0, 0; subc.u32 %r1, 5, 1 = 3
+        mov.pred %p2, 0; sub.cc.u32 %r2, 0, 1; @%p2 sub.cc.u32 %r2, 1, 0; subc.u32 %r1, 5, 0 = 4
     ",
     );
 }
@@ -118,6 +133,17 @@ fn floats() {
         setp.neu.f32 %p1, 0f7FC00000, 1.0 = 1
         setp.eq.f64 %p1, 0.0, -0.0 = 1
         setp.nan.f32 %p1, 1.0, 0f7FC00000 = 1
+        add.rn.f32x2 %d1, 0x400000003f800000, 0xbf8000003f800000 = 3f80000040000000
+        sub.rn.f32x2 %d1, 0x400000003f800000, 0xbf8000003f800000 = 4040000000000000
+        fma.rn.f32x2 %d1, 0x400000003f800800, 0x400000003f800800, 0x3f80000000000001 = 40a000003f801001
+        rcp.rn.f32 %r1, 3.0 = 3eaaaaab
+        copysign.f32 %r1, -1.0, 2.0 = c0000000
+        testp.finite.f32 %p1, 0f7F800000 = 0
+        testp.infinite.f32 %p1, 0fFF800000 = 1
+        testp.number.f32 %p1, 0f7F800000 = 1
+        testp.notanumber.f32 %p1, 0f7FC00000 = 1
+        testp.normal.f64 %p1, 0.0 = 1
+        testp.subnormal.f32 %p1, 0f00000001 = 1
     ",
     );
 }
@@ -162,6 +188,35 @@ fn atomics() {
 }
 
 #[test]
+fn global_variables_can_only_be_read() {
+    let tables = ".global .align 4 .b8 low[8] = {1, 2}; .global .u64 link = generic(low)+1;
+        .global .u64 calls[1] = {test}; .global .u8 crowded[1] = {1, 2};";
+    let run = |body| rig::run_alone(rig::parse(90, tables, body).unwrap(), 1, None);
+    let body = "ld.global.u64 %d1, [link]; ld.u8 %r1, [%d1]; ld.u32 %r2, [low+4]; st.v2.u32 [%m], {%r1, %r2};";
+    assert_eq!(run(body).unwrap().words[..2], [2, 0]);
+    for (body, why) in [
+        ("st.global.u8 [low], 0;", "can only read"),
+        ("red.add.u32 [low], 1;", "can only read"),
+        ("ld.global.u8 %r1, [low+8];", "of global variables"),
+    ] {
+        let stop = run(body).unwrap_err();
+        assert!(format!("{stop:?}").contains(why), "{body}: {stop:?}");
+    }
+    for (body, why) in [
+        (
+            "mov.u64 %d1, calls;",
+            "`mov.u64`: in `calls`, `test` is not a global variable",
+        ),
+        (
+            "mov.u64 %d1, crowded;",
+            "`mov.u64`: in `crowded`, there are too many values",
+        ),
+    ] {
+        assert_eq!(rig::parse(90, tables, body).err().unwrap().message, why);
+    }
+}
+
+#[test]
 fn what_is_unknown_is_refused_with_its_line() {
     for (target, code, why) in [
         (
@@ -184,12 +239,15 @@ fn what_is_unknown_is_refused_with_its_line() {
         (90, ".pragma \"nounroll\"; frob;", "`frob`"),
         (90, "bra $nowhere;", "`$nowhere` is not a label"),
         (90, "call absent;", "`absent` has no body"),
-        (90, "mov.u32 %r1 1;", "expected `,`, not `1`"),
+        (90, "mov.u32 %r1 1;", "`mov.u32`: expected `,`, not `1`"),
         (
             75,
             "add.rn.bf16x2 %r1, %r2, %r3;",
             "needs sm_90, but the target is sm_75",
         ),
+        (90, "add.rn.f32x2 %d1, %d2, %d3;", "needs sm_100"),
+        (90, "min.f32 %r1, %r2, %r3, %r4;", "needs sm_100"),
+        (80, "min.relu.s32 %r1, %r2, %r3;", "needs sm_90"),
         (80, "cvt.rn.f16x2.e4m3x2 %r1, %h1;", "needs sm_89"),
     ] {
         let error = rig::parse(target, "", code).err().expect(code);

@@ -6,4 +6,5 @@ mod instructions;
 mod litmus;
 mod multimem;
 mod rig;
+mod rust;
 mod threads;

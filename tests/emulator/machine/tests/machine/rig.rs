@@ -163,8 +163,16 @@ pub(crate) fn time(actors: &[Actor], link: Link) -> Vec<Path> {
 }
 
 pub(crate) fn run(actors: &[Actor], link: Link, seed: Option<u64>) -> Result<Run, Stop> {
-    let memory = memory();
-    let spaces = [(); 4].map(|()| space(&memory, link));
+    run_in(&memory(), actors, link, seed)
+}
+
+fn run_in(
+    memory: &Arc<Memory>,
+    actors: &[Actor],
+    link: Link,
+    seed: Option<u64>,
+) -> Result<Run, Stop> {
+    let spaces = [(); 4].map(|()| space(memory, link));
     let mut random = Rng::with_seed(seed.unwrap_or(0));
     let start = |actor: &Actor| {
         let hostility = seed.map(|_| random.u64(..));
@@ -207,6 +215,22 @@ pub(crate) fn run_alone(kernel: Arc<Kernel>, threads: u32, seed: Option<u64>) ->
         Link::Local,
         seed,
     )
+}
+
+/// Runs one block on memory that starts with these bytes, and gives what the memory then holds.
+pub(crate) fn transform(kernel: Arc<Kernel>, threads: u32, bytes: &[u8]) -> Result<Vec<u8>, Stop> {
+    let memory = memory();
+    for (index, &word) in bytes.as_chunks().0.iter().enumerate() {
+        memory.data.0[index].store(u32::from_le_bytes(word), Ordering::Relaxed);
+        memory.shadow.0[index].store(u32::MAX, Ordering::Relaxed);
+    }
+    let actor = Actor {
+        kernel,
+        threads,
+        device: 0,
+    };
+    let words = run_in(&memory, &[actor], Link::Local, None)?.words;
+    Ok(words.into_iter().flat_map(u32::to_le_bytes).collect())
 }
 
 /// The tame run, and some hostile ones.

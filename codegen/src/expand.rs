@@ -1,18 +1,52 @@
 //! What the `collective` attribute expands to.
 
-use proc_macro2::{Literal, TokenStream};
+use std::path::PathBuf;
+
+use proc_macro2::{Literal, Span, TokenStream};
 use quote::{format_ident, quote};
-use roundel_dsl::parse::{self, Definition};
+use roundel_dsl::parse::{self, Definition, Surroundings};
 use roundel_dsl::{Needs, Report};
 
 const FORGOTTEN_BUILD_SCRIPT: &str = "this package has no PTX for its collectives: add `roundel-codegen` to \
     [build-dependencies] and write `fn main() { roundel_codegen::build() }` in build.rs, or mark the collective \
     `cpu_only`";
 
+const MADE_BY_MACRO: &str = "the build script cannot see into macros, so this collective would have no PTX: write it \
+    out, with what several share in a `#[roundel::helper]`, or mark it `cpu_only`";
+
+/// Where an attribute starts. Lines and columns count from 1.
+pub struct Place {
+    /// The file, if it is on disk.
+    pub file: Option<PathBuf>,
+    /// The line.
+    pub line: usize,
+    /// The column, in characters.
+    pub column: usize,
+}
+
+impl Place {
+    fn surroundings(&self) -> Option<Surroundings> {
+        // A documentation test may be in Markdown.
+        let file = self
+            .file
+            .as_ref()
+            .filter(|file| file.extension().is_some_and(|kind| kind == "rs"))?;
+        parse::surroundings(&std::fs::read_to_string(file).ok()?, self.line, self.column)
+    }
+}
+
 /// A function that returns the algorithm, and a constant that holds its PTX; or the errors in it.
-pub fn collective(attribute: TokenStream, item: TokenStream) -> TokenStream {
-    let expanded =
-        parse::function(attribute, item.clone()).and_then(|definition| expand(&definition));
+pub fn collective(attribute: TokenStream, item: TokenStream, place: &Place) -> TokenStream {
+    let (module, is_in_macro) = match place.surroundings() {
+        Some(Surroundings::Module(module)) => (module, false),
+        other => (Default::default(), other.is_some()),
+    };
+    let expanded = parse::function(attribute, item.clone(), module).and_then(|definition| {
+        if is_in_macro && !definition.cpu_only {
+            return Err(syn::Error::new(Span::call_site(), MADE_BY_MACRO));
+        }
+        expand(&definition)
+    });
     expanded.unwrap_or_else(|error| {
         let (error, placeholder) = (error.into_compile_error(), placeholder(item));
         quote!(#error #placeholder)
@@ -81,6 +115,16 @@ fn expand(definition: &Definition) -> syn::Result<TokenStream> {
         .iter()
         .filter(|attribute| attribute.path().is_ident("cfg"));
     let table = ptx_table(*cpu_only);
+    // The compiler has its own view of a module's constants: its `/` and `%` are not Euclidean.
+    let constants = definition.constants.iter().map(|(path, value)| {
+        let message = format!("a collective takes `{path}` to be {value}, but Rust does not");
+        let condition: syn::Expr = syn::parse_str(&format!("{path} == {value}"))?;
+        Ok(quote!(
+            #[allow(clippy::all)]
+            const _: () = assert!(#condition, #message);
+        ))
+    });
+    let constants: TokenStream = constants.collect::<syn::Result<_>>()?;
     Ok(quote! {
         #[doc = #ptx_doc]
         #(#conditions)*
@@ -88,6 +132,7 @@ fn expand(definition: &Definition) -> syn::Result<TokenStream> {
 
         #(#attributes)*
         #visibility fn #ident() -> ::roundel::Algorithm {
+            #constants
             mod generated {
                 use ::roundel::__private::device;
                 #body
@@ -106,7 +151,7 @@ fn expand(definition: &Definition) -> syn::Result<TokenStream> {
                 },
                 needs: ::roundel::__private::Needs { second: #second, network: #network, switch: #switch },
                 on_request: #on_request,
-                record: ::roundel::__private::record::<generated::Body>,
+                record: ::core::option::Option::Some(::roundel::__private::record::<generated::Body>),
                 ptx: #ptx,
             };
             #[allow(clippy::undocumented_unsafe_blocks)]

@@ -2,6 +2,7 @@
 
 use proc_macro2::{Literal, TokenStream};
 use quote::{format_ident, quote};
+use roundel_dsl::OneWayTurn;
 use roundel_dsl::ir::{
     BinaryOp, Expr, Fact, MAX_ROLES, Peers, Primitive, Program, Statement, Transfer, UnaryOp,
 };
@@ -93,10 +94,16 @@ fn statement(statement: &Statement) -> TokenStream {
             body,
             ..
         } => {
-            if !reversed && let Some((primitive, turn)) = one_way_turn(body) {
+            if !reversed && let Some(turn) = OneWayTurn::of(body) {
+                let (lets, chunk, rank) = (
+                    block(turn.lets),
+                    expr(&turn.transfer.first),
+                    expr(turn.rank),
+                );
+                let primitive = primitive(&turn.transfer.primitive);
                 let (name, start, end) = (variable(name), expr(start), expr(end));
                 // Only a kernel itself can read its parameter, as a turn may.
-                let turn = quote!(#[inline(always)] |#name: i32| { #turn });
+                let turn = quote!(#[inline(always)] |#name: i32| { #lets (#chunk, #rank) });
                 return quote!(run.each(#primitive, #start, #end, #turn););
             }
             let (name, start, end, body) =
@@ -119,30 +126,6 @@ fn statement(statement: &Statement) -> TokenStream {
             quote!(match role { #(#numbers => { #bodies })* _ => {} })
         }
         Statement::Transfer(found) => transfer(found),
-    }
-}
-
-/// For a loop's body that only sends one chunk to one rank, or only receives one: its primitive, and a block that
-/// gives that chunk and rank. Nothing in such a turn depends on an earlier one, so a GPU can issue them together.
-fn one_way_turn(body: &[Statement]) -> Option<(TokenStream, TokenStream)> {
-    let (Statement::Transfer(transfer), lets) = body.split_last()? else {
-        return None;
-    };
-    let found = transfer.primitive;
-    let peers = match (found.inbound, found.source, found.target, found.outbound) {
-        (None, Some(_), None, Some(_)) => &transfer.to,
-        (Some(_), None, Some(_), None) => &transfer.from,
-        _ => return None,
-    };
-    let is_let = |statement: &Statement| matches!(statement, Statement::Let { .. });
-    match peers {
-        Peers::List(ranks)
-            if ranks.len() == 1 && transfer.end.is_none() && lets.iter().all(is_let) =>
-        {
-            let (lets, chunk, rank) = (block(lets), expr(&transfer.first), expr(&ranks[0]));
-            Some((primitive(&found), quote!(#lets (#chunk, #rank))))
-        }
-        _ => None,
     }
 }
 
@@ -242,7 +225,7 @@ fn operand(value: &Expr) -> TokenStream {
     let tokens = expr(value);
     let is_compound = match value {
         Expr::Binary(op, ..) => infix(*op).is_ok(),
-        Expr::If(..) => true,
+        Expr::If(..) | Expr::Int(..0) => true,
         _ => false,
     };
     if is_compound {
@@ -272,6 +255,10 @@ fn expr(value: &Expr) -> TokenStream {
                 UnaryOp::Ilog2 => quote!(integer::ilog2(#inner)),
                 UnaryOp::IsPowerOfTwo => quote!(integer::is_power_of_two(#inner)),
                 UnaryOp::NextPowerOfTwo => quote!(integer::next_power_of_two(#inner)),
+                UnaryOp::Abs => quote!(i32::wrapping_abs(#inner)),
+                UnaryOp::Isqrt => quote!(i32::cast_unsigned(#inner).isqrt().cast_signed()),
+                UnaryOp::TrailingZeros => quote!(i32::trailing_zeros(#inner).cast_signed()),
+                UnaryOp::CountOnes => quote!(i32::count_ones(#inner).cast_signed()),
                 UnaryOp::RankAt => quote!(at.rank_at(#inner)),
                 UnaryOp::IndexOf => quote!(at.index_of(#inner)),
             }
@@ -311,6 +298,13 @@ fn infix(op: BinaryOp) -> Result<TokenStream, TokenStream> {
         BinaryOp::Or => quote!(||),
         BinaryOp::Div => return Err(quote!(integer::div)),
         BinaryOp::Rem => return Err(quote!(integer::rem)),
+        BinaryOp::Pow => return Err(quote!((|a: i32, b: i32| a.wrapping_pow(b as u32)))),
+        BinaryOp::DivCeil => return Err(quote!((|a: i32, b: i32| -integer::div(-a, b)))),
+        BinaryOp::ReverseLowBits => {
+            return Err(quote!(
+                (|a: i32, b: i32| ((a as u32).reverse_bits() >> 1 >> (31 - b)) as i32)
+            ));
+        }
         BinaryOp::Min => return Err(quote!(i32::min)),
         BinaryOp::Max => return Err(quote!(i32::max)),
         BinaryOp::RankOf => return Err(quote!(at.rank_of)),

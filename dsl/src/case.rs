@@ -8,6 +8,21 @@ use crate::layout::{Layout, TreeSide};
 /// The most chunks in one pass.
 const MAX_CHUNKS: usize = 4096;
 
+/// The most numbers that an error lists.
+const MOST_LISTED: usize = 16;
+
+fn abridged(numbers: impl Iterator<Item = usize>) -> String {
+    let mut shown = Vec::from_iter(
+        numbers
+            .take(MOST_LISTED + 1)
+            .map(|number| number.to_string()),
+    );
+    if let Some(further) = shown.get_mut(MOST_LISTED) {
+        "..".clone_into(further);
+    }
+    format!("[{}]", shown.join(", "))
+}
+
 /// One call of a program.
 #[derive(Clone, Copy)]
 pub(crate) struct Case<'a> {
@@ -62,10 +77,18 @@ impl Case<'_> {
         let (program, layout) = (self.program, self.layout);
         let mut message = format!("with {}", counted(layout.ranks(), "rank"));
         if layout.nodes() > 1 {
-            message += &format!(" on nodes {:?}", layout.node_of());
+            let sizes = (0..layout.nodes()).map(|node| layout.node_ranks(node).len());
+            message += &match layout.ranks() {
+                ..=MOST_LISTED => format!(" on nodes {:?}", layout.node_of()),
+                ranks if layout.even_nodes() && layout.is_packed() => {
+                    format!(" on {} nodes of {}", layout.nodes(), ranks / layout.nodes())
+                }
+                _ if layout.is_packed() => format!(" on nodes of sizes {}", abridged(sizes)),
+                _ => format!(" on nodes {}", abridged(layout.node_of().iter().copied())),
+            };
         }
         if program.shape == Shape::Ring && !layout.ring().is_sorted() {
-            message += &format!(" in ring order {:?}", layout.ring());
+            message += &format!(" in ring order {}", abridged(layout.ring().iter().copied()));
         }
         if program.shape == Shape::Tree && layout.side() == TreeSide::B {
             message += " in the second tree";

@@ -1,7 +1,7 @@
 //! Evaluates expressions for one rank.
 
 use crate::error::{Fault, counted, fault};
-use crate::ir::{BinaryOp, Expr, Fact, Program, Shape, Site, UnaryOp};
+use crate::ir::{BinaryOp, Expr, Fact, Program, Shape, Site, Transfer, UnaryOp};
 use crate::layout::Layout;
 
 impl Program {
@@ -78,6 +78,8 @@ pub(crate) struct Scope<'a> {
     pub rank: usize,
     root: usize,
     pub variables: Vec<(&'a str, i32)>,
+    /// Facts that stand in for the layout's.
+    pub supposed: Vec<(Fact, i32)>,
 }
 
 impl<'a> Scope<'a> {
@@ -87,6 +89,7 @@ impl<'a> Scope<'a> {
             rank,
             root,
             variables: Vec::new(),
+            supposed: Vec::new(),
         }
     }
 
@@ -116,6 +119,14 @@ impl<'a> Scope<'a> {
         }
     }
 
+    /// A transfer's first chunk, not yet wrapped, and how many it moves.
+    pub(crate) fn chunks(&self, transfer: &Transfer) -> Result<(i32, usize), Fault> {
+        match &transfer.end {
+            Some(end) => self.range(&transfer.first, end, transfer.site),
+            None => Ok((self.value(&transfer.first, transfer.site)?, 1)),
+        }
+    }
+
     pub(crate) fn eval(&self, expr: &Expr) -> Result<i32, String> {
         let value = match expr {
             Expr::Int(value) => return Ok(*value),
@@ -140,6 +151,9 @@ impl<'a> Scope<'a> {
     }
 
     fn fact(&self, fact: Fact) -> Result<i32, &'static str> {
+        if let Some(&(_, value)) = self.supposed.iter().find(|(supposed, _)| *supposed == fact) {
+            return Ok(value);
+        }
         let (layout, rank) = (self.layout, self.rank);
         let ahead = |hops| layout.ring()[(layout.ring_position(rank) + hops) % layout.ranks()];
         let value = match fact {
@@ -171,6 +185,11 @@ impl<'a> Scope<'a> {
             UnaryOp::Ilog2 => Some(value.ilog2() as i32),
             UnaryOp::IsPowerOfTwo => Some((value > 0 && value.count_ones() == 1).into()),
             UnaryOp::NextPowerOfTwo => (value.max(1) as u32).next_power_of_two().try_into().ok(),
+            UnaryOp::Abs => value.checked_abs(),
+            UnaryOp::Isqrt if value < 0 => return Err("takes the root of a negative number"),
+            UnaryOp::Isqrt => Some(value.isqrt()),
+            UnaryOp::TrailingZeros => Some(value.trailing_zeros() as i32),
+            UnaryOp::CountOnes => Some(value.count_ones() as i32),
             UnaryOp::RankAt => Some(layout.ring()[wrap(value, layout.ranks())] as i32),
             UnaryOp::IndexOf => Some(layout.ring_position(wrap(value, layout.ranks())) as i32),
         };
@@ -193,6 +212,16 @@ impl<'a> Scope<'a> {
             }
             BinaryOp::Shl => (i64::from(left) << right).try_into().ok(),
             BinaryOp::Shr => Some(left >> right),
+            BinaryOp::Pow if right < 0 => return Err("has a negative exponent"),
+            BinaryOp::Pow => left.checked_pow(right as u32),
+            BinaryOp::DivCeil if right < 1 => return Err("divides by a number below 1"),
+            BinaryOp::DivCeil => left.checked_neg().map(|negated| -negated.div_euclid(right)),
+            BinaryOp::ReverseLowBits if !(0..32).contains(&right) => {
+                return Err("reverses a number of bits outside 0 to 31");
+            }
+            BinaryOp::ReverseLowBits => {
+                Some(((left as u32).reverse_bits() >> 1 >> (31 - right)) as i32)
+            }
             BinaryOp::Min => Some(left.min(right)),
             BinaryOp::Max => Some(left.max(right)),
             BinaryOp::Eq => Some((left == right).into()),

@@ -260,6 +260,10 @@ pub enum UnaryOp {
     RankAt,
     /// `at.index_of(rank)`, in a ring. The rank wraps.
     IndexOf,
+    Abs,
+    Isqrt,
+    TrailingZeros,
+    CountOnes,
 }
 
 /// An operator or method with two operands. Overflow and division by zero are errors of the program.
@@ -290,4 +294,9 @@ pub enum BinaryOp {
     Or,
     /// `at.rank_of(node, local_rank)`. Both wrap, the second within that node.
     RankOf,
+    Pow,
+    /// By a positive number.
+    DivCeil,
+    /// So many of the lowest bits, in reverse order.
+    ReverseLowBits,
 }

@@ -5,6 +5,7 @@ mod check;
 mod collective;
 mod error;
 mod eval;
+mod interpret;
 pub mod ir;
 mod layout;
 mod one_sided;
@@ -15,8 +16,11 @@ mod promise;
 pub mod script;
 mod text;
 
-pub use check::{Combination, Report, check, check_layout, combinations, is_covered};
+pub use check::{
+    Combination, Coverage, Report, check, check_covering, check_layout, combinations, is_covered,
+};
 pub use error::CheckError;
+pub use interpret::OneWayTurn;
 pub use ir::{Collective, Program, Shape, Site};
 pub use layout::{Layout, TreeSide};
 pub use peers::Needs;

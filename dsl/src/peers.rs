@@ -184,7 +184,7 @@ impl Side<'_> {
         if count > MAX_FAN {
             fault!(
                 self.site,
-                "rank {} {} {count} peers at once; the limit is {MAX_FAN}",
+                "rank {} {} {count} peers at once; the limit is {MAX_FAN}, so take them in turns or `require` fewer ranks",
                 self.scope.rank,
                 self.verb()
             );

@@ -59,7 +59,7 @@ pub use plan::Plan;
 pub use roundel_device::element::DataType;
 pub use roundel_device::wire::Protocol;
 pub use roundel_dsl::ir::Collective;
-pub use roundel_macros::{collective, reduction};
+pub use roundel_macros::{collective, helper, reduction};
 pub use roundel_settings::Summation;
 pub use roundel_transports::{ErrorKind, Transport};
 #[cfg(feature = "tools")]
@@ -71,6 +71,7 @@ pub use tools::{Explanation, conformance, perf, sim, topo, tune};
 pub mod raw {
     pub use crate::backend::cuda::SharedMemory;
     pub use crate::call::Operation;
+    pub use crate::call::algorithm::interpreted;
     pub use crate::call::element::{Factor, Reduction};
     pub use crate::call::untyped::Buffer;
     pub use crate::comm::Rank;

@@ -276,8 +276,8 @@ fn no_timeout_is_too_long_or_too_short() {
 
 /// Right wherever the compiler looks.
 #[collective(AllReduce, cpu_only)]
-fn up_to_sixteen(at: Mesh) {
-    if at.len <= 16 {
+fn up_to_32(at: Mesh) {
+    if at.len <= 32 {
         send(chunk(0)).to(at.others);
         recvReduceCopy(chunk(0)).from(at.others);
     }
@@ -285,10 +285,10 @@ fn up_to_sixteen(at: Mesh) {
 
 #[test]
 fn an_algorithm_is_checked_on_a_shape_that_the_compiler_did_not_cover() {
-    let comms = Communicator::init_all(17).unwrap();
+    let comms = Communicator::init_all(33).unwrap();
     assert_refused(
-        comms[0].register(up_to_sixteen()),
-        "all_reduce `up_to_sixteen` is wrong for this communicator: with 17 ranks, chunk 0 of rank 0's output is \
+        comms[0].register(up_to_32()),
+        "all_reduce `up_to_32` is wrong for this communicator: with 33 ranks, chunk 0 of rank 0's output is \
          never written",
     );
     assert_working(&comms);

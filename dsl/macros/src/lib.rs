@@ -1,11 +1,24 @@
-//! The `collective` and `reduction` attributes. Use them through the `roundel` crate.
+//! The `collective`, `helper` and `reduction` attributes. Use them through the `roundel` crate.
 
-use proc_macro::TokenStream;
+use proc_macro::{Span, TokenStream};
+use roundel_codegen::expand::{self, Place};
 
 /// Checks a collective and turns it into a function that returns its `Algorithm`.
 #[proc_macro_attribute]
 pub fn collective(attribute: TokenStream, item: TokenStream) -> TokenStream {
-    roundel_codegen::expand::collective(attribute.into(), item.into()).into()
+    let start = Span::call_site();
+    let place = Place {
+        file: start.local_file(),
+        line: start.line(),
+        column: start.column(),
+    };
+    expand::collective(attribute.into(), item.into(), &place).into()
+}
+
+/// Marks a function that the collectives of its module may use. They check it and take its text, so it leaves no item.
+#[proc_macro_attribute]
+pub fn helper(_attribute: TokenStream, _item: TokenStream) -> TokenStream {
+    TokenStream::new()
 }
 
 /// Makes an `Op` of a function that combines two elements, or of each such public function in a module.

@@ -1,14 +1,20 @@
 //! The layouts that the checker tries.
 
-use crate::ir::{Expr, Program, Shape, Statement};
+use crate::eval::Scope;
+use crate::ir::{Expr, Fact, MAX_FAN, Program, Shape, Statement};
 use crate::layout::{Layout, TreeSide};
 
 /// Every rank count up to this one is checked.
 pub(super) const ALWAYS_UP_TO: usize = 16;
-/// How far the checker looks when a program admits none of those.
-pub(super) const SOUGHT_UP_TO: usize = 128;
-/// How many admitted rank counts it then checks.
+/// Larger counts up to this one are checked within the budget. Past it, a program could fail only for the limit on
+/// peers, as `at.others` does, and yet serve every job that its author has.
+pub(super) const SAMPLED_UP_TO: usize = MAX_FAN;
+/// How far the checker looks for rank counts that a program admits.
+pub(super) const SOUGHT_UP_TO: usize = 4096;
+/// How many it looks for.
 pub(super) const COUNTS_SOUGHT: usize = 3;
+/// Past [`ALWAYS_UP_TO`] ranks, it starts no further layout once primitives have moved so many chunks.
+pub(super) const BUDGET: usize = 250_000;
 
 /// Whether [`check`](super::check) covers all that a shape sees of this layout, for any program that admits it.
 pub fn is_covered(layout: &Layout, shape: Shape) -> bool {
@@ -37,12 +43,45 @@ pub(super) fn layouts(program: &Program, ranks: usize) -> Vec<Layout> {
         &[TreeSide::A]
     };
     let mut layouts = Vec::new();
-    for node_of in &spreads {
-        for ring in &rings {
+    for (place, node_of) in spreads.iter().enumerate() {
+        let tried = if ranks > ALWAYS_UP_TO && place > 0 {
+            1
+        } else {
+            rings.len()
+        };
+        for ring in &rings[..tried] {
             layouts.extend(sides.iter().map(|&side| Layout::new(node_of, ring, side)));
         }
     }
     layouts
+}
+
+/// Past [`ALWAYS_UP_TO`] ranks, only the first two, one in the middle and the last are roots.
+pub(super) fn tries_root(ranks: usize, root: usize) -> bool {
+    ranks <= ALWAYS_UP_TO || [0, 1, ranks / 2, ranks - 1].contains(&root)
+}
+
+/// Whether any of [`layouts`] could meet the preconditions. It builds none, since thousands of counts may be asked.
+pub(super) fn may_admit(program: &Program, ranks: usize) -> bool {
+    let divisors = (1..=ranks.isqrt()).filter(|&divisor| ranks.is_multiple_of(divisor));
+    let even = divisors.flat_map(|nodes| [(nodes, true, true), (ranks / nodes, true, true)]);
+    let uneven = [
+        (2, ranks.is_multiple_of(2), false),
+        (2, false, true),
+        (ranks.ilog2() as usize + 1, false, true),
+    ];
+    let layout = Layout::single_node(2, TreeSide::A);
+    let mut scope = Scope::new(&layout, 0, 0);
+    even.chain(uneven).any(|(nodes, even_nodes, packed)| {
+        scope.supposed = vec![
+            (Fact::Len, ranks as i32),
+            (Fact::Nodes, nodes as i32),
+            (Fact::EvenNodes, even_nodes.into()),
+            (Fact::Packed, packed.into()),
+        ];
+        let mut preconditions = program.preconditions.iter();
+        preconditions.all(|precondition| scope.eval(&precondition.condition) == Ok(1))
+    })
 }
 
 /// Ways to spread ranks over nodes, as each rank's node.

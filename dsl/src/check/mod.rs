@@ -14,10 +14,10 @@ use std::collections::BTreeMap;
 
 use crate::case::Case;
 use crate::error::{CheckError, Fault};
-use crate::ir::{DEEP_CHUNK_SLOTS, Program, SLOTS, Shape};
+use crate::ir::{DEEP_CHUNK_SLOTS, Program, SLOTS, Shape, Site};
 use crate::layout::Layout;
 use crate::script::Script;
-use coverage::{ALWAYS_UP_TO, COUNTS_SOUGHT, SOUGHT_UP_TO};
+use coverage::{ALWAYS_UP_TO, BUDGET, COUNTS_SOUGHT, SAMPLED_UP_TO, SOUGHT_UP_TO};
 use memory::Placement;
 use pass::Pass;
 use run::Outcome;
@@ -51,55 +51,60 @@ impl Report {
     }
 }
 
+/// What a check has tried.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Coverage {
+    /// The rank counts that it tried with every root and all of its layouts.
+    pub thorough: Vec<usize>,
+    /// The larger ones, which it tried with some.
+    pub sampled: Vec<usize>,
+}
+
 /// Checks a program on every covered layout that it admits. An error is for the fewest ranks that fail.
 pub fn check(program: &Program) -> Result<Report, CheckError> {
+    check_covering(program).map(|(report, _)| report)
+}
+
+/// As [`check`], and says what it tried.
+pub fn check_covering(program: &Program) -> Result<(Report, Coverage), CheckError> {
     let mut checker = Checker::new();
-    let mut admitted_counts = 0;
-    let mut wanted_counts = 1;
+    let mut tried = Coverage::default();
     let most_ranks = if program.shape == Shape::Pair {
         2
     } else {
         SOUGHT_UP_TO
     };
-    let mut refused_at = program.site;
-    for ranks in 2..=most_ranks {
-        if ranks > ALWAYS_UP_TO && admitted_counts >= wanted_counts {
+    for ranks in 2..=most_ranks.min(ALWAYS_UP_TO) {
+        if checker.every_layout(program, &coverage::layouts(program, ranks))? {
+            tried.thorough.push(ranks);
+        }
+    }
+    // A communicator checks a larger layout again, so a property that is lost there still serves the smaller ones.
+    let report = (!tried.thorough.is_empty()).then_some(checker.report);
+    checker.moved = 0;
+    for ranks in ALWAYS_UP_TO + 1..=most_ranks {
+        let counts = tried.thorough.len() + tried.sampled.len();
+        if (counts > 0 && checker.moved > BUDGET)
+            || (ranks > SAMPLED_UP_TO && counts >= COUNTS_SOUGHT)
+        {
             break;
         }
-        if ranks > ALWAYS_UP_TO {
-            wanted_counts = COUNTS_SOUGHT;
+        if coverage::may_admit(program, ranks)
+            && checker.every_layout(program, &coverage::layouts(program, ranks))?
+        {
+            tried.sampled.push(ranks);
         }
-        checker.common_forms.clear();
-        let mut admitted = false;
-        for layout in &coverage::layouts(program, ranks) {
-            match program.refusal(layout) {
-                Ok(None) => {
-                    admitted = true;
-                    checker.every_root(program, layout)?;
-                }
-                Ok(Some(refusal)) => refused_at = refusal.site,
-                Err(fault) => {
-                    return Err(Case {
-                        program,
-                        layout,
-                        root: 0,
-                    }
-                    .error(fault, false));
-                }
-            }
-        }
-        admitted_counts += usize::from(admitted);
     }
-    if admitted_counts == 0 {
+    if tried == Coverage::default() {
         return Err(CheckError {
-            site: refused_at,
+            site: checker.refused_at.unwrap_or(program.site),
             ranks: most_ranks,
             message: format!(
                 "no layout that the checker tries, with up to {most_ranks} ranks, meets the preconditions"
             ),
         });
     }
-    Ok(checker.report)
+    Ok((report.unwrap_or(checker.report), tried))
 }
 
 /// Checks a program on one layout, with every root. A layout that it does not admit is an error.
@@ -156,6 +161,10 @@ struct Checker {
     report: Report,
     /// The first result seen for each set of rows, with the present number of ranks.
     common_forms: BTreeMap<Vec<usize>, Form>,
+    /// The chunks that primitives have moved in all cases so far, which is what a check costs.
+    moved: usize,
+    /// The precondition that was last false.
+    refused_at: Option<Site>,
 }
 
 impl Checker {
@@ -169,7 +178,36 @@ impl Checker {
                 deep_chunks: true,
             },
             common_forms: BTreeMap::new(),
+            moved: 0,
+            refused_at: None,
         }
+    }
+
+    /// Checks layouts of one size, and says whether the program admits any.
+    fn every_layout(&mut self, program: &Program, layouts: &[Layout]) -> Result<bool, CheckError> {
+        self.common_forms.clear();
+        let mut admitted = false;
+        for layout in layouts {
+            if admitted && layout.ranks() > ALWAYS_UP_TO && self.moved > BUDGET {
+                break;
+            }
+            match program.refusal(layout) {
+                Ok(None) => {
+                    admitted = true;
+                    self.every_root(program, layout)?;
+                }
+                Ok(Some(refusal)) => self.refused_at = Some(refusal.site),
+                Err(fault) => {
+                    return Err(Case {
+                        program,
+                        layout,
+                        root: 0,
+                    }
+                    .error(fault, false));
+                }
+            }
+        }
+        Ok(admitted)
     }
 
     fn every_root(&mut self, program: &Program, layout: &Layout) -> Result<(), CheckError> {
@@ -178,12 +216,12 @@ impl Checker {
             layout,
             root,
         };
-        for root in roots(program, layout) {
+        let roots =
+            roots(program, layout).filter(|&root| coverage::tries_root(layout.ranks(), root));
+        for root in roots.clone() {
             if let Err(fault) = self.case(case(root)) {
-                let root_matters = root > 0
-                    || roots(program, layout)
-                        .skip(1)
-                        .any(|other| self.case(case(other)).is_ok());
+                let root_matters =
+                    root > 0 || (roots.skip(1)).any(|other| self.case(case(other)).is_ok());
                 return Err(case(root).error(fault, root_matters));
             }
         }
@@ -193,6 +231,7 @@ impl Checker {
     /// Checks one case, and gives the result in each chunk.
     fn case(&mut self, case: Case<'_>) -> Result<Vec<Outcome>, Fault> {
         let script = Script::unroll(case)?;
+        self.moved += script.chunks_moved();
         let pass = Pass::connect(&script, case.program.collective.permutes())?;
         let order = pass.order(SLOTS / DEEP_CHUNK_SLOTS).or_else(|_| {
             self.report.deep_chunks = false;

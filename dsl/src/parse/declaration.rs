@@ -10,15 +10,21 @@ use crate::ir::{Collective, Expr, Fact, Precondition, Program, Promise, Shape};
 pub(super) const KEYWORDS: [&str; 3] = ["require", "chunks", "promise"];
 
 impl Parser {
-    pub(super) fn program(&mut self, name: String, function: &syn::ItemFn) -> Program {
+    pub(super) fn program(
+        &mut self,
+        name: String,
+        collective: Collective,
+        function: &syn::ItemFn,
+    ) -> Program {
         let site = self.site(function.sig.ident.span());
         let by_rank = matches!(
-            self.collective,
+            collective,
             Collective::AllGather | Collective::ReduceScatter | Collective::AllToAll
         );
         let mut preconditions = Vec::new();
         let (mut chunks, mut promise) = (None, None);
-        let mut rest = function.block.stmts.as_slice();
+        let statements = self.enter(&function.block);
+        let mut rest = statements.as_slice();
         self.in_declaration = true;
         while let [Stmt::Expr(expr, _), after @ ..] = rest
             && let Some((keyword, arguments)) = as_call(expr)
@@ -36,7 +42,7 @@ impl Parser {
                     site: self.site(keyword.span()),
                 });
             } else if keyword == "promise" {
-                if !self.collective.is_custom() {
+                if !collective.is_custom() {
                     self.error(
                         keyword,
                         "only `Custom` and `CustomReduce` state a promise of their own",
@@ -54,24 +60,25 @@ impl Parser {
             }
         }
         self.in_declaration = false;
-        if self.collective.is_custom() && promise.is_none() {
+        if collective.is_custom() && promise.is_none() {
             let message =
                 "a custom collective starts with `promise(|block, from, input| condition);`";
             self.error(&function.sig.ident, message);
         }
-        let is_ring_all_reduce =
-            (self.collective, self.shape) == (Collective::AllReduce, Shape::Ring);
+        let is_ring_all_reduce = (collective, self.shape) == (Collective::AllReduce, Shape::Ring);
         let default_chunks = if by_rank || is_ring_all_reduce {
-            Expr::Fact(Fact::Len)
+            self.seen(&function.sig.ident, Fact::Len)
         } else {
             Expr::Int(1)
         };
+        let chunks = chunks.unwrap_or(default_chunks);
+        self.chunks = chunks.clone();
         Program {
             name,
-            collective: self.collective,
+            collective,
             shape: self.shape,
             preconditions,
-            chunks: chunks.unwrap_or(default_chunks),
+            chunks,
             promise: promise.flatten(),
             body: self.block(rest),
             site,
@@ -86,11 +93,13 @@ impl Parser {
                 return None;
             }
         };
+        let outer = self.live.len();
         let names = [0, 1, 2].map(|place| self.bind(&closure.inputs[place], Type::Int));
         (self.in_declaration, self.in_promise) = (false, true);
         let condition = self.typed(&closure.body, Type::Bool);
         (self.in_declaration, self.in_promise) = (true, false);
-        self.variables.clear();
+        self.frame.variables.clear();
+        self.live.truncate(outer);
         Some(Promise {
             names,
             condition,

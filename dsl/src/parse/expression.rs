@@ -19,6 +19,8 @@ type Typed = (Expr, Type);
 
 const PLACEHOLDER: Typed = (Expr::Int(0), Type::Unknown);
 
+const NO_NODES: &str = "a collective that runs over a group sees no nodes";
+
 /// The facts that a body may name, with the one shape that has each.
 const FACTS: [(Fact, Option<Shape>); 13] = [
     (Fact::Rank, None),
@@ -46,6 +48,13 @@ const INTEGER_METHODS: &[(&str, Method)] = &[
     ("ilog2", Method::Unary(UnaryOp::Ilog2)),
     ("is_power_of_two", Method::Unary(UnaryOp::IsPowerOfTwo)),
     ("next_power_of_two", Method::Unary(UnaryOp::NextPowerOfTwo)),
+    ("abs", Method::Unary(UnaryOp::Abs)),
+    ("isqrt", Method::Unary(UnaryOp::Isqrt)),
+    ("trailing_zeros", Method::Unary(UnaryOp::TrailingZeros)),
+    ("count_ones", Method::Unary(UnaryOp::CountOnes)),
+    ("pow", Method::Binary(BinaryOp::Pow)),
+    ("div_ceil", Method::Binary(BinaryOp::DivCeil)),
+    ("reverse_low_bits", Method::Binary(BinaryOp::ReverseLowBits)),
     ("min", Method::Binary(BinaryOp::Min)),
     ("max", Method::Binary(BinaryOp::Max)),
     ("div_euclid", Method::Binary(BinaryOp::Div)),
@@ -57,6 +66,10 @@ const PLACE_METHODS: &[(&str, Method)] = &[
     ("index_of", Method::Unary(UnaryOp::IndexOf)),
     ("rank_of", Method::Binary(BinaryOp::RankOf)),
 ];
+
+pub(super) fn binary(op: BinaryOp, left: Expr, right: Expr) -> Expr {
+    Expr::Binary(op, left.into(), right.into())
+}
 
 impl Parser {
     pub(super) fn int(&mut self, expr: &syn::Expr) -> Expr {
@@ -130,7 +143,7 @@ impl Parser {
     }
 
     pub(super) fn is_place(&self, expr: &syn::Expr) -> bool {
-        as_ident(expr).is_some_and(|name| name.unraw() == self.place)
+        as_ident(expr).is_some_and(|name| name.unraw() == self.frame.place)
     }
 
     fn invalid(&mut self, tokens: impl ToTokens, message: impl std::fmt::Display) -> Typed {
@@ -138,12 +151,10 @@ impl Parser {
         PLACEHOLDER
     }
 
-    pub(super) fn expression(&mut self, expr: &syn::Expr) -> Typed {
+    /// A fact, a literal, or an operator or method with its operands.
+    pub(super) fn operation(&mut self, expr: &syn::Expr) -> Typed {
         if let Some(name) = self.as_fact(expr) {
             return self.fact(name);
-        }
-        if let Some(name) = as_ident(expr) {
-            return self.variable(name);
         }
         match bare(expr) {
             syn::Expr::Lit(literal) => self.literal(&literal.lit),
@@ -157,10 +168,7 @@ impl Parser {
             }
             syn::Expr::Binary(binary) => self.binary(binary),
             syn::Expr::MethodCall(call) => self.method(call),
-            syn::Expr::If(choice) => self.conditional(choice),
-            syn::Expr::Match(choice) => self.by_position(choice),
-            syn::Expr::Block(block) if block.label.is_none() => self.block_value(&block.block),
-            other => self.invalid(other, "expected an integer or `bool` made of literals, variables, facts, operators, `if` and `match`"),
+            other => self.invalid(other, "expected an integer or `bool` made of literals, variables, facts, operators, helpers, `if` and `match`"),
         }
     }
 
@@ -177,19 +185,20 @@ impl Parser {
         }
     }
 
-    fn variable(&mut self, ident: &Ident) -> Typed {
-        let name = ident.unraw().to_string();
-        if let Some((_, of)) = self.variables.iter().rfind(|(known, _)| *known == name) {
-            return (Expr::Variable(name), *of);
-        }
-        if name == self.place {
-            return self.invalid(
-                ident,
-                format!("`{name}` is not a value; use one of its facts, such as `{name}.rank`"),
-            );
-        }
-        let known: Vec<&String> = self.variables.iter().map(|(known, _)| known).collect();
-        self.invalid(ident, unknown("variable", &name, &known))
+    /// A fact, as the innermost collective sees it.
+    pub(super) fn seen(&mut self, name: &Ident, fact: Fact) -> Expr {
+        let (value, lack) = match &self.group {
+            _ if fact == Fact::Root => (
+                self.root.clone(),
+                "only `Broadcast` and `Reduce` have a root",
+            ),
+            Some(group) => (group.fact(fact), NO_NODES),
+            None => return Expr::Fact(fact),
+        };
+        value.unwrap_or_else(|| {
+            self.error(name, lack);
+            Expr::Int(0)
+        })
     }
 
     fn fact(&mut self, name: &Ident) -> Typed {
@@ -210,9 +219,6 @@ impl Parser {
         if let Some(shape) = shape {
             self.require_shape(name, shape);
         }
-        if fact == Fact::Root && !self.collective.is_rooted() {
-            self.error(name, "only `Broadcast` and `Reduce` have a root");
-        }
         if !matches!(
             fact,
             Fact::Len | Fact::Nodes | Fact::EvenNodes | Fact::Packed
@@ -220,7 +226,7 @@ impl Parser {
             self.require_unshared(name);
         }
         (
-            Expr::Fact(fact),
+            self.seen(name, fact),
             if matches!(fact, Fact::EvenNodes | Fact::Packed) {
                 Type::Bool
             } else {
@@ -291,6 +297,14 @@ impl Parser {
         let receiver = (!of_place).then_some(&*call.receiver);
         let operands: Vec<&syn::Expr> = receiver.into_iter().chain(&call.args).collect();
         match (method, &operands[..]) {
+            // A group's ring is in the order of its ranks.
+            (Method::Unary(_), [value]) if of_place && self.group.is_some() => {
+                let len = self.seen(name, Fact::Len);
+                (binary(BinaryOp::Rem, self.int(value), len), Type::Int)
+            }
+            (Method::Binary(_), _) if of_place && self.group.is_some() => {
+                self.invalid(name, NO_NODES)
+            }
             (Method::Unary(op), [value]) => {
                 let result = if op == UnaryOp::IsPowerOfTwo {
                     Type::Bool
@@ -314,57 +328,6 @@ impl Parser {
                     ),
                 )
             }
-        }
-    }
-
-    fn conditional(&mut self, choice: &syn::ExprIf) -> Typed {
-        let condition = self.typed(&choice.cond, Type::Bool);
-        let (then, of) = self.block_value(&choice.then_branch);
-        let Some((_, otherwise)) = &choice.else_branch else {
-            return self.invalid(
-                choice.if_token,
-                "an `if` that gives a value needs an `else`",
-            );
-        };
-        (
-            Expr::If(
-                condition.into(),
-                then.into(),
-                self.typed(otherwise, of).into(),
-            ),
-            of,
-        )
-    }
-
-    fn by_position(&mut self, choice: &syn::ExprMatch) -> Typed {
-        let mut of = Type::Unknown;
-        let mut arms = Vec::new();
-        for (condition, body) in self.arms(choice) {
-            let (value, found) = self.expression(body);
-            self.expect(body, found, of);
-            if of == Type::Unknown {
-                of = found;
-            }
-            arms.push((condition, value));
-        }
-        let Some((_, last)) = arms.pop() else {
-            return PLACEHOLDER;
-        };
-        let value = arms
-            .into_iter()
-            .rfold(last, |otherwise, (condition, then)| {
-                Expr::If(condition.into(), then.into(), otherwise.into())
-            });
-        (value, of)
-    }
-
-    fn block_value(&mut self, block: &syn::Block) -> Typed {
-        match &block.stmts[..] {
-            [syn::Stmt::Expr(value, None)] => self.expression(value),
-            _ => self.invalid(
-                block,
-                "a block that gives a value holds one expression, with no `;`",
-            ),
         }
     }
 }

@@ -2,13 +2,17 @@
 
 use syn::{ExprMethodCall, Ident};
 
-use super::{Parser, as_call, bare};
+use super::value::Value;
+use super::{Parser, as_call, as_ident, bare};
 use crate::ir::{Buffer, Expr, Fact, Inbound, MAX_FAN, Outbound, Peers, Shape, Transfer};
 
 const METHODS: [&str; 3] = ["local", "rail", "switch_of"];
 
 impl Parser {
     pub(super) fn peers(&mut self, argument: &syn::Expr) -> Peers {
+        if let Some(Value::Peers(peers)) = as_ident(argument).and_then(|name| self.bound(name)) {
+            return peers.clone();
+        }
         if let Some((keyword, arguments)) = as_call(argument).filter(|(name, _)| *name == "second")
         {
             return self.second(keyword, &arguments);
@@ -52,7 +56,7 @@ impl Parser {
         in_pair: i32,
     ) -> Peers {
         Peers::List(match self.shape {
-            Shape::Ring => vec![Expr::Fact(in_ring)],
+            Shape::Ring => vec![self.seen(name, in_ring)],
             Shape::Pair => vec![Expr::Int(in_pair)],
             shape => {
                 self.error(

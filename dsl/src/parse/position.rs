@@ -42,7 +42,7 @@ impl Parser {
         {
             let message = format!(
                 "only `{}.position` of a `Tree` or a `Pair` can be matched; use `if`",
-                self.place
+                self.frame.place
             );
             self.error(&choice.expr, message);
             return Vec::new();

@@ -11,7 +11,7 @@ use crate::ir::{Collective, Shape};
 
 pub(super) const NAME_THE_COLLECTIVE: &str =
     "name the collective, as in `#[collective(AllReduce)]`";
-const SHAPES: [Shape; 4] = [Shape::Ring, Shape::Tree, Shape::Mesh, Shape::Pair];
+pub(super) const SHAPES: [Shape; 4] = [Shape::Ring, Shape::Tree, Shape::Mesh, Shape::Pair];
 
 pub(super) struct Signature {
     pub name: String,

@@ -5,9 +5,10 @@ use syn::spanned::Spanned;
 use syn::{Ident, Stmt};
 
 use super::declaration::KEYWORDS;
-use super::expression::Type;
-use super::{Parser, as_call, bare};
-use crate::ir::{Expr, MAX_ROLES, Role, Statement};
+use super::expression::{Type, binary};
+use super::value::Value;
+use super::{Parser, as_call, bare, unchain};
+use crate::ir::{BinaryOp, Expr, MAX_ROLES, Role, Statement};
 
 const MAX_SHARE: u32 = 100;
 const EXPECTED_STATEMENT: &str =
@@ -26,22 +27,41 @@ pub(super) fn binding(pattern: &syn::Pat) -> Option<String> {
     }
 }
 
+fn is_keyword(name: &Ident) -> bool {
+    (KEYWORDS.iter().chain(&["concurrently", "share"])).any(|keyword| name == keyword)
+}
+
 impl Parser {
     pub(super) fn block(&mut self, statements: &[Stmt]) -> Vec<Statement> {
-        let outer = self.variables.len();
+        let outer = self.scope();
         let mut block = Vec::new();
         for statement in statements {
             match statement {
                 Stmt::Local(local) => block.extend(self.local(local)),
                 // A stray semicolon.
                 Stmt::Expr(syn::Expr::Verbatim(tokens), _) if tokens.is_empty() => {}
-                Stmt::Expr(expr, _) => block.extend(self.statement(expr)),
+                Stmt::Expr(expr, _) => block.extend(self.statements(expr)),
+                _ if super::items::is_item(statement) => {
+                    self.error(
+                        statement,
+                        "a constant or a helper belongs at the top level of the body",
+                    );
+                }
                 Stmt::Item(_) | Stmt::Macro(_) => self.error(statement, EXPECTED_STATEMENT),
             }
         }
-        self.variables.truncate(outer);
+        self.leave(outer);
         self.keep_roles_alone(&block);
         block
+    }
+
+    fn scope(&self) -> (usize, usize) {
+        (self.frame.variables.len(), self.live.len())
+    }
+
+    fn leave(&mut self, (variables, live): (usize, usize)) {
+        self.frame.variables.truncate(variables);
+        self.live.truncate(live);
     }
 
     /// The statements of a role, a match arm or an `else`: a block, or one statement.
@@ -49,7 +69,28 @@ impl Parser {
         match bare(expr) {
             syn::Expr::Block(block) if block.label.is_none() => self.block(&block.block.stmts),
             syn::Expr::Tuple(unit) if unit.elems.is_empty() => Vec::new(),
-            other => Vec::from_iter(self.statement(other)),
+            other => self.statements(other),
+        }
+    }
+
+    /// A statement, which is several if it uses a helper or runs a collective.
+    fn statements(&mut self, expr: &syn::Expr) -> Vec<Statement> {
+        if !self.spend(expr, 1) {
+            return Vec::new();
+        }
+        let (start, modifiers) = unchain(expr);
+        match as_call(start) {
+            Some((name, arguments)) if name == "run" => self.run(name, &arguments, &modifiers),
+            Some((name, arguments)) if !is_keyword(name) && self.is_helper(name) => {
+                if let Some(modifier) = modifiers.first() {
+                    self.error(
+                        &modifier.method,
+                        "a helper takes no modifiers; give it parameters",
+                    );
+                }
+                self.call_for_statements(name, &arguments)
+            }
+            _ => Vec::from_iter(self.statement(expr)),
         }
     }
 
@@ -97,10 +138,7 @@ impl Parser {
                 loop_token: syn::token::Loop { span },
                 ..
             }) => {
-                self.errors.push(syn::Error::new(
-                    *span,
-                    "the only loop is `for` over a range",
-                ));
+                self.error_at(*span, "the only loop is `for` over a range");
                 None
             }
             other => {
@@ -132,84 +170,126 @@ impl Parser {
         otherwise.pop()
     }
 
-    fn local(&mut self, local: &syn::Local) -> Option<Statement> {
-        let (pattern, stated) = match &local.pat {
-            syn::Pat::Type(typed) => (&*typed.pat, self.stated_type(&typed.ty)),
-            pattern => (pattern, Type::Unknown),
-        };
-        let Some(init) = local.init.as_ref().filter(|init| init.diverge.is_none()) else {
-            self.error(local, "expected `let name = value;`");
-            self.bind(pattern, Type::Unknown);
-            return None;
-        };
-        let (value, found) = self.expression(&init.expr);
-        self.expect(&init.expr, found, stated);
-        Some(Statement::Let {
-            name: self.bind(pattern, found),
-            value,
-            site: self.site(pattern.span()),
-        })
-    }
-
-    fn stated_type(&mut self, stated: &syn::Type) -> Type {
-        match stated {
-            syn::Type::Path(name) if name.path.is_ident("i32") => Type::Int,
-            syn::Type::Path(name) if name.path.is_ident("bool") => Type::Bool,
-            _ => {
-                self.error(stated, "the only types are `i32` and `bool`");
-                Type::Unknown
-            }
+    fn local(&mut self, local: &syn::Local) -> Vec<Statement> {
+        let (pattern, value) = self.initialiser(local);
+        let site = self.site(pattern.span());
+        if let (Value::Scalar(value, of), false) = (&value, matches!(pattern, syn::Pat::Tuple(_))) {
+            let (name, value) = (self.bind(pattern, *of), value.clone());
+            return vec![Statement::Let { name, value, site }];
         }
+        let mut lets = Vec::new();
+        self.destructure(pattern, value, &mut |parser, pattern, value| {
+            let name = binding(pattern).unwrap_or_else(|| "_".to_owned());
+            let stored = parser.store(&name, value, site, &mut lets);
+            parser.name(pattern, stored);
+        });
+        lets
     }
 
-    pub(super) fn bind(&mut self, pattern: &syn::Pat, of: Type) -> String {
+    /// The name that a pattern must be.
+    pub(super) fn binding(&mut self, pattern: &syn::Pat) -> String {
         let name = binding(pattern).unwrap_or_else(|| {
-            self.error(
-                pattern,
-                "expected a name or `_`; variables cannot be `mut` or destructured",
-            );
+            self.error(pattern, "expected a name or `_`; variables cannot be `mut`");
             match pattern {
                 syn::Pat::Ident(name) => name.ident.unraw().to_string(),
                 _ => "_".to_owned(),
             }
         });
-        if name != "_" {
-            if name == self.place {
-                self.error(
-                    pattern,
-                    format!("a variable cannot hide the parameter `{name}`"),
-                );
-            }
-            self.variables.push((name.clone(), of));
+        if name != "_" && name == self.frame.place {
+            self.error(
+                pattern,
+                format!("a variable cannot hide the parameter `{name}`"),
+            );
         }
+        name
+    }
+
+    /// Makes a name stand for a value.
+    pub(super) fn name(&mut self, pattern: &syn::Pat, value: Value) {
+        let name = self.binding(pattern);
+        if name != "_" {
+            self.frame.variables.push((name, value));
+        }
+    }
+
+    /// Makes a name stand for a new variable of the IR, and gives that variable.
+    pub(super) fn bind(&mut self, pattern: &syn::Pat, of: Type) -> String {
+        let own = binding(pattern).unwrap_or_else(|| "_".to_owned());
+        // In the collective itself, each variable of the IR has one name, so the IR may hide what the source hides.
+        let hidden = self
+            .frame
+            .variables
+            .iter()
+            .rfind(|(known, _)| *known == own);
+        let is_hidden =
+            matches!(hidden, Some((_, Value::Scalar(Expr::Variable(name), _))) if *name == own);
+        let name = if is_hidden && self.calls.is_empty() {
+            own
+        } else {
+            self.fresh(&own)
+        };
+        self.name(pattern, Value::Scalar(Expr::Variable(name.clone()), of));
         name
     }
 
     fn repeat(&mut self, repeat: &syn::ExprForLoop) -> Statement {
         let site = self.site(repeat.for_token.span);
-        let (range, reversed) = match bare(&repeat.expr) {
-            syn::Expr::MethodCall(call)
-                if call.method == "rev" && call.args.is_empty() && call.turbofish.is_none() =>
-            {
-                (bare(&call.receiver), true)
+        let (mut start, mut end, mut reversed) = (Expr::Int(0), Expr::Int(0), false);
+        // The variable's first value and its step, where the loop only counts the turns.
+        let mut stride = None;
+        let (range, methods) = unchain(&repeat.expr);
+        let mut is_known = matches!(range, syn::Expr::Range(_));
+        if let syn::Expr::Range(range) = range {
+            (start, end) = self.range(range);
+        }
+        for call in methods {
+            match (&Vec::from_iter(&call.args)[..], &call.turbofish) {
+                ([], None) if call.method == "rev" => reversed = !reversed,
+                ([step], None) if call.method == "step_by" && stride.is_none() => {
+                    // A step below 1 is an error, as a division by zero.
+                    let step = binary(BinaryOp::Max, self.int(step), Expr::Int(0));
+                    let span = binary(BinaryOp::Sub, end.clone(), start.clone());
+                    stride = Some(match std::mem::take(&mut reversed) {
+                        true => (
+                            binary(BinaryOp::Sub, end, Expr::Int(1)),
+                            BinaryOp::Sub,
+                            step.clone(),
+                        ),
+                        false => (start, BinaryOp::Add, step.clone()),
+                    });
+                    (start, end) = (Expr::Int(0), binary(BinaryOp::DivCeil, span, step));
+                }
+                _ => is_known = false,
             }
-            range => (range, false),
-        };
-        let (start, end) = match range {
-            syn::Expr::Range(range) => self.range(range),
-            _ => {
-                self.error(&repeat.expr, "expected `a..b`, `a..=b` or `(a..b).rev()`");
-                (Expr::Int(0), Expr::Int(0))
-            }
-        };
-        let outer = self.variables.len();
-        let name = self.bind(&repeat.pat, Type::Int);
+        }
+        if !is_known {
+            self.error(
+                &repeat.expr,
+                "expected `a..b` or `a..=b`, perhaps with `.rev()` and `.step_by(n)`",
+            );
+        }
+        let outer = self.scope();
+        let turn = stride.is_some().then(|| self.fresh("turn"));
+        let own = self.bind(&repeat.pat, Type::Int);
+        let mut body = Vec::new();
+        if let Some(((first, direction, step), turn)) = stride.zip(turn.clone()) {
+            let value = binary(
+                direction,
+                first,
+                binary(BinaryOp::Mul, Expr::Variable(turn), step),
+            );
+            body.push(Statement::Let {
+                name: own.clone(),
+                value,
+                site,
+            });
+        }
         let enclosure = self.enclosure.replace("a loop");
-        let body = self.block(&repeat.body.stmts);
+        body.extend(self.block(&repeat.body.stmts));
         self.enclosure = enclosure;
-        self.variables.truncate(outer);
+        self.leave(outer);
         Statement::For {
-            name,
+            name: turn.unwrap_or(own),
             start,
             end,
             reversed,
@@ -287,8 +367,7 @@ impl Parser {
         {
             let message =
                 "no primitive may come before or after `concurrently`; move it into a role";
-            self.errors
-                .push(syn::Error::new(self.spans[site.0 as usize], message));
+            self.error_at(self.spans[site.0 as usize], message);
         }
     }
 }

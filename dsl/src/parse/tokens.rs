@@ -1,6 +1,10 @@
 //! Work on raw tokens. None of it recurses, so it is safe on input that would overflow syn's stack.
 
+use std::rc::Rc;
+
 use proc_macro2::{Delimiter, Span, TokenStream, TokenTree};
+
+use super::Items;
 
 /// The most brackets around any token.
 const MAX_NESTING: usize = 32;
@@ -64,13 +68,20 @@ pub struct Marked {
     pub arguments: TokenStream,
     /// The item, with its other attributes.
     pub item: TokenStream,
+    /// The items beside it.
+    pub module: Rc<Items>,
 }
 
 /// The items marked with an attribute, in source order.
-pub(super) fn marked_items(stream: TokenStream, name: &str) -> Vec<Marked> {
+pub(super) fn marked_items(
+    stream: TokenStream,
+    name: &str,
+    have_spans: bool,
+    within_macros: bool,
+) -> Vec<Marked> {
     let mut found = Vec::new();
-    let mut groups = vec![(Vec::from_iter(stream), 0)];
-    while let Some((tokens, position)) = groups.last_mut() {
+    let mut groups = vec![(Vec::from_iter(stream), 0, None)];
+    while let Some((tokens, position, module)) = groups.last_mut() {
         let (before, rest) = tokens.split_at(*position);
         let Some(token) = rest.first() else {
             groups.pop();
@@ -80,21 +91,31 @@ pub(super) fn marked_items(stream: TokenStream, name: &str) -> Vec<Marked> {
         if attributes > 0 {
             let (attributes, after) = rest.split_at(2 * attributes);
             *position += attributes.len();
-            found.extend(marked_item(attributes, after, name));
+            let module = || {
+                Rc::clone(
+                    module.get_or_insert_with(|| Rc::new(Items::of_module(tokens, have_spans))),
+                )
+            };
+            found.extend(marked_item(attributes, after, name, module));
             continue;
         }
         *position += 1;
         if let TokenTree::Group(group) = token
-            && !opens_macro(before)
+            && (within_macros || !opens_macro(before))
         {
             let inner = Vec::from_iter(group.stream());
-            groups.push((inner, 0));
+            groups.push((inner, 0, None));
         }
     }
     found
 }
 
-fn marked_item(attributes: &[TokenTree], after: &[TokenTree], name: &str) -> Option<Marked> {
+fn marked_item(
+    attributes: &[TokenTree],
+    after: &[TokenTree],
+    name: &str,
+    module: impl FnOnce() -> Rc<Items>,
+) -> Option<Marked> {
     let mut arguments = None;
     let mut item = Vec::new();
     for attribute in attributes.chunks_exact(2) {
@@ -112,11 +133,12 @@ fn marked_item(attributes: &[TokenTree], after: &[TokenTree], name: &str) -> Opt
         span,
         arguments,
         item: item.into_iter().collect(),
+        module: module(),
     })
 }
 
 /// What is between the brackets of `#[..]`.
-fn attribute_body(pair: &[TokenTree]) -> Option<TokenStream> {
+pub(super) fn attribute_body(pair: &[TokenTree]) -> Option<TokenStream> {
     match pair {
         [mark, TokenTree::Group(body)]
             if is_punct(mark, '#') && body.delimiter() == Delimiter::Bracket =>
@@ -128,7 +150,7 @@ fn attribute_body(pair: &[TokenTree]) -> Option<TokenStream> {
 }
 
 /// The place and the arguments of an attribute, if its path ends in this name.
-fn arguments_of(body: TokenStream, wanted: &str) -> Option<(Span, TokenStream)> {
+pub(super) fn arguments_of(body: TokenStream, wanted: &str) -> Option<(Span, TokenStream)> {
     let tokens = Vec::from_iter(body);
     let in_path = |token: &&TokenTree| matches!(token, TokenTree::Ident(_)) || is_punct(token, ':');
     let (path, rest) = tokens.split_at(tokens.iter().take_while(in_path).count());
@@ -152,10 +174,10 @@ fn opens_macro(before: &[TokenTree]) -> bool {
     }
 }
 
-fn is_punct(token: &TokenTree, character: char) -> bool {
+pub(super) fn is_punct(token: &TokenTree, character: char) -> bool {
     matches!(token, TokenTree::Punct(punct) if punct.as_char() == character)
 }
 
-fn is_group(token: &TokenTree, delimiter: Delimiter) -> bool {
+pub(super) fn is_group(token: &TokenTree, delimiter: Delimiter) -> bool {
     matches!(token, TokenTree::Group(group) if group.delimiter() == delimiter)
 }

@@ -2,7 +2,8 @@
 
 use syn::{ExprMethodCall, Ident};
 
-use super::{Parser, as_call, as_ident, bare, unknown};
+use super::items::Kind;
+use super::{Parser, as_call, as_ident, bare, unchain, unknown};
 use crate::ir::{Buffer, Expr, Fact, Outbound, Peers, Primitive, Transfer};
 use roundel_device::schedule::NAMED;
 
@@ -19,20 +20,24 @@ fn snake_case(name: &str) -> String {
     snake
 }
 
+fn named(name: &Ident) -> Option<Primitive> {
+    let found = (NAMED.iter()).find(|(known, _)| name == known || *name == snake_case(known));
+    found.map(|&(_, primitive)| primitive)
+}
+
+pub(super) fn is_primitive(name: &Ident) -> bool {
+    named(name).is_some()
+}
+
 impl Parser {
     pub(super) fn transfer(&mut self, expr: &syn::Expr) -> Option<Transfer> {
-        let mut modifiers = Vec::new();
-        let mut call = bare(expr);
-        while let syn::Expr::MethodCall(modifier) = call {
-            modifiers.insert(0, modifier);
-            call = bare(&modifier.receiver);
-        }
+        let (call, modifiers) = unchain(expr);
         let Some((name, arguments)) = as_call(call) else {
             self.error(expr, "expected a primitive, such as `send(chunk(0))`");
             return None;
         };
         let primitive = self.primitive(name)?;
-        let (first, end) = self.chunks(name, &arguments);
+        let (first, end) = self.chunk_range(name, &arguments);
         let mut transfer = Transfer {
             primitive,
             first,
@@ -85,16 +90,14 @@ impl Parser {
 
     fn primitive(&mut self, ident: &Ident) -> Option<Primitive> {
         let name = ident.to_string();
-        let found = NAMED
-            .iter()
-            .find(|(known, _)| name == *known || name == snake_case(known));
-        let Some(&(_, primitive)) = found else {
+        let Some(primitive) = named(ident) else {
             let spell = if name.contains('_') {
                 snake_case
             } else {
                 str::to_owned
             };
-            let known = NAMED.map(|(known, _)| spell(known));
+            let mut known = Vec::from(NAMED.map(|(known, _)| spell(known)));
+            known.extend(self.names(|kind| matches!(kind, Kind::Helper)));
             self.error(ident, unknown("primitive", &name, &known));
             return None;
         };
@@ -110,7 +113,11 @@ impl Parser {
         Some(primitive)
     }
 
-    fn chunks(&mut self, primitive: &Ident, arguments: &[&syn::Expr]) -> (Expr, Option<Expr>) {
+    pub(super) fn chunk_range(
+        &mut self,
+        primitive: &Ident,
+        arguments: &[&syn::Expr],
+    ) -> (Expr, Option<Expr>) {
         if let [argument] = arguments
             && let Some((name, indices)) = as_call(argument)
             && name == "chunk"
@@ -194,7 +201,12 @@ impl Parser {
         }
     }
 
-    fn buffer(&mut self, argument: &syn::Expr, access: &str, allowed: &[Buffer]) -> Option<Buffer> {
+    pub(super) fn buffer(
+        &mut self,
+        argument: &syn::Expr,
+        access: &str,
+        allowed: &[Buffer],
+    ) -> Option<Buffer> {
         let names: Vec<String> = allowed.iter().map(Buffer::to_string).collect();
         let place =
             as_ident(argument).and_then(|given| names.iter().position(|name| given == name));

@@ -10,16 +10,23 @@ use super::{Chunks, Script, Step, Strand};
 use crate::case::Case;
 use crate::error::{Fault, fault};
 use crate::eval::{Scope, wrap};
-use crate::ir::{MAX_RANGE, Primitive, Site, Statement, Transfer, Via};
+use crate::ir::{Expr, MAX_RANGE, Primitive, Site, Statement, Transfer, Via};
 use crate::peers::Side;
 
 /// The most loop iterations and primitives, together, in one rank's pass.
 const MAX_WORK: usize = 32_768;
+/// The most `let`s and `if`s in one rank's pass.
+const MAX_VALUES: usize = 262_144;
 
 impl Script {
     /// Unrolls one pass of all ranks, and of the network if they use it.
     pub(crate) fn unroll(case: Case<'_>) -> Result<Self, Fault> {
         Self::unroll_sampling(case, None, 0..case.layout.ranks())
+    }
+
+    /// The chunks that all its primitives move.
+    pub(crate) fn chunks_moved(&self) -> usize {
+        self.steps.iter().map(|step| step.chunks().count).sum()
     }
 
     pub(super) fn unroll_sampling(
@@ -45,6 +52,7 @@ impl Script {
                 scope: Scope::new(layout, rank, case.root),
                 chunks: builder.script.chunks,
                 work: 0,
+                values: 0,
                 longest_unrolled: turns.map_or(usize::MAX, |turns| 2 * usize::from(turns) + 1),
                 roles: Vec::new(),
                 builder: &mut builder,
@@ -143,6 +151,7 @@ struct Unroller<'a, 'b> {
     scope: Scope<'a>,
     chunks: usize,
     work: usize,
+    values: usize,
     /// The most turns of a loop that are kept apart, if they are alike.
     longest_unrolled: usize,
     roles: Vec<(u32, Vec<Step>)>,
@@ -162,7 +171,7 @@ impl<'a> Unroller<'a, '_> {
     fn statement(&mut self, statement: &'a Statement, steps: &mut Vec<Step>) -> Result<(), Fault> {
         match statement {
             Statement::Let { name, value, site } => {
-                let value = self.scope.value(value, *site)?;
+                let value = self.value(value, *site)?;
                 self.scope.variables.push((name, value));
             }
             Statement::For {
@@ -197,7 +206,7 @@ impl<'a> Unroller<'a, '_> {
                 otherwise,
                 site,
             } => {
-                let holds = self.scope.value(condition, *site)? != 0;
+                let holds = self.value(condition, *site)? != 0;
                 self.block(if holds { then } else { otherwise }, steps)?;
             }
             Statement::Concurrently { roles, .. } => {
@@ -241,6 +250,18 @@ impl<'a> Unroller<'a, '_> {
         Ok(())
     }
 
+    fn value(&mut self, expr: &Expr, site: Site) -> Result<i32, Fault> {
+        self.values += 1;
+        if self.values > MAX_VALUES {
+            fault!(
+                site,
+                "rank {} runs more than {MAX_VALUES} `let`s and `if`s in one pass; move those that do not change out of their loops",
+                self.scope.rank
+            );
+        }
+        self.scope.value(expr, site)
+    }
+
     fn spend(&mut self, site: Site) -> Result<(), Fault> {
         self.work += 1;
         if self.work > MAX_WORK {
@@ -255,10 +276,7 @@ impl<'a> Unroller<'a, '_> {
 
     fn chunks(&self, transfer: &Transfer) -> Result<Option<Chunks>, Fault> {
         let (rank, site) = (self.scope.rank, transfer.site);
-        let (first, count) = match &transfer.end {
-            Some(end) => self.scope.range(&transfer.first, end, site)?,
-            None => (self.scope.value(&transfer.first, site)?, 1),
-        };
+        let (first, count) = self.scope.chunks(transfer)?;
         if count > self.chunks {
             fault!(
                 site,

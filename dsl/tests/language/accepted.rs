@@ -113,7 +113,7 @@ fn a_layout_beyond_the_covered_ones_is_checked_alone() {
     check(&unbounded).unwrap();
     assert_eq!(
         check_layout(&unbounded, &node(34)).unwrap_err().message,
-        "with 34 ranks, rank 0 sends to 33 peers at once; the limit is 32"
+        "with 34 ranks, rank 0 sends to 33 peers at once; the limit is 32, so take them in turns or `require` fewer ranks"
     );
 }
 

@@ -1,6 +1,7 @@
 //! The language, from source text to the checker's verdict.
 
 mod accepted;
+mod coverage;
 mod fuzzing;
 mod hubs;
 mod layout;
@@ -9,6 +10,7 @@ mod mutation;
 mod one_sided;
 mod promises;
 mod rejected;
+mod reuse;
 mod syntax;
 
 use roundel_dsl::Program;

@@ -311,7 +311,7 @@ fn bad_arguments_and_arithmetic() {
         ),
         (
             "@send(chunk(0)).to(0..2000000000);",
-            "rank 0 sends to 2000000000 peers at once; the limit is 32",
+            "rank 0 sends to 2000000000 peers at once; the limit is 32, so take them in turns or `require` fewer ranks",
         ),
         (
             "@recv(chunk(0)).from(1..1);",
@@ -377,12 +377,12 @@ fn preconditions_that_exclude_the_usual_counts() {
     rejects(
         "AllReduce Mesh",
         "require(at.len >= 32); @send(chunk(0)).to(at.others); recvReduceCopy(chunk(0)).from(at.others);",
-        "with 34 ranks, rank 0 sends to 33 peers at once; the limit is 32",
+        "with 34 ranks, rank 0 sends to 33 peers at once; the limit is 32, so take them in turns or `require` fewer ranks",
     );
     rejects(
         "AllReduce Mesh",
         "require(at.len > 1); @require(at.nodes > at.len);",
-        "no layout that the checker tries, with up to 128 ranks, meets the preconditions",
+        "no layout that the checker tries, with up to 4096 ranks, meets the preconditions",
     );
 }
 

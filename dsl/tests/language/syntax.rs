@@ -122,7 +122,12 @@ fn the_hash_ignores_spelling_but_not_meaning() {
 fn both_entry_points_agree() {
     for text in RIGHT.split("#[collective(").skip(1) {
         let (attr, item) = text.split_once(")]").unwrap();
-        let parsed = parse::function(attr.parse().unwrap(), item.parse().unwrap()).unwrap();
+        let parsed = parse::function(
+            attr.parse().unwrap(),
+            item.parse().unwrap(),
+            Default::default(),
+        )
+        .unwrap();
         assert_eq!(parsed.program, right(&parsed.program.name));
     }
 }
@@ -281,7 +286,7 @@ fn bad_expressions() {
         ("at.parent", "parent", "belongs to a `Tree`"),
         ("at.root", "root", "only `Broadcast` and `Reduce`"),
         ("at.others", "others", "a list of peers"),
-        ("at.len.pow(2)", "pow", "unknown method"),
+        ("at.len.cbrt()", "cbrt", "unknown method"),
         ("at.rank_of(1)", "rank_of", "takes 2 arguments"),
         ("1 as i32", "1 as i32", "made of literals"),
     ] {

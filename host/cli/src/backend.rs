@@ -5,7 +5,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
 use clap::builder::EnumValueParser;
-use roundel::cuda::cudarc::driver::{CudaContext, result};
+use roundel::cuda::cudarc::driver::{CudaContext, result, sys};
 use roundel::raw::Rank;
 use roundel::{Config, Launcher, Transport, cuda};
 
@@ -162,6 +162,25 @@ impl Backend {
         };
         let ordinal = rank % names.len();
         Some((ordinal, &names[ordinal]))
+    }
+
+    /// That of each visible GPU, such as 90.
+    pub(crate) fn capabilities(&self) -> Result<Vec<u32>> {
+        use sys::CUdevice_attribute::{
+            CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR,
+            CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR,
+        };
+        let of = |ordinal| {
+            let device = result::device::get(ordinal as i32)?;
+            // SAFETY: the driver has just given this device.
+            let read = |attribute| unsafe { result::device::get_attribute(device, attribute) };
+            let major = read(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?;
+            Ok((10 * major + read(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?) as u32)
+        };
+        match self {
+            Self::Cpu { .. } => Ok(Vec::new()),
+            Self::Cuda { names } => (0..names.len()).map(of).collect(),
+        }
     }
 
     pub(crate) fn is_emulated(&self) -> bool {

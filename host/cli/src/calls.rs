@@ -82,7 +82,11 @@ impl Sizes {
 
 impl Choices {
     pub(crate) fn sweep(&self, benchmark: Benchmark, ranks: usize) -> Sweep {
-        let mut sweep = Sweep::new(benchmark)
+        self.apply(Sweep::new(benchmark), ranks)
+    }
+
+    pub(crate) fn apply(&self, sweep: Sweep, ranks: usize) -> Sweep {
+        let mut sweep = sweep
             .data_types(self.datatype.among(DataType::ALL.iter().copied()))
             .operators(self.op.among(Operator::ALL.iter().copied()))
             .roots(self.root.among(0..ranks));

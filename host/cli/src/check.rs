@@ -3,8 +3,10 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::Result;
-use roundel_dsl::{Layout, Program, Report, Shape, TreeSide, is_covered};
+use anyhow::{Result, ensure};
+use roundel_dsl::{
+    CheckError, Coverage, Layout, Program, Report, Shape, TreeSide, check_covering, check_layout,
+};
 
 use crate::output;
 use crate::source::{Source, title};
@@ -14,12 +16,32 @@ pub(crate) struct Arguments {
     /// Rust files with functions marked `#[collective]`
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
+    /// Also check a job of so many ranks, with every root
+    #[arg(long, value_parser = clap::value_parser!(u16).range(2..=4096))]
+    ranks: Option<u16>,
+    /// That job's nodes, which share its ranks out in order
+    #[arg(long, default_value_t = 1, requires = "ranks", value_parser = clap::value_parser!(u16).range(1..))]
+    nodes: u16,
+}
+
+impl Arguments {
+    /// The node of each rank of the job. Earlier nodes take the ranks that are left over.
+    fn job(&self) -> Result<Option<Vec<usize>>> {
+        let (Some(ranks), nodes) = (self.ranks.map(usize::from), usize::from(self.nodes)) else {
+            return Ok(None);
+        };
+        ensure!(nodes <= ranks, "{ranks} ranks cannot fill {nodes} nodes");
+        let size = |node| ranks / nodes + usize::from(node < ranks % nodes);
+        Ok(Some(Vec::from_iter(
+            (0..nodes).flat_map(|node| std::iter::repeat_n(node, size(node))),
+        )))
+    }
 }
 
 pub(crate) fn run(arguments: &Arguments) -> Result<ExitCode> {
-    let mut status = ExitCode::SUCCESS;
+    let (mut status, job) = (ExitCode::SUCCESS, arguments.job()?);
     for file in &arguments.files {
-        match Source::read(file).and_then(|source| check_all(&source)) {
+        match Source::read(file).and_then(|source| check_all(&source, job.as_deref())) {
             Ok(true) => continue,
             Ok(false) => {}
             Err(error) => output::complain(format_args!("error: {error:#}")),
@@ -30,14 +52,15 @@ pub(crate) fn run(arguments: &Arguments) -> Result<ExitCode> {
 }
 
 /// Returns whether all are right. It goes on when nobody reads, since the exit status is a verdict too.
-fn check_all(source: &Source) -> Result<bool> {
+fn check_all(source: &Source, job: Option<&[usize]>) -> Result<bool> {
     let mut are_right = true;
     for definition in source.definitions()? {
         let outcome = match definition {
             Ok(definition) => {
-                let outcome = definition.check();
+                let outcome = verdict(&definition.program, job)
+                    .map_err(|error| syn::Error::new(definition.span(error.site), error));
                 let verdict = match &outcome {
-                    Ok(report) => format!("ok\n{}", findings(&definition.program, *report)),
+                    Ok(findings) => format!("ok\n{findings}"),
                     Err(_) => "FAILED".to_owned(),
                 };
                 let place = source.place(definition.ident.span());
@@ -54,16 +77,49 @@ fn check_all(source: &Source) -> Result<bool> {
     Ok(are_right)
 }
 
-fn findings(program: &Program, report: Report) -> String {
-    let ranks = match covered_rank_counts(program).as_slice() {
-        [] => "the rank counts that its preconditions admit".to_owned(),
-        counts => format!("{} ranks", runs(counts)),
-    };
-    let roots = if program.collective.is_rooted() {
-        ", every root"
+fn verdict(program: &Program, job: Option<&[usize]>) -> Result<String, CheckError> {
+    let (mut report, coverage) = check_covering(program)?;
+    let mut lines = covered(program, &coverage);
+    if let Some(node_of) = job {
+        let ring = Vec::from_iter(0..node_of.len());
+        let sides = [TreeSide::A, TreeSide::B];
+        let sides = &sides[..if program.shape == Shape::Tree { 2 } else { 1 }];
+        let layouts = Vec::from_iter(sides.iter().map(|&side| Layout::new(node_of, &ring, side)));
+        match program.admits(&layouts[0]) {
+            Ok(()) => {
+                for layout in &layouts {
+                    report = report.and(check_layout(program, layout)?);
+                }
+                lines += &format!("  the job: right with {} ranks\n", node_of.len());
+            }
+            Err(reason) => lines += &format!("  the job: does not run there, since {reason}\n"),
+        }
+    }
+    Ok(lines + &properties(program, report))
+}
+
+fn covered(program: &Program, coverage: &Coverage) -> String {
+    let places = if program.collective.permutes() {
+        "out of place"
     } else {
-        ""
+        "in place and out of place"
     };
+    let line = |label, counts: &[usize], roots| {
+        let roots = if program.collective.is_rooted() {
+            roots
+        } else {
+            ""
+        };
+        match counts {
+            [] => String::new(),
+            _ => format!("  {label}: {} ranks{roots}, {places}\n", runs(counts)),
+        }
+    };
+    line("covered", &coverage.thorough, ", every root")
+        + &line("sampled", &coverage.sampled, ", four roots")
+}
+
+fn properties(program: &Program, report: Report) -> String {
     let reproducible = match (report.reproducible, program.collective.reduces()) {
         (true, true) if report.in_rank_order => {
             "yes, and in rank order, so it serves reproducible summation"
@@ -78,31 +134,7 @@ fn findings(program: &Program, report: Report) -> String {
     } else {
         ""
     };
-    let places = if program.collective.permutes() {
-        "out of place"
-    } else {
-        "in place and out of place"
-    };
-    format!("  covered: {ranks}{roots}, {places}\n  reproducible: {reproducible}{wide}")
-}
-
-/// The counts for which the program admits a layout of equal nodes that the checker tries.
-fn covered_rank_counts(program: &Program) -> Vec<usize> {
-    if program.shape == Shape::Pair {
-        return vec![2];
-    }
-    let layout = |ranks: usize, node_size: usize| {
-        let node_of = Vec::from_iter((0..ranks).map(|rank| rank / node_size));
-        Layout::new(&node_of, &Vec::from_iter(0..ranks), TreeSide::A)
-    };
-    (2..)
-        .take_while(|&ranks| is_covered(&layout(ranks, ranks), program.shape))
-        .filter(|&ranks| {
-            (1..=ranks)
-                .map(|node_size| layout(ranks, node_size))
-                .any(|layout| is_covered(&layout, program.shape) && program.admits(&layout).is_ok())
-        })
-        .collect()
+    format!("  reproducible: {reproducible}{wide}")
 }
 
 /// Such as "2 to 6, 8, 16".

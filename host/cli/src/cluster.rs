@@ -6,8 +6,7 @@ use anyhow::{Context, Result, anyhow};
 use roundel::sim::{Cluster, Simulator};
 use roundel::{Collective, Config};
 
-use crate::source::Source;
-use crate::values;
+use crate::{own, values};
 
 #[derive(clap::Args)]
 pub(crate) struct Imagined {
@@ -21,8 +20,8 @@ pub(crate) struct Imagined {
     #[arg(long, value_name = "N", requires = "cluster")]
     reducers: Option<usize>,
     /// A Rust file whose collectives join the built-in ones
-    #[arg(long, value_name = "FILE", requires = "cluster")]
-    file: Option<PathBuf>,
+    #[arg(long, value_name = "FILE")]
+    pub file: Option<PathBuf>,
 }
 
 pub(crate) struct Simulation {
@@ -52,17 +51,9 @@ impl Imagined {
             .into_iter()
             .fold(cluster, Cluster::with_reducers);
         let (mut simulator, mut added) = (Simulator::new(&cluster, &Config::new())?, Vec::new());
-        if let Some(source) = self.file.as_deref().map(Source::read).transpose()? {
-            for definition in source.definitions()? {
-                let checked =
-                    definition.and_then(|definition| Ok((definition.check()?, definition)));
-                let (report, definition) = checked.map_err(|errors| {
-                    source.report(errors);
-                    anyhow!("{} has a collective that is wrong", source.path)
-                })?;
-                simulator.register_program(&definition.program, report, definition.on_request)?;
-                added.push((definition.program.collective, definition.program.name));
-            }
+        for algorithm in own::load(self.file.as_deref(), None)? {
+            simulator.register(algorithm)?;
+            added.push((algorithm.collective(), algorithm.name().to_owned()));
         }
         Ok(Simulation {
             simulator,

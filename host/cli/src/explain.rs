@@ -93,6 +93,7 @@ pub(crate) fn run(mut arguments: Arguments, child_rank: Option<usize>) -> Result
         match task::run(
             Explain(sweep(ranks)),
             arguments.placement,
+            arguments.imagined.file.as_deref(),
             ranks,
             child_rank,
         )? {

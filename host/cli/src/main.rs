@@ -11,6 +11,7 @@ mod drawing;
 mod emit;
 mod explain;
 mod output;
+mod own;
 mod perf;
 mod processes;
 mod reducer;
@@ -48,7 +49,7 @@ enum Command {
     Sim(sim::Arguments),
     /// Turn a recorded run into a trace that Perfetto opens
     Trace(trace::Arguments),
-    /// Run the conformance suite on the built-in algorithms
+    /// Run the conformance suite on the built-in algorithms, or on a file's
     Conformance(conformance::Arguments),
     /// Print the hardware, and a job's nodes, rings, trees and links
     Topo(topo::Arguments),

@@ -1,11 +1,12 @@
 //! Starts a job or joins one, and has each of its ranks do the same thing.
 
+use std::path::Path;
 use std::process::ExitCode;
 use std::{panic, thread};
 
 use anyhow::{Context, Result};
 use roundel::raw::Rank;
-use roundel::{Config, ErrorKind};
+use roundel::{Algorithm, Config, ErrorKind};
 
 use crate::backend::{Backend, Launch, Placement};
 use crate::processes::{self, Job};
@@ -15,6 +16,18 @@ pub(crate) trait Task: Send + Sync + 'static {
 
     /// Rank 0 `leads`.
     fn run(&self, comm: &Rank, leads: bool) -> roundel::Result<Self::Output>;
+}
+
+/// A task whose ranks first register some algorithms.
+struct WithOwn<T>(T, Vec<Algorithm>);
+
+impl<T: Task> Task for WithOwn<T> {
+    type Output = T::Output;
+
+    fn run(&self, comm: &Rank, leads: bool) -> roundel::Result<T::Output> {
+        (self.1.iter()).try_for_each(|&algorithm| comm.register(algorithm))?;
+        self.0.run(comm, leads)
+    }
 }
 
 pub(crate) enum Outcome<T> {
@@ -32,13 +45,15 @@ pub(crate) fn is_echo(error: &roundel::Error) -> bool {
 pub(crate) fn run<T: Task>(
     task: T,
     placement: Placement,
+    file: Option<&Path>,
     ranks: usize,
     child_rank: Option<usize>,
 ) -> Result<Outcome<T::Output>> {
     let (backend, config) = placement.resolve()?;
+    let task = WithOwn(task, crate::own::load(file, Some(&backend))?);
     let launch = placement.launch;
     let own = backend.clone();
-    let join = move |task: T, config: Config, job, rank| {
+    let join = move |task: WithOwn<T>, config: Config, job, rank| {
         task.run(&own.join(&config, job, rank)?, rank == 0)
     };
     let outcome = match (launch, child_rank) {

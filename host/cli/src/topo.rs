@@ -42,7 +42,7 @@ pub(crate) fn run(mut arguments: Arguments, child_rank: Option<usize>) -> Result
     );
     let hardware = Hardware::find()?;
     let job = match ranks
-        .map(|ranks| task::run(Survey, placement, ranks, child_rank))
+        .map(|ranks| task::run(Survey, placement, None, ranks, child_rank))
         .transpose()?
     {
         Some(Outcome::Follower(status)) => return Ok(status),

@@ -35,6 +35,9 @@ pub(crate) struct Arguments {
     ranks: Option<usize>,
     #[command(flatten)]
     placement: Placement,
+    /// A Rust file whose collectives join the built-in ones
+    #[arg(long, value_name = "FILE")]
+    file: Option<PathBuf>,
     /// The file to add to [default: ROUNDEL_TUNING, else ~/.config/roundel/tuning.toml]
     #[arg(long, value_name = "FILE")]
     output: Option<PathBuf>,
@@ -90,6 +93,7 @@ pub(crate) fn run(mut arguments: Arguments, child_rank: Option<usize>) -> Result
         placement,
         ..
     } = arguments;
+    let file = arguments.file.as_deref();
     let mut tuner = Tuner::new()
         .largest(arguments.maxbytes)
         .rounds(arguments.rounds);
@@ -97,7 +101,7 @@ pub(crate) fn run(mut arguments: Arguments, child_rank: Option<usize>) -> Result
         tuner = tuner.collectives(collectives);
     }
     if arguments.verify {
-        return match task::run(Verify(tuner), placement, ranks, child_rank)? {
+        return match task::run(Verify(tuner), placement, file, ranks, child_rank)? {
             Outcome::Leader(comparisons, _) => {
                 output::print(table(&comparisons)).map(|_| ExitCode::SUCCESS)
             }
@@ -110,7 +114,7 @@ pub(crate) fn run(mut arguments: Arguments, child_rank: Option<usize>) -> Result
         Tuning::check_file(&path)?;
     }
     // The file may not exist yet, and its old figures play no part.
-    match task::run(Measure(tuner), placement.untuned(), ranks, child_rank)? {
+    match task::run(Measure(tuner), placement.untuned(), file, ranks, child_rank)? {
         Outcome::Leader(tuning, backend) => {
             tuning.add_to(&path)?;
             let remark = if backend.is_emulated() {

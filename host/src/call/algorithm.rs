@@ -29,7 +29,8 @@ pub struct Definition {
     pub report: Report,
     pub needs: Needs,
     pub on_request: bool,
-    pub record: fn(&Position<'_>, u32) -> Vec<Role>,
+    /// Without it, the IR is interpreted.
+    pub record: Option<fn(&Position<'_>, u32) -> Vec<Role>>,
     pub ptx: Ptx,
 }
 
@@ -47,6 +48,37 @@ impl Definition {
 /// The CPU's form of a generated schedule.
 pub fn record<S: Schedule>(at: &Position<'_>, chunks: u32) -> Vec<Role> {
     Role::record::<S>(at, chunks)
+}
+
+/// An algorithm that no macro made, with its PTX for each target. It lives as long as the process.
+///
+/// # Safety
+///
+/// The report is the checker's on this program, and this release has compiled the PTX from it.
+pub unsafe fn interpreted(
+    program: &Program,
+    report: Report,
+    on_request: bool,
+    ptx: Vec<(String, String)>,
+) -> Result<Algorithm> {
+    let ir = postcard::to_stdvec(program)
+        .map_err(|error| Error::new(ErrorKind::Internal, error.to_string()))?;
+    let modules = ptx.into_iter().map(|(target, text)| {
+        let compressed = miniz_oxide::deflate::compress_to_vec_zlib(text.as_bytes(), 1);
+        (&*target.leak(), &*compressed.leak())
+    });
+    Ok(Algorithm(Box::leak(Box::new(Definition {
+        name: program.name.clone().leak(),
+        collective: program.collective,
+        ir: ir.leak(),
+        hash: program.hash(),
+        rust: "",
+        report,
+        needs: program.needs(),
+        on_request,
+        record: None,
+        ptx: Ptx(Vec::from_iter(modules).leak()),
+    }))))
 }
 
 /// A collective that has passed the checker.
@@ -106,26 +138,25 @@ impl Algorithm {
         }
     }
 
-    /// One that can be planned and simulated, but has nothing to run. It lives as long as the process.
-    pub(crate) fn without_kernels(
-        program: &Program,
-        report: Report,
-        on_request: bool,
-    ) -> Result<Self> {
-        let ir = postcard::to_stdvec(program)
-            .map_err(|error| Error::new(ErrorKind::Internal, error.to_string()))?;
-        Ok(Self(Box::leak(Box::new(Definition {
-            name: program.name.clone().leak(),
-            collective: program.collective,
-            ir: ir.leak(),
-            hash: program.hash(),
-            rust: "",
-            report,
-            needs: program.needs(),
-            on_request,
-            record: |_, _| unreachable!("only a simulator holds this algorithm"),
-            ptx: Ptx(&[]),
-        }))))
+    /// What a rank does in a pass of so many chunks, on a layout for which it has been checked.
+    pub(crate) fn roles(self, at: &Position<'_>, chunks: u32) -> Vec<Role> {
+        match self.0.record {
+            Some(record) => record(at, chunks),
+            None => self.interpret(at, chunks),
+        }
+    }
+
+    fn interpret(self, at: &Position<'_>, chunks: u32) -> Vec<Role> {
+        let program = self.program().expect("registering it has read its IR");
+        let (mut roles, mut count) = (Vec::new(), 1);
+        while roles.len() < count {
+            let place = [at.rank, at.root, roles.len()];
+            roles.push(Role::of(at, chunks, |recorder| {
+                let issued = program.interpret(at.layout, place, recorder);
+                count = issued.expect("the checker has evaluated the same pass");
+            }));
+        }
+        roles
     }
 
     pub(crate) fn program(self) -> Result<Program> {
@@ -205,5 +236,45 @@ impl fmt::Debug for Ptx {
             .debug_tuple("Ptx")
             .field(&self.targets().collect::<Vec<_>>())
             .finish()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use roundel_dsl::{Layout, Shape, TreeSide};
+
+    use super::*;
+
+    #[test]
+    fn the_interpreter_issues_what_generated_code_does() {
+        let layouts = [
+            Layout::single_node(2, TreeSide::A),
+            Layout::single_node(4, TreeSide::A),
+            Layout::new(&[0, 0, 0, 1, 1, 1], &[2, 0, 1, 5, 4, 3], TreeSide::B),
+        ];
+        for algorithm in crate::collectives::every() {
+            let program = algorithm.program().unwrap();
+            let suits = |layout: &&Layout| {
+                program.admits(layout).is_ok()
+                    && (program.shape != Shape::Pair || layout.ranks() == 2)
+            };
+            assert!(layouts.iter().any(|layout| suits(&layout)), "{algorithm}");
+            for layout in layouts.iter().filter(suits) {
+                for rank in 0..layout.ranks() {
+                    let at = Position {
+                        layout,
+                        rank,
+                        root: 1,
+                    };
+                    let (generated, found) =
+                        (algorithm.roles(&at, 12), algorithm.interpret(&at, 12));
+                    assert_eq!(
+                        format!("{found:?}"),
+                        format!("{generated:?}"),
+                        "{algorithm}, rank {rank}"
+                    );
+                }
+            }
+        }
     }
 }

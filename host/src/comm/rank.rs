@@ -96,7 +96,7 @@ impl Rank {
             .then(|| self.with_endpoint(|endpoint| endpoint.path(peer).transport))
     }
 
-    pub(crate) fn register(&self, algorithm: Algorithm) -> Result<()> {
+    pub fn register(&self, algorithm: Algorithm) -> Result<()> {
         with_engine!(self.engine.borrow_mut(), engine => engine.register(algorithm))
     }
 

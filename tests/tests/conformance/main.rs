@@ -4,6 +4,7 @@ mod algorithms;
 mod arithmetic;
 mod exchanges;
 mod extensions;
+mod gallery;
 mod groups;
 mod processes;
 mod properties;

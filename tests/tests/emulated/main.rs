@@ -6,6 +6,7 @@ mod conformance;
 mod connecting;
 mod exchanges;
 mod faults;
+mod gallery;
 mod graphs;
 mod holds;
 mod launches;

@@ -8,7 +8,7 @@ use roundel_tests::custom::{SAMPLE_FLOATS, sample_candidates};
 use crate::support::{contexts, emulator, sample};
 
 /// `ranks` is for a sample, and a full run tries both targets with up to 8 ranks.
-fn passes(suite: impl Fn() -> Suite + Sync, ranks: usize) {
+pub(crate) fn passes(suite: impl Fn() -> Suite + Sync, ranks: usize) {
     let is_sample = sample(2).get() > 1;
     for target in [90, 75].into_iter().take(if is_sample { 1 } else { 2 }) {
         emulator().sm(target).run(|| {

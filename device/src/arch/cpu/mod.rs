@@ -21,6 +21,6 @@ pub use fast_path::FastPath;
 pub use ipc_registration::IpcRegistration;
 pub use links::{Link, Links};
 pub use memory::{Mapped, Memory};
-pub use recording::{Direction, Role};
+pub use recording::{Direction, Recorder, Role};
 pub use stream::Stream;
 pub use wait_reason::WaitReason;

@@ -71,30 +71,30 @@ pub enum Direction {
 impl Role {
     /// The roles that a rank has, in a pass of `chunks` chunks.
     pub fn record<S: Schedule>(at: &impl Place, chunks: u32) -> Vec<Self> {
-        let record = |role| {
-            let mut recorder = Recorder {
-                rank: at.rank(),
-                ranks: at.len(),
-                chunks: chunks as i32,
-                steps: Vec::new(),
-                loops: Vec::new(),
-            };
-            S::pass(role, at, &mut recorder);
-            Self {
-                is_narrow: recorder
-                    .steps
-                    .iter()
-                    .all(|step| step.chunks.len().max(step.from.len()).max(step.to.len()) == 1),
-                steps: recorder.steps,
-                loops: recorder.loops,
-                ..Self::default()
-            }
-        };
         (0..)
             .zip(S::shares(at))
             .filter(|&(_, share)| share > 0)
-            .map(|(role, _)| record(role))
+            .map(|(role, _)| Self::of(at, chunks, |recorder| S::pass(role, at, recorder)))
             .collect()
+    }
+
+    /// The role whose primitives `pass` issues.
+    pub fn of(at: &impl Place, chunks: u32, pass: impl FnOnce(&mut Recorder)) -> Self {
+        let mut recorder = Recorder {
+            rank: at.rank(),
+            ranks: at.len(),
+            chunks: chunks as i32,
+            steps: Vec::new(),
+            loops: Vec::new(),
+        };
+        pass(&mut recorder);
+        let width = |step: &Step| step.chunks.len().max(step.from.len()).max(step.to.len());
+        Self {
+            is_narrow: recorder.steps.iter().all(|step| width(step) == 1),
+            steps: recorder.steps,
+            loops: recorder.loops,
+            ..Self::default()
+        }
     }
 
     /// Replaces each peer's number by the index of the link to it.
@@ -204,7 +204,9 @@ impl Role {
     }
 }
 
-struct Recorder {
+/// Keeps the primitives that it is given.
+#[derive(Debug)]
+pub struct Recorder {
     rank: i32,
     ranks: i32,
     chunks: i32,

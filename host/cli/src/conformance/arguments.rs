@@ -1,6 +1,7 @@
 //! The flags of `roundel conformance`.
 
 use std::num::NonZero;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
@@ -9,7 +10,7 @@ use roundel::conformance::Suite;
 use roundel::{Algorithm, Collective, Protocol, collectives};
 
 use crate::backend::Placement;
-use crate::values;
+use crate::{own, values};
 
 #[derive(clap::Args, Clone)]
 #[command(args_override_self = true)]
@@ -20,6 +21,12 @@ pub(crate) struct Arguments {
     /// Only the algorithms of this name, such as ring or tree
     #[arg(long, value_name = "NAME")]
     algo: Option<String>,
+    /// A Rust file whose algorithms take the place of the built-in ones
+    #[arg(long, value_name = "FILE")]
+    file: Option<PathBuf>,
+    /// Set by [`Self::settle`].
+    #[arg(skip)]
+    algorithms: Vec<Algorithm>,
     /// Only this protocol: Simple, LL or LL128
     #[arg(long, value_name = "NAME", value_parser = values::protocol)]
     proto: Option<Protocol>,
@@ -49,13 +56,14 @@ pub(crate) struct Arguments {
 }
 
 impl Arguments {
-    /// Fills in what depends on a launcher.
+    /// Fills in what depends on a launcher or a file.
     pub(crate) fn settle(mut self) -> Result<Self> {
         match self.placement.settle(&self.ranks)? {
             Some(launched) => self.ranks = vec![launched],
             None if self.ranks.is_empty() => self.ranks.extend((1..=9).chain([16])),
             None => {}
         }
+        self.algorithms = self.choose()?;
         Ok(self)
     }
 
@@ -68,7 +76,7 @@ impl Arguments {
     }
 
     /// A suite for each algorithm chosen.
-    pub(crate) fn suites(&self, ranks: usize, seed: u64) -> Result<Vec<Suite>> {
+    pub(crate) fn suites(&self, ranks: usize, seed: u64) -> Vec<Suite> {
         let suite = |algorithm| {
             Suite::new(algorithm)
                 .ranks([ranks])
@@ -77,15 +85,17 @@ impl Arguments {
                 .seed(seed)
                 .timeout(self.timeout())
         };
-        Ok(self.algorithms()?.into_iter().map(suite).collect())
+        self.algorithms.iter().copied().map(suite).collect()
     }
 
-    pub(crate) fn algorithms(&self) -> Result<Vec<Algorithm>> {
+    fn choose(&self) -> Result<Vec<Algorithm>> {
+        let is_wanted = |found| self.collective.is_none_or(|only| only == found);
+        if let Some(path) = &self.file {
+            let file = own::File::read(path)?.only(self.algo.as_deref(), is_wanted)?;
+            return file.load(Some(&self.placement.resolve()?.0));
+        }
         let mut algorithms = collectives::every();
-        algorithms.retain(|known| {
-            self.collective
-                .is_none_or(|only| only == known.collective())
-        });
+        algorithms.retain(|known| is_wanted(known.collective()));
         if let Some(name) = &self.algo {
             let mut names = Vec::from_iter(algorithms.iter().map(|known| known.name()));
             names.sort_unstable();

@@ -16,7 +16,7 @@ use crate::processes::{self, Job};
 pub(super) fn run(arguments: &Arguments, job: Job) -> Result<Vec<Report>> {
     let (backend, config) = arguments.placement.resolve()?;
     let config = config.timeout(arguments.timeout());
-    let suites = arguments.suites(job.ranks, job.seed)?;
+    let suites = arguments.suites(job.ranks, job.seed);
     match (arguments.placement.launch, arguments.placement.transport) {
         (Launch::By(launcher), _) => {
             let comm = backend.launched(&config)?;
@@ -47,7 +47,7 @@ pub(crate) fn run_child(arguments: &Arguments, rank: usize) -> Result<ExitCode> 
     let job = processes::adopt(rank)?;
     let (backend, config) = arguments.placement.resolve()?;
     let comm = backend.join(&config.timeout(arguments.timeout()), job, rank)?;
-    let outcome = follow(&comm, &arguments.suites(job.ranks, job.seed)?);
+    let outcome = follow(&comm, &arguments.suites(job.ranks, job.seed));
     Ok(outcome.map_or_else(processes::stand_by, |()| ExitCode::SUCCESS))
 }
 

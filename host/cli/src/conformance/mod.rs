@@ -18,7 +18,6 @@ use crate::processes::Job;
 
 pub(crate) fn run(arguments: &Arguments) -> Result<ExitCode> {
     let (backend, _) = arguments.placement.resolve()?;
-    arguments.algorithms()?;
     let leads = arguments.placement.launch.leads();
     if leads {
         output::print(header(arguments, &backend))?;

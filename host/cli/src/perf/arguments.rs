@@ -1,17 +1,29 @@
 //! The flags of `roundel perf`.
 
+use std::path::PathBuf;
+
+use roundel::Algorithm;
 use roundel::perf::{Benchmark, Sweep};
 
 use crate::backend::{Backend, Placement};
 use crate::calls::{Choices, Pictures, Sizes};
-use crate::values;
+use crate::{own, values};
 
 #[derive(clap::Args, Clone)]
 #[command(args_override_self = true, allow_negative_numbers = true)]
 pub(crate) struct Arguments {
     /// all_reduce, all_gather, reduce_scatter, broadcast, reduce, sendrecv, alltoall, gather or scatter
-    #[arg(value_parser = values::benchmark)]
+    #[arg(value_name = "COLLECTIVE", value_parser = values::benchmark, required_unless_present = "file")]
+    wished_collective: Option<Benchmark>,
+    /// Set by [`Self::settle`].
+    #[arg(skip = Benchmark::AllReduce)]
     pub collective: Benchmark,
+    /// A Rust file whose algorithm is timed; the collective or --algo picks one of several
+    #[arg(long, value_name = "FILE")]
+    file: Option<PathBuf>,
+    /// Set by [`Self::settle`].
+    #[arg(skip)]
+    own: Option<Algorithm>,
     #[command(flatten)]
     pub sizes: Sizes,
     /// Timed calls at each size
@@ -54,10 +66,20 @@ pub(crate) struct Arguments {
 }
 
 impl Arguments {
-    /// Fills in what depends on a launcher.
+    /// Fills in what depends on a launcher or a file.
     pub(crate) fn settle(mut self) -> anyhow::Result<Self> {
         let launched = self.placement.settle(self.wished_ranks.as_slice())?;
         self.ranks = launched.or(self.wished_ranks).unwrap_or(2);
+        if let Some(path) = &self.file {
+            let is_wanted = |found| {
+                self.wished_collective
+                    .is_none_or(|wished| wished == Benchmark::of(found))
+            };
+            let file = own::File::read(path)?.only(self.choices.algo.as_deref(), is_wanted)?;
+            self.own = Some(file.single(&self.placement.resolve()?.0)?);
+        }
+        let own = self.own.map(|own| Benchmark::of(own.collective()));
+        self.collective = own.or(self.wished_collective).unwrap_or(self.collective);
         Ok(self)
     }
 
@@ -68,8 +90,9 @@ impl Arguments {
 
     pub(crate) fn sweep(&self, backend: &Backend) -> Sweep {
         let sweep = self
-            .sizes
-            .apply(self.choices.sweep(self.collective, self.ranks));
+            .own
+            .map_or_else(|| Sweep::new(self.collective), Sweep::of);
+        let sweep = self.sizes.apply(self.choices.apply(sweep, self.ranks));
         self.pictures
             .apply(sweep)
             .iterations(self.iters)

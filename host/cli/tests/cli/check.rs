@@ -15,9 +15,11 @@ fn every_collective_gets_a_verdict() {
         "reproducible: yes",
         "all_reduce `ring`: ok",
         "covered: 2 to 16 ranks, in place",
+        "sampled: 17 to 32 ranks, in place",
         "reproducible: no",
         "broadcast `ring`: ok",
         "covered: 2 to 16 ranks, every root",
+        "sampled: 17 to 32 ranks, four roots",
         "reproducible: yes",
     ];
     assert_eq!(verdicts.lines().count(), expected.len(), "{verdicts}");

@@ -9,6 +9,7 @@ mod emulated;
 mod explain;
 mod graphs;
 mod launchers;
+mod own;
 mod perf;
 mod processes;
 mod reducer;

@@ -94,7 +94,7 @@ impl Kernels {
                     .wrapping_add(scratch_len * channel as usize),
                 scratch_len,
             );
-            let recorded = (plan.algorithm.0.record)(&position, plan.geometry.chunks);
+            let recorded = plan.algorithm.roles(&position, plan.geometry.chunks);
             let are_several = recorded.len() > 1;
             for (number, mut role) in (0..).zip(recorded) {
                 role.bind(|direction, peer| {

@@ -84,7 +84,7 @@ impl Cuda {
         }
         let weigh = |channel| {
             let (position, _) = binding.place(registry.topology_of(plan.algorithm), rank, channel);
-            let mut roles = (plan.algorithm.0.record)(&position, plan.geometry.chunks);
+            let mut roles = plan.algorithm.roles(&position, plan.geometry.chunks);
             registry.weigh(plan, [rank, key.root], channel, roles.iter_mut())?;
             Ok(roles)
         };
@@ -162,7 +162,7 @@ impl Cuda {
         let (position, _) = plan
             .binding(key.lane, key.root)
             .place(topology, self.rank(), 0);
-        let roles = (plan.algorithm.0.record)(&position, plan.geometry.chunks);
+        let roles = plan.algorithm.roles(&position, plan.geometry.chunks);
         Ok(Terms {
             lends: roles.first().map_or([false; 2], Role::lends),
             is_within_process: plan.direct,

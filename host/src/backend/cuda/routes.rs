@@ -92,7 +92,7 @@ impl Routes {
         let (mut channels, mut most_roles, mut may_batch) = (Vec::new(), 1, true);
         for channel in 0..plan.channels {
             let (position, route) = binding.place(topology, endpoint.handle().rank(), channel);
-            let mut roles = (plan.algorithm.0.record)(&position, plan.geometry.chunks);
+            let mut roles = plan.algorithm.roles(&position, plan.geometry.chunks);
             most_roles = most_roles.max(roles.len() as u32);
             may_batch &= roles.iter().all(Role::may_batch);
             let mut ends = Vec::new();

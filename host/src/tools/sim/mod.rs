@@ -26,8 +26,6 @@ mod workload;
 
 use std::io::{self, Write};
 
-use roundel_dsl::{Program, Report};
-
 pub use self::cluster::Cluster;
 pub use self::prediction::{Prediction, Replay};
 use self::site::Site;
@@ -62,17 +60,6 @@ impl Simulator {
     /// As [`Communicator::register`](crate::Communicator::register).
     pub fn register(&mut self, algorithm: Algorithm) -> Result<()> {
         self.site.registry.register(algorithm)
-    }
-
-    /// For the command, which has a checked program and no kernels. Its plans must never reach a communicator.
-    #[doc(hidden)]
-    pub fn register_program(
-        &mut self,
-        program: &Program,
-        report: Report,
-        is_on_request: bool,
-    ) -> Result<()> {
-        self.register(Algorithm::without_kernels(program, report, is_on_request)?)
     }
 
     /// The plan of each of a sweep's calls, as one rank would work it out. Nothing is simulated.

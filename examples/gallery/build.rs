@@ -1,0 +1,5 @@
+//! Compiles this package's collectives to PTX.
+
+fn main() {
+    roundel_codegen::build()
+}

@@ -1,0 +1,205 @@
+//! `--file`: algorithms that run with no crate round them.
+
+use gpu_emulator::testing::Emulator;
+use roundel_dsl::parse;
+
+use crate::emulated::on_machine;
+use crate::{RIGHT, WRONG, with_file};
+
+#[test]
+fn perf_times_and_checks_the_files_algorithm() {
+    for flags in ["--launch threads", "all_reduce --launch processes"] {
+        let table = with_file(
+            &format!("perf {flags} --file mine.rs --ranks 3 -b 8 -e 8K -f 32"),
+            RIGHT,
+        )
+        .success();
+        let rows = table
+            .lines()
+            .filter(|line| line.contains(" float ") && line.contains("pairs"));
+        assert_eq!(rows.count(), 3, "{table}");
+    }
+}
+
+#[test]
+fn conformance_explain_and_tune_take_it_too() {
+    let report = with_file("conformance --file mine.rs --ranks 3 --sample 16", RIGHT).success();
+    assert!(
+        report.contains("`pairs`") && !report.contains("`ring`"),
+        "{report}"
+    );
+    let explanation =
+        with_file("explain all_reduce 1K --file mine.rs --algo pairs", RIGHT).success();
+    assert!(
+        explanation.contains("pairs") && explanation.contains("recvReduceCopy"),
+        "{explanation}"
+    );
+    let folder = tempfile::tempdir().unwrap();
+    let output = folder.path().join("tuning.toml");
+    with_file(
+        &format!(
+            "tune all_reduce --file mine.rs -e 64K --rounds 1 --output {}",
+            output.display()
+        ),
+        RIGHT,
+    )
+    .success();
+    assert!(std::fs::read_to_string(output).unwrap().contains("pairs"));
+}
+
+#[test]
+fn a_file_that_cannot_run_says_why() {
+    let two = RIGHT.to_owned() + &RIGHT.replace("pairs", "again").replace("swap", "again");
+    with_file("perf --file mine.rs", &two)
+        .refusal("all_reduce `pairs`, all_reduce `again`; choose one");
+    with_file("perf --file mine.rs --algo again -b 8 -e 8", &two).success();
+    with_file("perf broadcast --file mine.rs", RIGHT)
+        .refusal("no such algorithm; it has all_reduce `pairs`");
+    for command in [
+        "perf",
+        "conformance",
+        "explain all_reduce 1K",
+        "tune --verify",
+    ] {
+        let outcome = with_file(&format!("{command} --file mine.rs"), WRONG);
+        let is_told =
+            outcome.stderr.contains("mine.rs:5:5") && outcome.stderr.contains("with 3 ranks");
+        assert!(
+            outcome.code == Some(1) && outcome.stdout.is_empty() && is_told,
+            "{outcome:#?}"
+        );
+    }
+}
+
+#[test]
+fn check_takes_a_jobs_size() {
+    let rare = RIGHT.replace(
+        "require(at.len <= 4 || at.len == 8);",
+        "if at.nodes == 3 && at.len == 23 { copy(chunk(0)); }",
+    );
+    with_file("check mine.rs --ranks 23 --nodes 2", &rare).success();
+    let outcome = with_file("check mine.rs --ranks 23 --nodes 3", &rare);
+    assert!(
+        outcome
+            .stderr
+            .contains("with 23 ranks on nodes of sizes [8, 8, 7], "),
+        "{outcome:#?}"
+    );
+    let verdict = with_file("check mine.rs --ranks 5", RIGHT).success();
+    assert!(
+        verdict.contains("does not run there, since it requires"),
+        "{verdict}"
+    );
+    with_file("check mine.rs --ranks 2 --nodes 3", RIGHT).refusal("2 ranks cannot fill 3 nodes");
+}
+
+/// Each method picks a chunk, so a GPU that computes another value than the checker leaves one unwritten.
+#[test]
+#[cfg_attr(not(roundel_has_ptx), ignore = "needs PTX")]
+fn a_file_runs_on_gpus_with_every_method() {
+    let source = "
+        #[collective(Broadcast)]
+        fn methods(at: Ring) {
+            require(at.len == 2);
+            chunks(7);
+            fn pass(at: Ring, which: i32) {
+                if at.rank == at.root { copySend(chunk(which)); } else { recv(chunk(which)); }
+            }
+            let n = 5 * at.len + at.rank;
+            pass(at, (3 * at.len).trailing_zeros() - 1);
+            pass(at, (-n).abs() - n + 1);
+            pass(at, (n | 1).count_ones() - 1);
+            pass(at, n.isqrt());
+            pass(at, n.div_ceil(3));
+            pass(at, (n | 1).reverse_low_bits(4) - 8);
+            pass(at, at.len.pow(at.len + 1) - 2);
+        }";
+    let folder = tempfile::tempdir().unwrap();
+    let file = folder.path().join("mine.rs");
+    std::fs::write(&file, source).unwrap();
+    let arguments = format!(
+        "perf --backend cuda --file {} -b 1K -e 1M -f 32 -n 1",
+        file.display()
+    );
+    let table = on_machine(Emulator::new(), &arguments).success();
+    assert!(
+        table.contains("Emulated") && table.matches("methods").count() >= 3,
+        "{table}"
+    );
+}
+
+/// An all-reduce over a grid of 6 ranks, with random sides, directions and parts. Each choice may be a wrong one.
+fn random_program(name: usize, random: &mut fastrand::Rng) -> String {
+    let mut pick = |right: &[&'static str], wrong: &'static str| match random.u8(..12) {
+        0 => wrong,
+        _ => right[random.usize(..right.len())],
+    };
+    let (side, parts) = (
+        pick(&["1", "2", "3", "6"], "4"),
+        pick(&["1", "2", "3"], "0"),
+    );
+    let turn = pick(&["1", "-1"], "2");
+    let order = pick(&[".step_by(6)", ".step_by(6).rev()"], ".rev().step_by(6)");
+    let middle = pick(
+        &["ring_all_reduce", "ring_all_reduce"],
+        "ring_reduce_scatter",
+    );
+    let (between, reading) = (
+        pick(&["output", "scratch"], "output"),
+        pick(&["output"], "input"),
+    );
+    let mine = pick(
+        &["column * rows", "(column * column).isqrt() * rows"],
+        "row * SIDE",
+    );
+    format!(
+        "#[collective(AllReduce)]
+        fn drawn_{name}(at: Mesh) {{
+            const SIDE: i32 = {side};
+            const PARTS: i32 = {parts};
+            fn place(at: Mesh) -> (i32, i32) {{ (at.rank / SIDE, ({turn} * at.rank) % SIDE) }}
+            fn rank(row: i32, column: i32) -> i32 {{ row * SIDE + ({turn} * column) % SIDE }}
+            fn part(at: Mesh, first: i32) {{
+                let ((row, column), rows) = (place(at), at.len.div_ceil(SIDE));
+                let mine = first + {mine};
+                run(ring_reduce_scatter).over(SIDE, column, |member| rank(row, member)).on(chunk(first..first + 6)).writing({between});
+                run({middle}).over(rows, row, |member| rank(member, column)).on(chunk(mine..mine + rows)).reading({between});
+                run(ring_all_gather).over(SIDE, column, |member| rank(row, member)).on(chunk(first..first + 6)).reading({reading});
+            }}
+            require(at.len == 6);
+            chunks(6 * PARTS);
+            for first in (0..6 * PARTS){order} {{ part(at, first); }}
+        }}\n"
+    )
+}
+
+#[test]
+fn whatever_the_checker_accepts_gives_right_results() {
+    let mut random = fastrand::Rng::with_seed(22);
+    let is_accepted = |source: &String| {
+        parse::file(source)
+            .unwrap()
+            .remove(0)
+            .unwrap()
+            .check()
+            .is_ok()
+    };
+    let (accepted, refused): (Vec<_>, Vec<_>) = (0..48)
+        .map(|name| random_program(name, &mut random))
+        .partition(is_accepted);
+    assert!(
+        accepted.len() >= 16 && refused.len() >= 8,
+        "{} accepted",
+        accepted.len()
+    );
+    let report = with_file(
+        "conformance --file mine.rs --ranks 6 --transport p2p --sample 128",
+        accepted.concat(),
+    )
+    .success();
+    assert_eq!(
+        report.matches("`drawn_").count(),
+        accepted.len(),
+        "{report}"
+    );
+}

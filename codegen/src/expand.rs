@@ -99,6 +99,7 @@ fn expand(definition: &Definition) -> syn::Result<TokenStream> {
         second,
         network,
         switch,
+        exactness,
     } = program.needs();
     let collective = format_ident!("{}", format!("{:?}", program.collective));
     let (body, rust) = (
@@ -149,7 +150,7 @@ fn expand(definition: &Definition) -> syn::Result<TokenStream> {
                     rounds_once: #rounds_once,
                     deep_chunks: #deep_chunks,
                 },
-                needs: ::roundel::__private::Needs { second: #second, network: #network, switch: #switch },
+                needs: ::roundel::__private::Needs { second: #second, network: #network, switch: #switch, exactness: #exactness },
                 on_request: #on_request,
                 record: ::core::option::Option::Some(::roundel::__private::record::<generated::Body>),
                 ptx: #ptx,

@@ -65,6 +65,8 @@ pub struct Program {
     pub shape: Shape,
     /// What must hold of a communicator for it to run there.
     pub preconditions: Vec<Precondition>,
+    /// Whether it runs only reductions whose order cannot change the bits, so that ranks may fold differently.
+    pub exact_only: bool,
     /// The chunks in one pass. It uses only facts that all ranks share, and no variables.
     pub chunks: Expr,
     /// What a custom collective leaves in the output.

@@ -13,6 +13,8 @@ pub struct Needs {
     pub network: bool,
     /// A switch that reduces and multicasts.
     pub switch: bool,
+    /// A reduction whose order cannot change the bits.
+    pub exactness: bool,
 }
 
 impl Needs {
@@ -25,7 +27,10 @@ impl Needs {
 impl Program {
     /// What any of its transfers needs.
     pub fn needs(&self) -> Needs {
-        let mut needs = Needs::default();
+        let mut needs = Needs {
+            exactness: self.exact_only,
+            ..Needs::default()
+        };
         visit(&self.body, &mut |transfer| {
             for peers in [&transfer.from, &transfer.to] {
                 needs.second |= matches!(peers, Peers::Second(_));

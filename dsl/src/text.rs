@@ -17,6 +17,9 @@ impl Display for Program {
         for precondition in &self.preconditions {
             writeln!(f, "require({})", precondition.condition)?;
         }
+        if self.exact_only {
+            writeln!(f, "exact_only")?;
+        }
         writeln!(f, "chunks({})", self.chunks)?;
         if let Some(promise) = &self.promise {
             writeln!(

@@ -13,7 +13,7 @@ pub use value::Combination;
 use std::collections::BTreeMap;
 
 use crate::case::Case;
-use crate::error::{CheckError, Fault};
+use crate::error::{CheckError, Fault, fault};
 use crate::ir::{DEEP_CHUNK_SLOTS, Program, SLOTS, Shape, Site};
 use crate::layout::Layout;
 use crate::script::Script;
@@ -22,6 +22,9 @@ use memory::Placement;
 use pass::Pass;
 use run::Outcome;
 use value::{Form, Values};
+
+/// The most chunks that the primitives of a pass may move, over all ranks. A ring of 2,048 is just within it.
+const MAX_MOVED: usize = 1 << 23;
 
 /// What the checker learnt of a program that is right.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -75,7 +78,7 @@ pub fn check_covering(program: &Program) -> Result<(Report, Coverage), CheckErro
         SOUGHT_UP_TO
     };
     for ranks in 2..=most_ranks.min(ALWAYS_UP_TO) {
-        if checker.every_layout(program, &coverage::layouts(program, ranks))? {
+        if checker.every_layout(program, &coverage::layouts(program, ranks), &tried)? {
             tried.thorough.push(ranks);
         }
     }
@@ -89,10 +92,13 @@ pub fn check_covering(program: &Program) -> Result<(Report, Coverage), CheckErro
         {
             break;
         }
-        if coverage::may_admit(program, ranks)
-            && checker.every_layout(program, &coverage::layouts(program, ranks))?
-        {
+        if !coverage::may_admit(program, ranks) {
+            continue;
+        }
+        if checker.every_layout(program, &coverage::layouts(program, ranks), &tried)? {
             tried.sampled.push(ranks);
+        } else if checker.has_skipped {
+            break;
         }
     }
     if tried == Coverage::default() {
@@ -148,6 +154,21 @@ pub fn combinations(
     })
 }
 
+/// Whether a large layout is past the budget, or past a limit in a program that also serves small jobs. Such a program
+/// still builds, and a job of that size checks it.
+fn is_left_to_its_job(program: &Program, layout: &Layout, tried: &Coverage) -> bool {
+    if layout.ranks() <= SAMPLED_UP_TO || *tried == Coverage::default() {
+        return false;
+    }
+    let case = Case {
+        program,
+        layout,
+        root: 0,
+    };
+    Script::estimate(case).is_ok_and(|moved| moved > BUDGET)
+        || !tried.thorough.is_empty() && Script::unroll(case).is_err()
+}
+
 fn roots(program: &Program, layout: &Layout) -> std::ops::Range<usize> {
     if program.collective.is_rooted() {
         0..layout.ranks()
@@ -165,6 +186,8 @@ struct Checker {
     moved: usize,
     /// The precondition that was last false.
     refused_at: Option<Site>,
+    /// Whether it has left out a layout that the program admits.
+    has_skipped: bool,
 }
 
 impl Checker {
@@ -180,11 +203,17 @@ impl Checker {
             common_forms: BTreeMap::new(),
             moved: 0,
             refused_at: None,
+            has_skipped: false,
         }
     }
 
     /// Checks layouts of one size, and says whether the program admits any.
-    fn every_layout(&mut self, program: &Program, layouts: &[Layout]) -> Result<bool, CheckError> {
+    fn every_layout(
+        &mut self,
+        program: &Program,
+        layouts: &[Layout],
+        tried: &Coverage,
+    ) -> Result<bool, CheckError> {
         self.common_forms.clear();
         let mut admitted = false;
         for layout in layouts {
@@ -192,6 +221,7 @@ impl Checker {
                 break;
             }
             match program.refusal(layout) {
+                Ok(None) if is_left_to_its_job(program, layout, tried) => self.has_skipped = true,
                 Ok(None) => {
                     admitted = true;
                     self.every_root(program, layout)?;
@@ -230,6 +260,14 @@ impl Checker {
 
     /// Checks one case, and gives the result in each chunk.
     fn case(&mut self, case: Case<'_>) -> Result<Vec<Outcome>, Fault> {
+        if case.layout.ranks() > SAMPLED_UP_TO
+            && Script::estimate(case).is_ok_and(|moved| moved > MAX_MOVED)
+        {
+            fault!(
+                case.program.site,
+                "a pass moves over {MAX_MOVED} chunks, which is more than can be checked"
+            );
+        }
         let script = Script::unroll(case)?;
         self.moved += script.chunks_moved();
         let pass = Pass::connect(&script, case.program.collective.permutes())?;
@@ -249,6 +287,16 @@ impl Checker {
         if collective.reduces() {
             self.judge_order(&results);
             self.report.reproducible &= !case.program.needs().switch;
+        }
+        if collective.reduces() && case.program.exact_only {
+            // The results are those of one rank, and the others' may differ.
+            let deep_chunks = self.report.deep_chunks;
+            self.report = Report {
+                reproducible: false,
+                in_rank_order: false,
+                rounds_once: false,
+                deep_chunks,
+            };
         }
         Ok(results)
     }

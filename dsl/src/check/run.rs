@@ -151,10 +151,10 @@ impl Ending<'_> {
                     .unwrap_or(site);
                 fault!(site, "rank {rank}'s chunk {chunk} {flaw}");
             }
-            if let Some((other, _)) = first {
+            if let Some((other, _)) = first.filter(|_| !case.program.exact_only) {
                 fault!(
                     site,
-                    "ranks {other} and {rank} reduce chunk {chunk} in different orders or precisions, so their bits may differ"
+                    "ranks {other} and {rank} reduce chunk {chunk} in different orders or precisions, so their bits may differ; if it is only for integers, min and max, mark it `exact_only`"
                 );
             }
             first = Some((rank, value));

@@ -107,7 +107,11 @@ impl Parser {
                 ("over", _) => mapping.group = self.over(method, &arguments, &mut mapping),
                 ("on", _) => {
                     let (first, end) = self.chunk_range(method, &arguments);
-                    let count = end.map_or(Expr::Int(1), |end| binary(Sub, end, first.clone()));
+                    let count = match end {
+                        None => Expr::Int(1),
+                        Some(end) if first == Expr::Int(0) => end,
+                        Some(end) => binary(Sub, end, first.clone()),
+                    };
                     mapping.chunks = (
                         self.keep("first", first, &mut mapping),
                         self.keep("count", count, &mut mapping),
@@ -225,6 +229,8 @@ impl Parser {
             self.error(name, "only `Broadcast` and `Reduce` have a root");
         }
 
+        // Its `let` comes before the body, so no variable there may take the name.
+        let width = self.fresh("width");
         let outer = (
             self.shape,
             self.group.clone(),
@@ -241,11 +247,12 @@ impl Parser {
         (self.shape, self.group, self.root, self.chunks) = outer;
 
         let (first, count) = mapping.chunks.clone();
-        let width = (count != chunks).then(|| {
-            let width = binary(Div, count.clone(), chunks.clone());
-            self.keep("width", width, &mut mapping)
-        });
-        self.map(&mut body, &mapping, &chunks, width.as_ref());
+        let variable = (count != chunks).then(|| Expr::Variable(width.clone()));
+        self.map(&mut body, &mapping, &chunks, variable.as_ref());
+        if variable.is_some() {
+            let (name, value) = (width, binary(Div, count.clone(), chunks));
+            body.insert(0, Statement::Let { name, value, site });
+        }
         if mapping.group.is_some() {
             // No body is written for one rank.
             let copy = (mapping.reading != mapping.writing).then(|| {
@@ -367,7 +374,7 @@ impl Parser {
                 format!("`{name}` has direct transfers, which cannot reach `scratch`"),
             );
         } else if primitive.uses(Buffer::Accumulator) && transfer.end.is_some() {
-            self.error(name, format!("`{name}` uses the accumulator, which holds one chunk, so it runs only on as many chunks as it declares"));
+            self.error(name, format!("`{name}` uses the accumulator, which holds one chunk, so run it on one with `.on(chunk(i))`, or on as many as it declares, written alike"));
         }
     }
 

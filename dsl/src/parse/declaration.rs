@@ -78,6 +78,7 @@ impl Parser {
             collective,
             shape: self.shape,
             preconditions,
+            exact_only: false,
             chunks,
             promise: promise.flatten(),
             body: self.block(rest),

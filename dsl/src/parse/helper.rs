@@ -237,6 +237,9 @@ impl Parser {
 
     fn helper(&mut self, name: &Ident, wants_value: bool) -> Option<(syn::ItemFn, Vec<Rc<Items>>)> {
         let problem = match items::find(&self.frame.scopes, name) {
+            _ if self.frame.scopes.last().is_some_and(|scope| scope.is_module) => {
+                "a module's constant is Rust's too, so it cannot use a helper; move it into the body".to_owned()
+            }
             _ if super::transfer::is_primitive(name) => {
                 format!("`{name}` is a primitive, which gives no value")
             }

@@ -107,9 +107,13 @@ fn index(tokens: &[TokenTree], unmarked: &Kind) -> FxHashMap<String, Item> {
         }
         let ends_item =
             |token: &TokenTree| is_group(token, Delimiter::Brace) || is_punct(token, ';');
+        // A generic parameter or a pointer has a `const` too.
+        let previous = tokens[..tokens.len() - rest.len()].last();
+        let is_parameter =
+            previous.is_some_and(|token| "<,*".chars().any(|mark| is_punct(token, mark)));
         let (name, kind, end) = match rest {
             [TokenTree::Ident(keyword), TokenTree::Ident(name), colon, ..]
-                if keyword == "const" && is_punct(colon, ':') =>
+                if keyword == "const" && is_punct(colon, ':') && !is_parameter =>
             {
                 let end = rest.iter().position(|token| is_punct(token, ';'));
                 (name, Kind::Constant, end)

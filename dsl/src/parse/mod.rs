@@ -107,7 +107,10 @@ pub fn function(
         spans: Vec::new(),
         errors: signature.errors,
     };
-    let program = parser.program(signature.name, signature.collective, &function);
+    let program = Program {
+        exact_only: signature.exact_only,
+        ..parser.program(signature.name, signature.collective, &function)
+    };
     gather(parser.errors)?;
     Ok(Definition {
         program,

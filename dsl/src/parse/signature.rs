@@ -21,6 +21,7 @@ pub(super) struct Signature {
     pub place: String,
     pub cpu_only: bool,
     pub on_request: bool,
+    pub exact_only: bool,
     /// Errors that leave the body's meaning clear.
     pub errors: Vec<Error>,
 }
@@ -30,6 +31,7 @@ struct Options {
     name: Option<LitStr>,
     cpu_only: bool,
     on_request: bool,
+    exact_only: bool,
 }
 
 pub(super) fn parse(attr: TokenStream, function: &syn::ItemFn) -> syn::Result<Signature> {
@@ -83,6 +85,7 @@ pub(super) fn parse(attr: TokenStream, function: &syn::ItemFn) -> syn::Result<Si
         place,
         cpu_only: options.cpu_only,
         on_request: options.on_request,
+        exact_only: options.exact_only,
         errors,
     })
 }
@@ -99,6 +102,7 @@ fn options(input: ParseStream<'_>) -> syn::Result<Options> {
         name: None,
         cpu_only: false,
         on_request: false,
+        exact_only: false,
     };
     while !input.is_empty() {
         input.parse::<Token![,]>()?;
@@ -113,10 +117,15 @@ fn options(input: ParseStream<'_>) -> syn::Result<Options> {
             }
             "cpu_only" => std::mem::replace(&mut options.cpu_only, true),
             "on_request" => std::mem::replace(&mut options.on_request, true),
+            "exact_only" => std::mem::replace(&mut options.exact_only, true),
             other => {
                 return Err(Error::new(
                     option.span(),
-                    unknown("option", other, &["name", "cpu_only", "on_request"]),
+                    unknown(
+                        "option",
+                        other,
+                        &["name", "cpu_only", "on_request", "exact_only"],
+                    ),
                 ));
             }
         };

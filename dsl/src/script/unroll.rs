@@ -29,6 +29,14 @@ impl Script {
         self.steps.iter().map(|step| step.chunks().count).sum()
     }
 
+    /// About [`Self::chunks_moved`], from the lighter of two ranks, since one may be the centre of a star.
+    pub(crate) fn estimate(case: Case<'_>) -> Result<usize, Fault> {
+        let ranks = case.layout.ranks();
+        let moved =
+            |rank: usize| Ok(Self::unroll_sampling(case, None, rank..rank + 1)?.chunks_moved());
+        Ok(ranks * moved(ranks / 2)?.min(moved(ranks - 1)?))
+    }
+
     pub(super) fn unroll_sampling(
         case: Case<'_>,
         turns: Option<u16>,

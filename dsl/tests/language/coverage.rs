@@ -97,3 +97,30 @@ fn many_lets_in_a_long_loop_are_refused() {
         "{error}"
     );
 }
+
+#[test]
+fn a_size_past_the_budget_or_a_limit_is_left_to_its_job() {
+    let all_pairs = "send(chunk(0)).to(at.others); recvReduceCopy(chunk(0)).from(at.others);";
+    for (body, sampled) in [
+        (
+            "require(at.len == 8 || at.len == 4096); run(ring_all_reduce);",
+            vec![],
+        ),
+        (
+            &format!("require(at.len % 16 == 0); chunks(1); {all_pairs}"),
+            vec![32],
+        ),
+    ] {
+        let (_, coverage) = check_covering(&program("AllReduce Ring", body)).unwrap();
+        assert_eq!(coverage.sampled, sampled, "{body}");
+    }
+    let error = check(&program(
+        "AllReduce Ring",
+        "require(at.len == 4096); run(ring_all_reduce);",
+    ))
+    .unwrap_err();
+    assert!(
+        error.message.ends_with("more than can be checked"),
+        "{error}"
+    );
+}

@@ -208,7 +208,7 @@ fn right_only_for_some_layouts() {
 
 #[test]
 fn different_bits_on_different_ranks() {
-    let message = "with 3 ranks, ranks 0 and 1 reduce chunk 0 in different orders or precisions, so their bits may differ";
+    let message = "with 3 ranks, ranks 0 and 1 reduce chunk 0 in different orders or precisions, so their bits may differ; if it is only for integers, min and max, mark it `exact_only`";
     rejects(
         "AllReduce Mesh",
         "send(chunk(0)).to(at.others); @recvReduceCopy(chunk(0)).from(at.rank + 1..at.rank + at.len);",

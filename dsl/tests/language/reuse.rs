@@ -333,3 +333,27 @@ fn what_grows_without_bound_is_refused() {
             .contains("over 256 deep")
     );
 }
+
+#[test]
+fn a_runs_own_variables_are_out_of_its_callees_way() {
+    let parts = "
+        struct Buffer<const N: usize> { bytes: [u8; N] }
+        const TWO: i32 = 2;
+        #[collective(AllReduce)] fn twice(at: Ring) { chunks(TWO * at.len); let width = 1; run(ring_all_reduce); }
+        #[collective(AllReduce)] fn none_alone(at: Ring) { chunks(at.len * (at.len - 1)); run(ring_all_reduce); }
+        #[collective(AllReduce)] fn wide(at: Mesh) {
+            copy(chunk(0)).writing(accumulator);
+            copy(chunk(0)).reading(accumulator);
+        }";
+    for body in [
+        "chunks(6 * at.len); run(twice);",
+        "require(at.nodes == 1); run(none_alone).over(rail); run(ring_all_reduce).reading(output);",
+        "run(wide).on(chunk(0..1)).writing(scratch); run(ring_all_reduce);",
+    ] {
+        let whole = source("AllReduce Ring", &format!("require(at.len <= 4); {body}"));
+        check(&last(&format!("{parts}{whole}"))).unwrap();
+    }
+    let file = source("AllReduce Ring", "chunks(N);")
+        + "#[helper] fn two() -> i32 { 2 } const N: i32 = two();";
+    assert_one_error(&file, "two", "cannot use a helper");
+}

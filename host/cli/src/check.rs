@@ -80,7 +80,8 @@ fn check_all(source: &Source, job: Option<&[usize]>) -> Result<bool> {
 fn verdict(program: &Program, job: Option<&[usize]>) -> Result<String, CheckError> {
     let (mut report, coverage) = check_covering(program)?;
     let mut lines = covered(program, &coverage);
-    if let Some(node_of) = job {
+    // A send sees two ranks in any job.
+    if let Some(node_of) = job.filter(|_| program.shape != Shape::Pair) {
         let ring = Vec::from_iter(0..node_of.len());
         let sides = [TreeSide::A, TreeSide::B];
         let sides = &sides[..if program.shape == Shape::Tree { 2 } else { 1 }];
@@ -126,6 +127,7 @@ fn properties(program: &Program, report: Report) -> String {
         }
         (true, true) => "yes, the order of reduction depends on the rank count alone",
         (true, false) => "yes, it only moves data",
+        (false, _) if program.exact_only => "it runs only where the order cannot change the bits",
         (false, _) if program.needs().switch => "no, the switch adds in any order",
         (false, _) => "no, the order of reduction depends on the chunk, layout or root",
     };

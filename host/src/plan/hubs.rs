@@ -33,6 +33,17 @@ pub(crate) enum Folding {
 }
 
 impl Folding {
+    /// Whether its order cannot change the bits.
+    pub(crate) fn is_exact(self) -> bool {
+        match self {
+            Self::Nothing => true,
+            Self::BuiltIn(data_type, fold) => {
+                !data_type.is_float() || matches!(fold, Fold::Min | Fold::Max)
+            }
+            Self::Mean | Self::Custom => false,
+        }
+    }
+
     pub(crate) fn of(key: &Key) -> Self {
         match key.reduction {
             Reduction::None => Self::Nothing,
@@ -51,6 +62,9 @@ impl Hubs {
                 "it needs ROUNDEL_NVLS, and on every node several ranks whose GPUs share a switch"
             }
             _ if needs.network && self.reducers == 0 => "it needs ROUNDEL_REDUCERS",
+            _ if needs.exactness && !folding.is_exact() => {
+                "it is `exact_only`, and so runs only integers, min and max"
+            }
             Folding::Custom if needs.hub() => {
                 "the network and the switch cannot run a user's function"
             }

@@ -130,7 +130,7 @@ impl Registry {
             }
             if index >= self.built_ins || is_basic(self.algorithm(index)) {
                 return Err(Error::invalid(format!(
-                    "another {algorithm} is already registered"
+                    "another {algorithm} is already registered; give this one another `name`"
                 )));
             }
         }

@@ -33,7 +33,9 @@ fn a_suite_that_could_try_nothing_fails() {
 fn a_built_in_is_not_tested_in_place_of_its_namesake() {
     let message = Suite::new(namesake()).run().unwrap_err().to_string();
     assert!(
-        message.ends_with("another all_reduce `ring` is already registered"),
+        message.ends_with(
+            "another all_reduce `ring` is already registered; give this one another `name`"
+        ),
         "{message}"
     );
 }

@@ -203,3 +203,34 @@ fn whatever_the_checker_accepts_gives_right_results() {
         "{report}"
     );
 }
+
+#[test]
+fn ranks_may_fold_in_different_orders_only_where_that_is_exact() {
+    let swing = "
+        #[collective(AllReduce, exact_only)]
+        fn swing(at: Mesh) {
+            require(at.len.is_power_of_two());
+            copy(chunk(0));
+            for step in 0..at.len.ilog2() {
+                let peer = at.rank + (1 - 2 * (at.rank % 2)) * (1 - (-2).pow(step + 1)) / 3;
+                send(chunk(0)).reading(output).to(peer);
+                recvReduceCopy(chunk(0)).reading(output).from(peer);
+            }
+        }";
+    let unmarked = with_file("check mine.rs", swing.replace(", exact_only", ""));
+    assert!(
+        unmarked.stderr.contains("mark it `exact_only`"),
+        "{unmarked:#?}"
+    );
+    let wrong = with_file("check mine.rs", swing.replace("in 0..at", "in 1..at"));
+    assert!(wrong.stderr.contains("lacks rank 1's input"), "{wrong:#?}");
+    let report = with_file("conformance --file mine.rs --ranks 8 --sample 16", swing).success();
+    assert!(report.contains("`swing`"), "{report}");
+    let explain = "explain all_reduce 1K --file mine.rs --ranks 8 --algo swing";
+    for exact in ["-d int32", "-d float -o max"] {
+        with_file(&format!("{explain} {exact}"), swing).success();
+    }
+    for inexact in ["-d float", "-d half -o avg", "-d double -o prod"] {
+        with_file(&format!("{explain} {inexact}"), swing).refusal("it is `exact_only`");
+    }
+}

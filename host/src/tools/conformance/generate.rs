@@ -279,7 +279,9 @@ impl<'a> Generator<'a> {
     fn reductions(&self, data_type: DataType) -> Vec<Reduction> {
         let is_possible = |&reduction: &Reduction| {
             let Arithmetic { fold, is_mean, .. } = reduction.arithmetic(data_type, 2);
-            (!self.suite.algorithm.0.needs.switch || fold.is_in_switch(data_type) && !is_mean)
+            let needs = self.suite.algorithm.0.needs;
+            (!needs.switch || fold.is_in_switch(data_type) && !is_mean)
+                && (!needs.exactness || Folding::BuiltIn(data_type, fold).is_exact())
                 && (reduction != Reduction::Avg || !self.collective().is_custom())
         };
         match self.suite.function {

@@ -30,7 +30,11 @@ fn config(timeout: Duration) -> Config {
 #[pyfunction]
 fn unique_id() -> PyResult<Vec<u8>> {
     log::start();
-    Ok(roundel::Config::new().fresh_id().map_err(raise)?.to_bytes().to_vec())
+    Ok(roundel::Config::new()
+        .fresh_id()
+        .map_err(raise)?
+        .to_bytes()
+        .to_vec())
 }
 
 #[pymodule]

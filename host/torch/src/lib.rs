@@ -9,7 +9,7 @@ mod rank;
 use std::time::Duration;
 
 use pyo3::prelude::*;
-use roundel::{Config, Error, UniqueId};
+use roundel::{Config, Error};
 use roundel_foreign::{lock, log};
 
 pyo3::import_exception!(roundel_torch._error, RoundelError);
@@ -30,11 +30,7 @@ fn config(timeout: Duration) -> Config {
 #[pyfunction]
 fn unique_id() -> PyResult<Vec<u8>> {
     log::start();
-    Ok(roundel::Config::new()
-        .fresh_id()
-        .map_err(raise)?
-        .to_bytes()
-        .to_vec())
+    Ok(Config::new().fresh_id().map_err(raise)?.to_bytes().to_vec())
 }
 
 #[pymodule]

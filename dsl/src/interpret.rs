@@ -164,12 +164,13 @@ impl<'a, P: Primitives> Interpreter<'a, P> {
             return Ok(());
         }
         let side = |peers, inbound| {
-            let (ranks, via) = Side {
+            let mut ranks = Vec::new();
+            let via = Side {
                 scope,
                 inbound,
                 site,
             }
-            .resolve(peers)?;
+            .resolve(peers, &mut ranks)?;
             let peer = if via == Via::Second {
                 Peer::Second
             } else {

@@ -95,31 +95,37 @@ pub(crate) struct Side<'a> {
 }
 
 impl Side<'_> {
-    /// The peers, and the connection to them. The network of a rail is rank `len + rail`, and a switch stands for
+    /// Lists the peers in `ranks`, and gives the connection to them. The network of a rail is rank `len + rail`, and a switch stands for
     /// the ranks behind it, this one included.
-    pub(crate) fn resolve(&self, peers: &Peers) -> Result<(Vec<usize>, Via), Fault> {
+    pub(crate) fn resolve(&self, peers: &Peers, ranks: &mut Vec<usize>) -> Result<Via, Fault> {
         let (layout, rank, site) = (self.scope.layout, self.scope.rank, self.site);
         let (len, locals) = (layout.ranks(), layout.node_ranks(layout.node(rank)));
-        let ranks = match peers {
+        ranks.clear();
+        match peers {
             Peers::List(list) => {
                 self.within_fan(list.len())?;
-                let rank_of = |peer| Ok(wrap(self.scope.value(peer, site)?, len));
-                list.iter().map(rank_of).collect::<Result<_, _>>()?
+                for peer in list {
+                    ranks.push(wrap(self.scope.value(peer, site)?, len));
+                }
             }
-            Peers::Range(start, end) => self.run(start, end, len, |rank| rank)?,
-            Peers::Local(start, end) => {
-                self.run(start, end, locals.len(), |local| locals[local])?
+            Peers::Range(start, end) => ranks.extend(self.run(start, end, len)?),
+            Peers::Local(start, end) => ranks.extend(
+                self.run(start, end, locals.len())?
+                    .map(|local| locals[local]),
+            ),
+            Peers::Rail(start, end) => {
+                ranks.extend(self.run(start, end, layout.nodes())?.map(|node| {
+                    let theirs = layout.node_ranks(node);
+                    theirs[layout.local_rank(rank) % theirs.len()]
+                }))
             }
-            Peers::Rail(start, end) => self.run(start, end, layout.nodes(), |node| {
-                let theirs = layout.node_ranks(node);
-                theirs[layout.local_rank(rank) % theirs.len()]
-            })?,
-            Peers::Children => return Ok((layout.children(rank).to_vec(), Via::First)),
+            Peers::Children => ranks.extend(layout.children(rank)),
             Peers::Others => {
                 self.within_fan(len - 1)?;
-                return Ok(((0..rank).chain(rank + 1..len).collect(), Via::First));
+                ranks.extend((0..rank).chain(rank + 1..len));
+                return Ok(Via::First);
             }
-            Peers::Second(peers) => return Ok((self.resolve(peers)?.0, Via::Second)),
+            Peers::Second(peers) => return self.resolve(peers, ranks).map(|_| Via::Second),
             Peers::Network => {
                 if layout.nodes() == 1 || !layout.even_nodes() {
                     fault!(
@@ -127,10 +133,10 @@ impl Side<'_> {
                         "the network reduces over several nodes of one size; add `require(at.nodes > 1 && at.even_nodes)`"
                     );
                 }
-                return Ok((vec![len + layout.local_rank(rank)], Via::First));
+                ranks.push(len + layout.local_rank(rank));
             }
-            Peers::Switch | Peers::SwitchOf(_) => return self.switch(peers, locals),
-        };
+            Peers::Switch | Peers::SwitchOf(_) => return self.switch(peers, locals, ranks),
+        }
         for (index, peer) in ranks.iter().enumerate() {
             if *peer == rank {
                 fault!(site, "rank {rank} {} itself", self.verb());
@@ -143,10 +149,15 @@ impl Side<'_> {
                 );
             }
         }
-        Ok((ranks, Via::First))
+        Ok(Via::First)
     }
 
-    fn switch(&self, peers: &Peers, locals: &[usize]) -> Result<(Vec<usize>, Via), Fault> {
+    fn switch(
+        &self,
+        peers: &Peers,
+        locals: &[usize],
+        ranks: &mut Vec<usize>,
+    ) -> Result<Via, Fault> {
         if locals.len() == 1 {
             fault!(
                 self.site,
@@ -155,34 +166,24 @@ impl Side<'_> {
             );
         }
         self.within_fan(locals.len())?;
-        Ok(match peers {
-            Peers::SwitchOf(local) => {
-                let owner = locals[wrap(self.scope.value(local, self.site)?, locals.len())];
-                (
-                    vec![owner],
-                    if self.inbound { Via::Cast } else { Via::Fold },
-                )
-            }
-            _ => (
-                locals.to_vec(),
-                if self.inbound { Via::Fold } else { Via::Cast },
-            ),
-        })
+        if let Peers::SwitchOf(local) = peers {
+            ranks.push(locals[wrap(self.scope.value(local, self.site)?, locals.len())]);
+            return Ok(if self.inbound { Via::Cast } else { Via::Fold });
+        }
+        ranks.extend(locals);
+        Ok(if self.inbound { Via::Fold } else { Via::Cast })
     }
 
-    /// The ranks at `start..end` among `len` places.
+    /// The places `start..end` among `len`.
     fn run(
         &self,
         start: &Expr,
         end: &Expr,
         len: usize,
-        rank_at: impl Fn(usize) -> usize,
-    ) -> Result<Vec<usize>, Fault> {
+    ) -> Result<impl Iterator<Item = usize>, Fault> {
         let (first, count) = self.scope.range(start, end, self.site)?;
         self.within_fan(count)?;
-        Ok((0..count)
-            .map(|offset| rank_at((wrap(first, len) + offset) % len))
-            .collect())
+        Ok((0..count).map(move |offset| (wrap(first, len) + offset) % len))
     }
 
     fn within_fan(&self, count: usize) -> Result<(), Fault> {

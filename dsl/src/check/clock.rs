@@ -32,9 +32,14 @@ impl Clocks {
         }
     }
 
+    /// If not, every access is ordered with every other to the same memory.
+    pub(super) fn are_kept(&self) -> bool {
+        !self.of_strand.is_empty()
+    }
+
     /// Starts a step, after every step that it waits for.
     pub(super) fn start(&mut self, pass: &Pass<'_>, event: Event) {
-        if self.of_strand.is_empty() {
+        if !self.are_kept() {
             return;
         }
         let (from, to) = pass.script.legs(pass.step(event));

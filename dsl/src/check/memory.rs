@@ -11,6 +11,7 @@ use super::pass::{Event, Pass};
 use crate::case::Case;
 use crate::error::{Fault, fault};
 use crate::ir::Buffer;
+use crate::script::Script;
 
 /// Whether the input and the output are the same memory.
 #[derive(Clone, Copy, PartialEq)]
@@ -28,14 +29,18 @@ pub(super) struct Address {
 }
 
 impl Address {
-    /// How many there are.
-    pub(super) fn count(ranks: usize, chunks: usize) -> usize {
-        ranks * chunks * 4
+    /// How many there are among the buffers that a pass reaches.
+    pub(super) fn count(script: &Script) -> usize {
+        let reaches = |buffer| script.has(|step| step.primitive.uses(buffer));
+        let last = [Buffer::Accumulator, Buffer::Scratch]
+            .into_iter()
+            .find(|&buffer| reaches(buffer));
+        (last.unwrap_or(Buffer::Output) as usize + 1) * script.ranks * script.chunks
     }
 
     /// A number below [`Self::count`].
-    pub(super) fn index(self, chunks: usize) -> usize {
-        (self.rank * chunks + self.chunk) * 4 + self.buffer as usize
+    pub(super) fn index(self, script: &Script) -> usize {
+        (self.buffer as usize * script.ranks + self.rank) * script.chunks + self.chunk
     }
 }
 
@@ -79,7 +84,7 @@ impl<'a> Memory<'a> {
             pass,
             placement,
             clocks: Clocks::new(pass),
-            cells: vec![Cell::default(); Address::count(case.layout.ranks(), pass.script.chunks)],
+            cells: vec![Cell::default(); Address::count(pass.script)],
         }
     }
 
@@ -106,7 +111,8 @@ impl<'a> Memory<'a> {
                 let held = self.pass.step(write).chunks();
                 fault!(site, "rank {rank} reads {address}, which holds {held}")
             }
-            _ => cell.reads.push(event),
+            _ if self.clocks.are_kept() => cell.reads.push(event),
+            _ => {}
         }
         Ok(())
     }
@@ -178,7 +184,7 @@ impl<'a> Memory<'a> {
         if address.buffer == Buffer::Accumulator {
             address.chunk = 0;
         }
-        address.index(self.pass.script.chunks)
+        address.index(self.pass.script)
     }
 
     fn cell(&mut self, address: Address) -> &mut Cell {

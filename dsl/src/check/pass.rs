@@ -26,6 +26,7 @@ struct Connection {
 }
 
 /// A step's use of a connection.
+#[derive(Clone, Copy, Default)]
 struct Port {
     connection: usize,
     /// How many transfers come before this one.
@@ -44,21 +45,20 @@ pub(super) struct Pass<'a> {
     /// Whether a transfer may leave as one chunk and arrive as another.
     permutes: bool,
     connections: Vec<Connection>,
-    /// By strand and step: the inbound ports, then the outbound.
-    ports: Vec<Vec<Vec<Port>>>,
+    /// One for each of the script's legs: of each step the inbound, then the outbound.
+    ports: Vec<Port>,
 }
 
 impl<'a> Pass<'a> {
     pub(super) fn connect(script: &'a Script, permutes: bool) -> Result<Self, Fault> {
         let mut connections = vec![Connection::default(); script.connections.len()];
-        let mut ports = Vec::new();
+        let mut ports = vec![Port::default(); script.leg_count()];
         for (strand, role) in script.strands().iter().enumerate() {
-            let (rank, mut role_ports) = (role.rank, Vec::new());
+            let rank = role.rank;
             for (index, step) in script.steps(role).iter().enumerate() {
                 let (from, to) = script.legs(step);
-                let mut step_ports = Vec::with_capacity(from.len() + to.len());
-                for &leg in from.iter().chain(to) {
-                    let (connection, inbound) = (leg as usize, step_ports.len() < from.len());
+                for (place, &leg) in from.iter().chain(to).enumerate() {
+                    let (connection, inbound) = (leg as usize, place < from.len());
                     let peer = script.connections[connection][usize::from(!inbound)];
                     let (uses, verb) = match &mut connections[connection] {
                         Connection { receives, .. } if inbound => (receives, "receive from"),
@@ -71,15 +71,13 @@ impl<'a> Pass<'a> {
                             script.name(peer)
                         );
                     }
-                    step_ports.push(Port {
+                    ports[step.leg_range().start + place] = Port {
                         connection,
                         turn: uses.len(),
-                    });
+                    };
                     uses.push(Event { strand, index });
                 }
-                role_ports.push(step_ports);
             }
-            ports.push(role_ports);
         }
         let pass = Self {
             script,
@@ -105,7 +103,7 @@ impl<'a> Pass<'a> {
 
     /// The step that sent what `event` receives from the peer at a place in its list.
     pub(super) fn sender(&self, event: Event, place: usize) -> Event {
-        let port = &self.ports[event.strand][event.index][place];
+        let port = &self.ports[self.step(event).leg_range().start + place];
         self.connections[port.connection].sends[port.turn]
     }
 
@@ -195,7 +193,7 @@ impl<'a> Pass<'a> {
         let mut waiters = vec![Vec::new(); strands.len()];
         let mut runnable: Vec<usize> = (0..strands.len()).rev().collect();
         while let Some(strand) = runnable.pop() {
-            while done[strand] < self.ports[strand].len() {
+            while done[strand] < self.script.steps(&strands[strand]).len() {
                 let event = Event {
                     strand,
                     index: done[strand],
@@ -211,7 +209,9 @@ impl<'a> Pass<'a> {
                 runnable.append(&mut waiters[strand]);
             }
         }
-        match (0..strands.len()).find(|&strand| done[strand] < self.ports[strand].len()) {
+        match (0..strands.len())
+            .find(|&strand| done[strand] < self.script.steps(&strands[strand]).len())
+        {
             Some(stuck) => Err(self.deadlock(stuck, &done, capacity)),
             None => Ok(order),
         }
@@ -219,7 +219,7 @@ impl<'a> Pass<'a> {
 
     /// What keeps a step from starting, when each strand has `done` so many.
     fn wait(&self, event: Event, done: &[usize], capacity: usize) -> Option<Wait> {
-        let ports = &self.ports[event.strand][event.index];
+        let ports = &self.ports[self.step(event).leg_range()];
         let (inbound, outbound) = ports.split_at(self.script.senders(self.step(event)).len());
         for port in inbound {
             let send = self.connections[port.connection].sends[port.turn];

@@ -131,7 +131,7 @@ impl Ending<'_> {
                 buffer,
                 chunk,
             };
-            let (value, site) = match self.contents[address.index(chunks)] {
+            let (value, site) = match self.contents[address.index(self.pass.script)] {
                 None if rows.is_empty() => continue,
                 None => fault!(case.program.site, "{address} is never written"),
                 Some((_, site)) if rows.is_empty() => {
@@ -175,14 +175,16 @@ fn compute(
     values: &mut Values,
 ) -> Vec<Option<(Value, Site)>> {
     let chunks = pass.script.chunks;
-    let mut contents = vec![None; Address::count(case.layout.ranks(), chunks)];
-    let mut sent: Vec<Vec<Vec<Value>>> = pass.table(Vec::new());
+    let mut contents = vec![None; Address::count(pass.script)];
+    // The results of every step, chunk by chunk, and where each step's start.
+    let (mut results, mut starts) = (Vec::new(), pass.table(0));
     let mut operands = Vec::new();
     // By rank: the operands of the wide fold that its accumulator has begun.
     let mut accumulators = vec![Vec::new(); case.layout.ranks()];
     for &event in order {
         let (step, rank) = (pass.step(event), pass.rank(event));
         let (from, _) = pass.script.legs(step);
+        starts[event.strand][event.index] = results.len();
         for offset in 0..step.chunks().count {
             let chunk = (step.chunks().first + offset) % chunks;
             let index = |buffer| {
@@ -191,7 +193,7 @@ fn compute(
                     buffer,
                     chunk,
                 }
-                .index(chunks)
+                .index(pass.script)
             };
             let Primitive {
                 source,
@@ -208,7 +210,7 @@ fn compute(
             }
             for place in 0..from.len() {
                 let sender = pass.sender(event, place);
-                operands.push(sent[sender.strand][sender.index][offset]);
+                operands.push(results[starts[sender.strand][sender.index] + offset]);
             }
             if from
                 .first()
@@ -235,7 +237,7 @@ fn compute(
             if let Some(target) = target {
                 contents[index(target)] = Some((value, step.site));
             }
-            sent[event.strand][event.index].push(value);
+            results.push(value);
         }
     }
     contents

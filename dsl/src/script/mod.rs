@@ -63,6 +63,13 @@ pub struct Step {
 }
 
 impl Step {
+    /// Where its legs lie among the script's.
+    #[inline]
+    pub(crate) fn leg_range(&self) -> Range<usize> {
+        let first = self.first_leg as usize;
+        first..first + usize::from(self.inbound) + usize::from(self.outbound)
+    }
+
     pub(crate) fn chunks(&self) -> Chunks {
         Chunks {
             first: self.first.into(),
@@ -147,8 +154,10 @@ impl Script {
     /// The connections from which a step receives, and those on which it sends.
     #[inline]
     pub fn legs(&self, step: &Step) -> (&[u32], &[u32]) {
-        let legs = &self.legs[step.first_leg as usize..]
-            [..usize::from(step.inbound) + usize::from(step.outbound)];
-        legs.split_at(step.inbound.into())
+        self.legs[step.leg_range()].split_at(step.inbound.into())
+    }
+
+    pub(crate) fn leg_count(&self) -> usize {
+        self.legs.len()
     }
 }

@@ -61,6 +61,7 @@ impl Script {
                 chunks: builder.script.chunks,
                 work: 0,
                 values: 0,
+                peers: Default::default(),
                 longest_unrolled: turns.map_or(usize::MAX, |turns| 2 * usize::from(turns) + 1),
                 roles: Vec::new(),
                 builder: &mut builder,
@@ -160,6 +161,8 @@ struct Unroller<'a, 'b> {
     chunks: usize,
     work: usize,
     values: usize,
+    /// Room for a step's senders and receivers, which saves two allocations on each.
+    peers: [Vec<usize>; 2],
     /// The most turns of a loop that are kept apart, if they are alike.
     longest_unrolled: usize,
     roles: Vec<(u32, Vec<Step>)>,
@@ -314,8 +317,9 @@ impl<'a> Unroller<'a, '_> {
             inbound,
             site,
         };
-        let (from, inbound) = side(true).resolve(&transfer.from)?;
-        let (to, outbound) = side(false).resolve(&transfer.to)?;
+        let [from, to] = &mut self.peers;
+        let inbound = side(true).resolve(&transfer.from, from)?;
+        let outbound = side(false).resolve(&transfer.to, to)?;
         if primitive.source.is_none() && from.is_empty() {
             fault!(
                 site,

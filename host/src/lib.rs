@@ -69,14 +69,14 @@ pub use tools::{Explanation, conformance, perf, sim, topo, tune};
 /// time. It can change in any release.
 #[doc(hidden)]
 pub mod raw {
-    pub use crate::backend::cuda::SharedMemory;
+    pub use crate::backend::cuda::{SharedMemory, newest_target};
     pub use crate::call::Operation;
     pub use crate::call::algorithm::interpreted;
     pub use crate::call::element::{Factor, Reduction};
     pub use crate::call::untyped::Buffer;
     pub use crate::comm::Rank;
     #[cfg(feature = "tools")]
-    pub use crate::tools::Seat;
+    pub use crate::tools::PeerInfo;
 }
 
 /// For the macro's output only. It can change in any release.

@@ -16,8 +16,7 @@ impl Clocks {
     pub(super) fn new(pass: &Pass<'_>) -> Self {
         let (script, strands) = (pass.script, pass.script.strands());
         let has_roles = strands.windows(2).any(|pair| pair[0].rank == pair[1].rank);
-        let mut steps = strands.iter().flat_map(|strand| script.steps(strand));
-        let is_direct = steps.any(|step| {
+        let is_direct = script.has(|step| {
             matches!(
                 step.primitive.outbound,
                 Some(Outbound::Write | Outbound::Offer)

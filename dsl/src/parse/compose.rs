@@ -6,7 +6,7 @@ use syn::{ExprMethodCall, Ident};
 
 use super::expression::{Type, binary};
 use super::items::{self, Items, Kind};
-use super::value::Value;
+use super::value::{Value, size};
 use super::{Parser, as_ident, bare, signature, unknown};
 use crate::ir::BinaryOp::{Add, Div, Eq, Mul, RankOf, Rem, Sub};
 use crate::ir::{Buffer, Expr, Fact, Inbound, Outbound, Peers, Shape, Site, Statement, Transfer};
@@ -288,11 +288,15 @@ impl Parser {
         &mut self,
         name: &Ident,
     ) -> Option<(syn::ItemFn, signature::Signature, Vec<Rc<Items>>)> {
-        let standard = [Rc::new(Items::standard())];
-        let found = items::find(&self.frame.scopes, name).or_else(|| items::find(&standard, name));
+        let standard = || items::find(&[Rc::new(Items::standard())], name);
+        let found = items::find(&self.frame.scopes, name).or_else(standard);
         let Some((item, scopes)) = found else {
             let is_collective = |kind: &Kind| matches!(kind, Kind::Collective(_));
-            let known = [self.names(is_collective), standard[0].names(is_collective)].concat();
+            let known = [
+                self.names(is_collective),
+                Items::standard().names(is_collective),
+            ]
+            .concat();
             self.error(name, unknown("collective", &name.to_string(), &known));
             return None;
         };
@@ -342,8 +346,7 @@ impl Parser {
                             *peers = self.map_peers(peers, group, *members, mapping.name);
                         }
                     }
-                    let first = Value::Scalar(transfer.first.clone(), Type::Int);
-                    if !self.spend(mapping.name, 3 * first.size()) {
+                    if !self.spend(mapping.name, 3 * size(&transfer.first)) {
                         return;
                     }
                 }

@@ -44,7 +44,7 @@ impl Value {
     }
 }
 
-fn size(expr: &Expr) -> usize {
+pub(super) fn size(expr: &Expr) -> usize {
     1 + match expr {
         Expr::Unary(_, value) => size(value),
         Expr::Binary(_, left, right) => size(left) + size(right),

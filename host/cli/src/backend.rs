@@ -164,7 +164,7 @@ impl Backend {
         Some((ordinal, &names[ordinal]))
     }
 
-    /// That of each visible GPU, such as 90.
+    /// That of each visible GPU, such as 90. Like [`device_name`], it opens no context.
     pub(crate) fn capabilities(&self) -> Result<Vec<u32>> {
         use sys::CUdevice_attribute::{
             CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR,

@@ -4,6 +4,7 @@ use std::path::Path;
 
 use anyhow::{Result, anyhow, bail, ensure};
 use roundel::Algorithm;
+use roundel::raw::{interpreted, newest_target};
 use roundel_dsl::parse::Definition;
 
 use crate::backend::Backend;
@@ -69,32 +70,28 @@ impl File {
             Some(backend) => targets(&backend.capabilities()?)?,
             None => Vec::new(),
         };
-        let load = |definition: &Definition| {
-            let report = definition
-                .check()
-                .map_err(|errors| wrong(&self.source, errors))?;
-            ensure!(
-                targets.is_empty() || !definition.cpu_only,
-                "{} is marked `cpu_only`; add --backend cpu",
-                title(definition)
-            );
-            let mut modules = Vec::new();
-            for target in &targets {
-                // The message already tells its causes.
-                let ptx = roundel_codegen::compile(&definition.program, target)
-                    .map_err(|error| anyhow!("{error}"))?;
-                modules.push((target.clone(), ptx));
-            }
-            // SAFETY: the report is the checker's on this program, and the PTX was compiled from it.
-            Ok(unsafe {
-                roundel::raw::interpreted(
-                    &definition.program,
-                    report,
-                    definition.on_request,
-                    modules,
-                )
-            }?)
-        };
+        let load =
+            |definition: &Definition| {
+                let report = definition
+                    .check()
+                    .map_err(|errors| wrong(&self.source, errors))?;
+                ensure!(
+                    targets.is_empty() || !definition.cpu_only,
+                    "{} is marked `cpu_only`; add --backend cpu",
+                    title(definition)
+                );
+                let mut modules = Vec::new();
+                for target in &targets {
+                    // The message already tells its causes.
+                    let ptx = roundel_codegen::compile(&definition.program, target)
+                        .map_err(|error| anyhow!("{error}"))?;
+                    modules.push((target.clone(), ptx));
+                }
+                // SAFETY: the report is the checker's on this program, and the PTX was compiled from it.
+                Ok(unsafe {
+                    interpreted(&definition.program, report, definition.on_request, modules)
+                }?)
+            };
         self.definitions.iter().map(load).collect()
     }
 }
@@ -113,15 +110,13 @@ fn wrong(source: &Source, errors: syn::Error) -> anyhow::Error {
 fn targets(capabilities: &[u32]) -> Result<Vec<String>> {
     let built =
         roundel_codegen::internals::check_toolchain().map_err(|error| anyhow!("{error}"))?;
+    let built = Vec::from_iter(built.iter().map(ToString::to_string));
     let mut targets = Vec::new();
     for &capability in capabilities {
-        let runs = built
-            .iter()
-            .filter(|target| target.capability() <= capability);
-        let Some(newest) = runs.max_by_key(|target| target.capability()) else {
+        let Some((_, newest)) = newest_target(built.iter().map(String::as_str), capability) else {
             bail!("ROUNDEL_PTX_TARGETS has no target for sm_{capability}");
         };
-        targets.push(newest.to_string());
+        targets.push(newest.to_owned());
     }
     targets.sort_unstable();
     targets.dedup();

@@ -27,12 +27,12 @@ pub struct Explanation {
     /// Of the first channel.
     script: Script,
     /// By the script's ranks.
-    seats: Vec<Seat>,
+    peers: Vec<PeerInfo>,
 }
 
 /// Where one of a script's ranks is in the job.
 #[derive(Debug)]
-pub struct Seat {
+pub struct PeerInfo {
     /// Its rank in the communicator, which differs from the script's for the ends of a send.
     pub rank: usize,
     /// Its node.
@@ -82,14 +82,14 @@ impl Explanation {
         let candidates = candidates(registry, &problem)?;
         let plan = winner(&candidates, registry, &problem)?;
         let everyone = registry.topology(Collective::AllReduce);
-        let seat = |rank| Seat {
+        let peer = |rank| PeerInfo {
             rank,
             node: everyone.layout(0).node(rank),
             island: everyone.island(rank),
         };
-        let seats = match key.lane.pair() {
-            Some(pair) => pair.map(seat).into(),
-            None => (0..links.ranks).map(seat).collect(),
+        let peers = match key.lane.pair() {
+            Some(pair) => pair.map(peer).into(),
+            None => (0..links.ranks).map(peer).collect(),
         };
         Ok(Self {
             case,
@@ -105,7 +105,7 @@ impl Explanation {
             most_threads: matches!(links.machine, Machine::Gpus(_))
                 .then_some(registry.options.most_threads),
             script: registry.script(plan.algorithm, key.root, 0, Script::of)?,
-            seats,
+            peers,
         })
     }
 
@@ -116,8 +116,8 @@ impl Explanation {
 
     /// For the command, which draws the winner's first channel.
     #[doc(hidden)]
-    pub fn script(&self) -> (&Script, &[Seat]) {
-        (&self.script, &self.seats)
+    pub fn script(&self) -> (&Script, &[PeerInfo]) {
+        (&self.script, &self.peers)
     }
 
     /// What a rank does in each pass of the winner's first channel, a line for each primitive. `None` for a rank

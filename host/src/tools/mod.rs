@@ -10,4 +10,4 @@ pub mod sim;
 pub mod topo;
 pub mod tune;
 
-pub use self::explain::{Explanation, Seat};
+pub use self::explain::{Explanation, PeerInfo};

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use roundel::raw::Seat;
+use roundel::raw::PeerInfo;
 use roundel_dsl::ir::Via;
 use roundel_dsl::script::{Script, Step, Strand};
 
@@ -48,12 +48,12 @@ pub(super) enum Way {
 }
 
 impl Graph {
-    pub(super) fn of(script: &Script, seats: &[Seat]) -> Self {
+    pub(super) fn of(script: &Script, peers: &[PeerInfo]) -> Self {
         let mut strands = Vec::from_iter(script.strands());
-        strands.sort_by_key(|strand| seats.get(strand.rank).map_or(usize::MAX, |seat| seat.node));
+        strands.sort_by_key(|strand| peers.get(strand.rank).map_or(usize::MAX, |peer| peer.node));
         let mut graph = Self {
             chunks: script.chunks,
-            lanes: Vec::from_iter(strands.iter().map(|strand| Lane::of(strand, script, seats))),
+            lanes: Vec::from_iter(strands.iter().map(|strand| Lane::of(strand, script, peers))),
             tiles: Vec::new(),
             arrows: Vec::new(),
         };
@@ -69,7 +69,7 @@ impl Graph {
             let (inbound, outbound) = script.legs(&steps[0]);
             for &leg in inbound {
                 let from: usize = sent[leg as usize].pop_front().expect("it has been sent");
-                let way = Way::of(leg as usize, script, seats);
+                let way = Way::of(leg as usize, script, peers);
                 depth = depth.max(graph.tiles[from].depth + 1);
                 graph.arrows.push(Arrow { from, to, way });
             }
@@ -89,23 +89,23 @@ impl Graph {
 }
 
 impl Lane {
-    fn of(strand: &Strand, script: &Script, seats: &[Seat]) -> Self {
-        let (seat, roles) = (seats.get(strand.rank), script.strands_of(strand.rank));
+    fn of(strand: &Strand, script: &Script, peers: &[PeerInfo]) -> Self {
+        let (peer, roles) = (peers.get(strand.rank), script.strands_of(strand.rank));
         let role = roles.iter().take_while(|own| !std::ptr::eq(*own, strand));
         Self {
-            node: seat.map(|seat| seat.node),
-            label: match (seat, roles.len()) {
+            node: peer.map(|peer| peer.node),
+            label: match (peer, roles.len()) {
                 (None, _) => format!("rail {}", strand.rank - script.ranks),
-                (Some(seat), 1) => format!("rank {}", seat.rank),
-                (Some(seat), _) => format!("rank {}, role {}", seat.rank, role.count()),
+                (Some(peer), 1) => format!("rank {}", peer.rank),
+                (Some(peer), _) => format!("rank {}, role {}", peer.rank, role.count()),
             },
         }
     }
 }
 
 impl Way {
-    fn of(connection: usize, script: &Script, seats: &[Seat]) -> Self {
-        let island = |end| seats.get(end).map(|seat: &Seat| seat.island);
+    fn of(connection: usize, script: &Script, peers: &[PeerInfo]) -> Self {
+        let island = |end| peers.get(end).map(|peer: &PeerInfo| peer.island);
         let [from, to] = script.connections[connection].map(island);
         match script.vias[connection] {
             Via::Fold | Via::Cast => Self::Switch,

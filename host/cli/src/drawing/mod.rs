@@ -24,8 +24,8 @@ pub(crate) fn check_size(primitives: usize) -> Result<()> {
 }
 
 pub(crate) fn write(path: &Path, title: &str, explanation: &Explanation) -> Result<()> {
-    let (script, seats) = explanation.script();
+    let (script, peers) = explanation.script();
     check_size(script.primitives())?;
-    let svg = svg::draw(title, &Graph::of(script, seats))?;
+    let svg = svg::draw(title, &Graph::of(script, peers))?;
     std::fs::write(path, svg).with_context(|| format!("cannot write {}", path.display()))
 }

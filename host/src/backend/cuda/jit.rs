@@ -15,11 +15,11 @@ use super::driver::{Attempt, Handle, driver_version, output};
 use super::retire::Deferred;
 
 /// A plain target runs on any later GPU; one that ends in `f` within its generation, and in `a` only on its own.
-pub(super) fn newest_target(
-    targets: impl Iterator<Item = &'static str>,
+pub fn newest_target<'a>(
+    targets: impl Iterator<Item = &'a str>,
     capability: u32,
-) -> Option<(u32, &'static str)> {
-    let runs = |target: &'static str| {
+) -> Option<(u32, &'a str)> {
+    let runs = |target: &'a str| {
         let number: u32 = target
             .trim_matches(|c: char| !c.is_ascii_digit())
             .parse()

@@ -50,6 +50,7 @@ use self::driver::Handle;
 pub use self::driver::{context, device_count, driver_version, is_present};
 use self::hold::Waiter;
 pub(crate) use self::init::Resources;
+pub use self::jit::newest_target;
 pub(crate) use self::loans::Registered;
 use self::loans::{Loans, Occasion};
 pub(crate) use self::mirrors::{Mirrors, StreamMemory};

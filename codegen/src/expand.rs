@@ -64,6 +64,12 @@ pub(crate) fn ptx_table(cpu_only: bool) -> TokenStream {
     }
 }
 
+/// The name of the constant that holds a collective's PTX.
+pub(crate) fn ptx_name(function: &syn::Ident) -> syn::Ident {
+    let name = syn::ext::IdentExt::unraw(function).to_string();
+    format_ident!("{}_PTX", name.to_uppercase())
+}
+
 /// Keeps the function's name defined, so that its users add no errors of their own.
 fn placeholder(item: TokenStream) -> Option<TokenStream> {
     let syn::ItemFn {
@@ -100,6 +106,7 @@ fn expand(definition: &Definition) -> syn::Result<TokenStream> {
         network,
         switch,
         exactness,
+        separate_input,
     } = program.needs();
     let collective = format_ident!("{}", format!("{:?}", program.collective));
     let (body, rust) = (
@@ -107,10 +114,7 @@ fn expand(definition: &Definition) -> syn::Result<TokenStream> {
         crate::kernels::source(program),
     );
 
-    let ptx = format_ident!(
-        "{}_PTX",
-        syn::ext::IdentExt::unraw(ident).to_string().to_uppercase()
-    );
+    let ptx = ptx_name(ident);
     let ptx_doc = format!("The PTX of the `{name}` {}.", program.collective);
     let conditions = attributes
         .iter()
@@ -150,7 +154,13 @@ fn expand(definition: &Definition) -> syn::Result<TokenStream> {
                     rounds_once: #rounds_once,
                     deep_chunks: #deep_chunks,
                 },
-                needs: ::roundel::__private::Needs { second: #second, network: #network, switch: #switch, exactness: #exactness },
+                needs: ::roundel::__private::Needs {
+                    second: #second,
+                    network: #network,
+                    switch: #switch,
+                    exactness: #exactness,
+                    separate_input: #separate_input,
+                },
                 on_request: #on_request,
                 record: ::core::option::Option::Some(::roundel::__private::record::<generated::Body>),
                 ptx: #ptx,

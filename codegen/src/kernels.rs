@@ -86,6 +86,14 @@ fn uses(program: &Program) -> TokenStream {
     let wide_folds = accumulator || transfers.iter().any(|found| found.primitive.wide);
     let rare = [
         ("ACCUMULATOR", accumulator),
+        (
+            "STRIDES",
+            transfers.iter().any(|found| found.stride.is_some()),
+        ),
+        (
+            "LOCAL_FOLDS",
+            transfers.iter().any(|found| found.primitive.folds_target()),
+        ),
         ("ONE_SIDED", program.is_one_sided()),
         ("DETOURS", needs.second || needs.hub()),
         ("NETWORK", needs.network),

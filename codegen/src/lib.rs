@@ -2,6 +2,8 @@
 
 mod build;
 #[doc(hidden)]
+pub mod editor;
+#[doc(hidden)]
 pub mod expand;
 #[doc(hidden)]
 pub mod kernels;
@@ -16,6 +18,7 @@ pub use build::{Error, build, compile};
 #[doc(hidden)]
 pub mod internals {
     pub use crate::build::{
-        build_quietly, cache_dir, check_toolchain, ptx_is_required, rerun_when_created,
+        Compiled, build_quietly, cache_dir, check_toolchain, compile_plugin, device_hash,
+        ptx_is_required, rerun_when_created,
     };
 }

@@ -141,12 +141,13 @@ fn branch(condition: &Expr, then: TokenStream, otherwise: TokenStream) -> TokenS
 fn transfer(transfer: &Transfer) -> TokenStream {
     let (primitive, first) = (primitive(&transfer.primitive), expr(&transfer.first));
     let (from, to) = (peers(&transfer.from), peers(&transfer.to));
+    let stride = transfer.stride.as_ref().map_or(quote!(1), expr);
     match transfer.end.as_ref().map(expr) {
-        None => quote!(run.transfer(#primitive, #first, 1, #from, #to);),
+        None => quote!(run.transfer(#primitive, Chunks::one(#first), #from, #to);),
         Some(end) => quote!({
             let (first, end) = (#first, #end);
             if first < end {
-                run.transfer(#primitive, first, end - first, #from, #to);
+                run.transfer(#primitive, Chunks::between(first, end, #stride), #from, #to);
             }
         }),
     }

@@ -9,7 +9,7 @@ mod primitive;
 pub use self::names::{COPY, NAMED, RELAY};
 pub use self::peers::*;
 pub use self::primitive::{Buffer, Inbound, Outbound, Primitive};
-use crate::integer::wrap;
+use crate::integer::{div, wrap};
 
 /// The most peers that one primitive receives from, or sends to.
 pub const MAX_FAN: usize = 32;
@@ -28,16 +28,46 @@ pub trait Schedule {
     fn pass(role: u32, at: &impl Place, run: &mut impl Primitives);
 }
 
+/// The chunks of one transfer: `count` of them, from `first` on and `stride` apart. They have yet to be wrapped.
+#[derive(Clone, Copy, Debug)]
+#[allow(missing_docs, reason = "the sentence above gives each")]
+pub struct Chunks {
+    pub first: i32,
+    pub count: i32,
+    pub stride: i32,
+}
+
+impl Chunks {
+    /// A single chunk.
+    #[inline(always)]
+    pub fn one(first: i32) -> Self {
+        Self {
+            first,
+            count: 1,
+            stride: 1,
+        }
+    }
+
+    /// Those of `(first..end).step_by(stride)`, which is not empty.
+    #[inline(always)]
+    pub fn between(first: i32, end: i32, stride: i32) -> Self {
+        let count = div(end - first - 1, stride) + 1;
+        Self {
+            first,
+            count,
+            stride,
+        }
+    }
+}
+
 /// Carries out, or records, the primitives of one role.
 pub trait Primitives {
-    /// One primitive on the chunks `first..first + count`. Chunks and peers have yet to be wrapped.
-    ///
-    /// `count` is positive. A primitive with no peer on a side simply lacks that side.
+    /// One primitive on at least one chunk. Its peers have yet to be wrapped, and with none on a side it simply lacks
+    /// that side.
     fn transfer<From: Peers, To: Peers>(
         &mut self,
         primitive: Primitive,
-        first: i32,
-        count: i32,
+        chunks: Chunks,
         from: From,
         to: To,
     );
@@ -67,8 +97,8 @@ pub trait Primitives {
         for index in start..end {
             let (chunk, peer) = turn(index);
             match primitive.inbound {
-                Some(_) => self.transfer(primitive, chunk, 1, [peer], [0; 0]),
-                None => self.transfer(primitive, chunk, 1, [0; 0], [peer]),
+                Some(_) => self.transfer(primitive, Chunks::one(chunk), [peer], [0; 0]),
+                None => self.transfer(primitive, Chunks::one(chunk), [0; 0], [peer]),
             }
         }
     }

@@ -77,8 +77,6 @@ pub struct Format {
     pub line: u32,
     /// The payload in a line.
     pub payload: u32,
-    /// The bytes of all slots on a GPU, headers aside: NCCL's.
-    pub gpu_buffer: u32,
 }
 
 impl Format {
@@ -90,19 +88,16 @@ impl Format {
                 header: 128,
                 line: 16,
                 payload: 16,
-                gpu_buffer: 4 << 20,
             },
             Protocol::Ll => Self {
                 header: 16,
                 line: 16,
                 payload: 8,
-                gpu_buffer: 512 << 10,
             },
             Protocol::Ll128 => Self {
                 header: 128,
                 line: 128,
                 payload: 120,
-                gpu_buffer: 4_915_200,
             },
         }
     }

@@ -1,5 +1,7 @@
 //! Evaluates expressions for one rank.
 
+use roundel_device::schedule::Chunks;
+
 use crate::error::{Fault, counted, fault};
 use crate::ir::{BinaryOp, Expr, Fact, Program, Shape, Site, Transfer, UnaryOp};
 use crate::layout::Layout;
@@ -119,12 +121,30 @@ impl<'a> Scope<'a> {
         }
     }
 
-    /// A transfer's first chunk, not yet wrapped, and how many it moves.
-    pub(crate) fn chunks(&self, transfer: &Transfer) -> Result<(i32, usize), Fault> {
-        match &transfer.end {
-            Some(end) => self.range(&transfer.first, end, transfer.site),
-            None => Ok((self.value(&transfer.first, transfer.site)?, 1)),
+    /// A transfer's chunks, of which there may be none.
+    pub(crate) fn chunks(&self, transfer: &Transfer) -> Result<Chunks, Fault> {
+        let site = transfer.site;
+        let Some(end) = &transfer.end else {
+            return Ok(Chunks::one(self.value(&transfer.first, site)?));
+        };
+        let (first, span) = self.range(&transfer.first, end, site)?;
+        let stride = match &transfer.stride {
+            Some(stride) if span > 0 => self.value(stride, site)?,
+            _ => 1,
+        };
+        if stride < 1 {
+            fault!(
+                site,
+                "on rank {}, the step is {stride}, but must be at least 1",
+                self.rank
+            );
         }
+        let count = span.div_ceil(stride as usize) as i32;
+        Ok(Chunks {
+            first,
+            count,
+            stride,
+        })
     }
 
     pub(crate) fn eval(&self, expr: &Expr) -> Result<i32, String> {

@@ -159,8 +159,8 @@ impl<'a, P: Primitives> Interpreter<'a, P> {
 
     fn transfer(&mut self, transfer: &Transfer) -> Result<(), Fault> {
         let (scope, site) = (&self.scope, transfer.site);
-        let (first, count) = scope.chunks(transfer)?;
-        if count == 0 {
+        let chunks = scope.chunks(transfer)?;
+        if chunks.count == 0 {
             return Ok(());
         }
         let side = |peers, inbound| {
@@ -186,13 +186,7 @@ impl<'a, P: Primitives> Interpreter<'a, P> {
             })
         };
         let (from, to) = (side(&transfer.from, true)?, side(&transfer.to, false)?);
-        (self.run).transfer(
-            transfer.primitive,
-            first,
-            count as i32,
-            Listed(&from),
-            Listed(&to),
-        );
+        (self.run).transfer(transfer.primitive, chunks, Listed(&from), Listed(&to));
         Ok(())
     }
 }

@@ -67,6 +67,8 @@ pub struct Program {
     pub preconditions: Vec<Precondition>,
     /// Whether it runs only reductions whose order cannot change the bits, so that ranks may fold differently.
     pub exact_only: bool,
+    /// Whether it is right only where the input and the output do not overlap.
+    pub out_of_place_only: bool,
     /// The chunks in one pass. It uses only facts that all ranks share, and no variables.
     pub chunks: Expr,
     /// What a custom collective leaves in the output.
@@ -151,6 +153,8 @@ pub struct Transfer {
     pub first: Expr,
     /// One past the last chunk, where a range moves as one transfer. An empty range does nothing.
     pub end: Option<Expr>,
+    /// How far apart a range's chunks lie, if they are not consecutive.
+    pub stride: Option<Expr>,
     /// Whom it receives from.
     pub from: Peers,
     /// Whom it sends to.

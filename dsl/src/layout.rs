@@ -10,7 +10,7 @@ pub enum TreeSide {
 }
 
 /// The nodes, ring and tree of one channel.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Layout {
     members: Vec<Member>,
     nodes: Vec<Vec<usize>>,
@@ -22,7 +22,7 @@ pub struct Layout {
     is_packed: bool,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 struct Member {
     node: usize,
     local_rank: usize,

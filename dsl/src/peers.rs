@@ -15,6 +15,8 @@ pub struct Needs {
     pub switch: bool,
     /// A reduction whose order cannot change the bits.
     pub exactness: bool,
+    /// An input that the output does not overlap.
+    pub separate_input: bool,
 }
 
 impl Needs {
@@ -29,6 +31,7 @@ impl Program {
     pub fn needs(&self) -> Needs {
         let mut needs = Needs {
             exactness: self.exact_only,
+            separate_input: self.out_of_place_only,
             ..Needs::default()
         };
         visit(&self.body, &mut |transfer| {

@@ -20,6 +20,9 @@ impl Display for Program {
         if self.exact_only {
             writeln!(f, "exact_only")?;
         }
+        if self.out_of_place_only {
+            writeln!(f, "out_of_place_only")?;
+        }
         writeln!(f, "chunks({})", self.chunks)?;
         if let Some(promise) = &self.promise {
             writeln!(
@@ -93,11 +96,13 @@ fn write_transfer(f: &mut Formatter<'_>, transfer: &Transfer) -> fmt::Result {
         Some(name) => f.write_str(name)?,
         None => write!(f, "{primitive:?}")?,
     }
-    match &transfer.end {
-        Some(end) => write!(f, "(chunk({}..{end}))", transfer.first)?,
-        None => write!(f, "(chunk({}))", transfer.first)?,
+    let first = &transfer.first;
+    match (&transfer.end, &transfer.stride) {
+        (Some(end), Some(stride)) => write!(f, "(chunk(({first}..{end}).step_by({stride})))")?,
+        (Some(end), None) => write!(f, "(chunk({first}..{end}))")?,
+        (None, _) => write!(f, "(chunk({first}))")?,
     }
-    if primitive.inbound.is_some() {
+    if primitive.receives() {
         write!(f, ".from({})", transfer.from)?;
     }
     if let Some(source) = primitive.source {

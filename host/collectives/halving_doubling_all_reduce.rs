@@ -12,8 +12,7 @@ pub fn halving_doubling_all_reduce(at: Mesh) {
     let all = 1 << halvings;
     let has_guest = at.rank + hosts < at.len;
     // Neighbours swap first, when there is most to swap. So a rank's chunk is its low bits, reversed.
-    let upper = (at.rank & 1) << 4 | (at.rank & 2) << 2 | at.rank & 4;
-    let own = (upper | (at.rank & 8) >> 2 | (at.rank & 16) >> 4) >> (5 - halvings);
+    let own = at.rank.reverse_low_bits(halvings);
     if at.rank >= hosts {
         send(chunk(0..all)).to(at.rank - hosts);
         recv(chunk(0..all)).from(at.rank - hosts);

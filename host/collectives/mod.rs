@@ -10,11 +10,7 @@ mod collnet_chain_all_reduce;
 mod collnet_direct_all_reduce;
 mod direct_reduce_scatter;
 mod halving_doubling_all_reduce;
-mod nvls_all_gather;
-mod nvls_all_reduce;
-mod nvls_collnet_all_reduce;
-mod nvls_reduce_scatter;
-mod nvls_tree_all_reduce;
+mod nvls;
 mod one_shot_all_reduce;
 mod ordered_all_reduce;
 mod ordered_reduce;
@@ -33,9 +29,7 @@ mod two_level_reduce_scatter;
 mod two_shot_all_reduce;
 mod two_shot_broadcast;
 mod two_shot_reduce;
-mod wide_all_reduce;
-mod wide_reduce;
-mod wide_reduce_scatter;
+mod wide;
 
 pub use all_pairs_all_gather::*;
 pub use all_pairs_all_to_all::*;
@@ -47,11 +41,7 @@ pub use collnet_chain_all_reduce::*;
 pub use collnet_direct_all_reduce::*;
 pub use direct_reduce_scatter::*;
 pub use halving_doubling_all_reduce::*;
-pub use nvls_all_gather::*;
-pub use nvls_all_reduce::*;
-pub use nvls_collnet_all_reduce::*;
-pub use nvls_reduce_scatter::*;
-pub use nvls_tree_all_reduce::*;
+pub use nvls::*;
 pub use one_shot_all_reduce::*;
 pub use ordered_all_reduce::*;
 pub use ordered_reduce::*;
@@ -70,9 +60,7 @@ pub use two_level_reduce_scatter::*;
 pub use two_shot_all_reduce::*;
 pub use two_shot_broadcast::*;
 pub use two_shot_reduce::*;
-pub use wide_all_reduce::*;
-pub use wide_reduce::*;
-pub use wide_reduce_scatter::*;
+pub use wide::*;
 
 /// Those that every GPU loads. Users' algorithms may take the names of the others, which can then grow in number.
 pub(crate) fn basic() -> [crate::Algorithm; 9] {
@@ -87,6 +75,12 @@ pub(crate) fn basic() -> [crate::Algorithm; 9] {
         ring_reduce(),
         send_recv(),
     ]
+}
+
+/// Whether a basic algorithm has this name, so that no other may.
+#[doc(hidden)]
+pub fn is_reserved(collective: crate::Collective, name: &str) -> bool {
+    (basic().iter()).any(|known| known.collective() == collective && known.name() == name)
 }
 
 /// The general algorithms. Each runs on any communicator of up to 16 ranks, under every protocol.

@@ -9,34 +9,16 @@ pub fn two_level_all_reduce(at: Mesh) {
     chunks(at.len);
     let me = at.local_rank;
     let own = me * at.nodes;
-    let before = at.rank_of(at.node - 1, me);
-    let after = at.rank_of(at.node + 1, me);
     for hop in 1..at.local_len {
         let part = (me + hop) * at.nodes;
         send(chunk(part..part + at.nodes)).to(at.rank_of(at.node, me + hop));
     }
     recvReduceCopy(chunk(own..own + at.nodes)).from(at.local(me + 1..me + at.local_len));
 
-    send(chunk(own + (at.node - 1) % at.nodes))
-        .reading(output)
-        .to(after);
-    for hop in 2..at.nodes {
-        recvReduceSend(chunk(own + (at.node - hop) % at.nodes))
-            .reading(output)
-            .from(before)
-            .to(after);
-    }
-    recvReduceCopySend(chunk(own + at.node))
-        .reading(output)
-        .from(before)
-        .to(after);
-    for hop in 1..at.nodes - 1 {
-        recvCopySend(chunk(own + (at.node - hop) % at.nodes))
-            .from(before)
-            .to(after);
-    }
-    recv(chunk(own + (at.node + 1) % at.nodes)).from(before);
-
+    run(ring_all_reduce)
+        .over(rail)
+        .on(chunk(own..own + at.nodes))
+        .reading(output);
     send(chunk(own..own + at.nodes))
         .reading(output)
         .to(at.local(me + 1..me + at.local_len));

@@ -16,8 +16,8 @@
 //! ```
 //!
 //! A [`Communicator`] is one rank. A [`Call`] describes an operation, and can force how it runs; a [`Group`]
-//! runs several together. [`collective`] defines an [`Algorithm`] of your own. These run on the CPU, and
-//! [`cuda`] has their counterparts for GPUs.
+//! runs several together. [`collective`] defines an [`Algorithm`] of your own, in a small [`language`]. These run on
+//! the CPU, and [`cuda`] has their counterparts for GPUs.
 
 #![cfg_attr(
     not(feature = "tools"),
@@ -38,15 +38,18 @@ mod call;
 pub mod collectives;
 mod comm;
 mod error;
+pub mod language;
 mod plan;
 #[cfg(feature = "tools")]
 mod tools;
 mod trace;
 
 pub use call::Call;
-pub use call::algorithm::{Algorithm, Ptx, Stage};
+pub use call::algorithm::{Algorithm, Stage};
 pub use call::custom::CustomOp;
 pub use call::element::{Element, Op};
+pub use call::plugin::Plugin;
+pub use call::ptx::Ptx;
 pub use call::shared_buffer::SharedBuffer;
 pub use comm::{
     AbortHandle, AnyCommunicator, Communicator, Config, Group, Launcher, Reducer, Transfers,
@@ -72,7 +75,10 @@ pub mod raw {
     pub use crate::backend::cuda::{SharedMemory, newest_target};
     pub use crate::call::Operation;
     pub use crate::call::algorithm::interpreted;
+    pub use crate::call::custom::Custom;
     pub use crate::call::element::{Factor, Reduction};
+    pub use crate::call::plugin::file as plugin_file;
+    pub use crate::call::ptx::leak_ptx;
     pub use crate::call::untyped::Buffer;
     pub use crate::comm::Rank;
     #[cfg(feature = "tools")]
@@ -87,7 +93,8 @@ pub mod __private {
     pub use roundel_device::arch::cpu::reduce::Combine;
     pub use roundel_dsl::{Needs, Report};
 
-    pub use crate::call::algorithm::{Definition, find_ptx, record};
+    pub use crate::call::algorithm::{Definition, record};
     pub use crate::call::custom::{Combiner, carrier_of, size_of_plain};
     pub use crate::call::element::sealed::Sealed;
+    pub use crate::call::ptx::find_ptx;
 }

@@ -1,6 +1,6 @@
-//! Collectives that use the parts of the language that no built-in does.
+//! Collectives and reductions that use the parts of the language that no built-in does.
 
-use roundel::{Algorithm, collective};
+use roundel::{Algorithm, bf16, collective, f16, reduction};
 
 /// Reads its own output. Like `wide_pairs`, it has no PTX, which keeps the build short.
 #[collective(AllReduce, cpu_only)]
@@ -104,7 +104,101 @@ pub fn reduce_then_share(at: Mesh) {
     }
 }
 
-/// All of them.
+/// Strided ranges that wrap, folds of local buffers, and an input that is read after the output is written.
+#[collective(AllReduce, out_of_place_only)]
+pub fn interleaved(at: Mesh) {
+    fn first(at: Mesh, owner: i32) -> i32 {
+        owner % at.len + at.len
+    }
+    require(at.len <= 16);
+    chunks(2 * at.len);
+    let own = first(at, at.rank);
+    let end = own + 2 * at.len;
+    for hop in 1..at.len {
+        let other = first(at, at.rank + hop);
+        send(chunk((other..other + 2 * at.len).step_by(at.len))).to(at.rank + hop);
+        if hop == 1 {
+            recv(chunk((own..end).step_by(at.len))).from(at.rank - hop);
+        } else {
+            recv(chunk((own..end).step_by(at.len)))
+                .from(at.rank - hop)
+                .writing(scratch);
+            reduce(chunk((own..end).step_by(at.len))).reading(scratch);
+        }
+    }
+    reduce(chunk((own..end).step_by(at.len)));
+    directSend(chunk((own..end).step_by(at.len)))
+        .reading(output)
+        .to(at.others);
+    for hop in 1..at.len {
+        let other = first(at, at.rank - hop);
+        directRecv(chunk((other..other + 2 * at.len).step_by(at.len))).from(at.rank - hop);
+    }
+}
+
+/// One-sided, and right only while no rank overwrites what it has offered.
+#[collective(AllReduce, out_of_place_only)]
+pub fn pull(at: Mesh) {
+    require(at.len <= 8);
+    offer(chunk(0)).to(at.others);
+    readReduceCopy(chunk(0)).from(at.others);
+}
+
+/// Rounds twice, and so shows any difference between the two machines' conversions.
+#[reduction]
+pub fn midpoint(a: bf16, b: bf16) -> bf16 {
+    const HALF: bf16 = bf16::from_f32_const(0.5);
+    a * HALF + b * HALF
+}
+
+/// Reductions of a struct of `f16`s.
+#[reduction]
+pub mod halves {
+    use roundel::f16;
+
+    /// The least and the greatest of some values, and their sum.
+    #[derive(Clone, Copy, Debug, PartialEq)]
+    #[repr(C)]
+    pub struct Summary {
+        /// The two bounds.
+        pub bounds: [f16; 2],
+        /// The sum, and the sum of a third of each.
+        pub sums: [f16; 2],
+    }
+
+    /// That of the values of both.
+    pub fn merge(a: Summary, b: Summary) -> Summary {
+        Summary {
+            bounds: [a.bounds[0].min(b.bounds[0]), a.bounds[1].max(b.bounds[1])],
+            sums: [
+                a.sums[0] + b.sums[0],
+                f16::from_f32(a.sums[1].to_f32() + b.sums[1].to_f32() / 3.0),
+            ],
+        }
+    }
+}
+
+/// Suites for the two above, on finite values from the subnormal up.
+pub fn suites_of_halves(algorithm: Algorithm) -> [roundel::conformance::Suite; 2] {
+    let bits = |index: u16| index.wrapping_mul(40503) & 0xbfff;
+    let summary = |index| {
+        let [a, b] = [index, index + 1].map(|index| f16::from_bits(bits(index)));
+        halves::Summary {
+            bounds: [a, b],
+            sums: [b, a],
+        }
+    };
+    let suite = || roundel::conformance::Suite::new(algorithm);
+    [
+        suite().reduction(
+            MIDPOINT,
+            &Vec::from_iter((0..500).map(bits).map(bf16::from_bits)),
+        ),
+        suite().reduction(halves::MERGE, &Vec::from_iter((0..500).map(summary))),
+    ]
+}
+
+/// The collectives that the tests of every link run.
 pub fn all() -> Vec<Algorithm> {
     vec![
         recursive_doubling(),
@@ -113,6 +207,7 @@ pub fn all() -> Vec<Algorithm> {
         wide_pairs(),
         relay(),
         reduce_then_share(),
+        interleaved(),
     ]
 }
 

@@ -22,6 +22,14 @@ pub fn usual_built_ins() -> Vec<Algorithm> {
     all
 }
 
+/// The longest sweeps take one in so many of their cases: all of them under `ROUNDEL_TEST_THOROUGH`, which CI sets.
+pub fn thinning() -> usize {
+    match std::env::var_os("ROUNDEL_TEST_THOROUGH") {
+        Some(_) => 1,
+        None => 4,
+    }
+}
+
 /// Runs `body` for each rank on a thread of its own, and returns the results in rank order.
 pub fn on_threads<R: Send>(
     config: &Config,
@@ -53,6 +61,7 @@ pub fn on_threads<R: Send>(
 #[doc = include_str!("../../docs/language.md")]
 #[doc = include_str!("../../docs/launchers.md")]
 #[doc = include_str!("../../docs/network.md")]
+#[doc = include_str!("../../docs/plugins.md")]
 #[doc = include_str!("../../docs/simulator.md")]
 #[doc = include_str!("../../docs/testing.md")]
 #[doc = include_str!("../../docs/tuning.md")]

@@ -84,6 +84,38 @@ fn wrong_counts() {
         comm.all_to_all_uneven(four, &[1, 2, 1], out, &[1, 3, 1]),
         "all_to_all on rank 1 of 3: its own part has 2 elements in the input, but 3 in the output",
     );
+    assert_refused(
+        comm.all_gather_uneven(four, out, &[1, 3, 1]),
+        "all_gather on rank 1 of 3: the input has 4 elements, but this rank's count is 3",
+    );
+    assert_refused(
+        comm.reduce_scatter_uneven(four, &[0, 5, 0], out, Op::Sum),
+        "reduce_scatter on rank 1 of 3: the input has 4 elements, but its counts add up to 5",
+    );
+    let backwards = std::ops::Range { start: 3, end: 2 };
+    for (ranges, why) in [
+        (
+            &[0..1, 1..2][..],
+            "the output has 2 ranges, but needs one per rank",
+        ),
+        (
+            &[0..1, 1..2, 2..usize::MAX],
+            "rank 2's range 2..18446744073709551615 is no part of the output's 5 elements",
+        ),
+        (
+            &[backwards, 0..1, 1..2],
+            "rank 0's range 3..2 is no part of the output's 5 elements",
+        ),
+        (
+            &[3..5, 0..1, 2..4],
+            "the output's ranges 2..4 and 3..5 overlap",
+        ),
+    ] {
+        assert_refused(
+            comm.all_to_all_ranges(four, &[0..1, 0..1, 0..1], out, ranges),
+            &format!("all_to_all on rank 1 of 3: {why}"),
+        );
+    }
     assert_working(&comms);
 }
 

@@ -7,10 +7,11 @@ use std::path::{Path, PathBuf};
 use proc_macro2::{TokenStream, TokenTree};
 
 /// Lowest first.
-const HOST: [&str; 8] = [
+const HOST: [&str; 9] = [
     "error",
     "call",
     "collectives",
+    "language",
     "plan",
     "trace",
     "backend",

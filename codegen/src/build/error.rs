@@ -29,6 +29,16 @@ pub enum Error {
         /// What is wrong.
         why: String,
     },
+    /// A plugin's reduction did not compile for the CPU.
+    #[error(
+        "reduction `{name}` does not compile; a plugin's may use only `std`, `f16`, `bf16` and what is marked with it: {why}"
+    )]
+    Library {
+        /// The function's name.
+        name: String,
+        /// What the compiler said.
+        why: String,
+    },
     /// A file could not be written.
     #[error("{}: {cause}", path.display())]
     Io {

@@ -4,6 +4,7 @@ mod cache;
 mod error;
 mod output;
 mod pipeline;
+mod plugin;
 mod reductions;
 mod scan;
 mod settings;
@@ -19,6 +20,8 @@ use roundel_dsl::parse::Definition;
 use roundel_settings::{Scope, Unknown, names_in};
 
 pub use error::Error;
+pub use pipeline::device_hash;
+pub use plugin::{Compiled, compile_plugin};
 pub use settings::{cache_dir, ptx_is_required};
 pub use watch::rerun_when_created;
 
@@ -116,7 +119,7 @@ fn try_build(warn: impl Fn(String)) -> Result<Vec<Target>, Error> {
             let mut built = compile_all(&pipeline, definitions, &settings.targets)?;
             built.extend(reductions::compile_all(
                 &pipeline,
-                &sources.files,
+                &reductions::in_files(&sources.files),
                 &settings.targets,
             )?);
             output::write(&settings, &built)?;

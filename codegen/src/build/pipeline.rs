@@ -19,6 +19,23 @@ const DEVICE_SOURCES: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/devi
 
 const MAX_CACHE_BYTES: u64 = 256 << 20;
 
+/// Stands for the device crate's code and the generator's, and so for what kernels and the host agree on.
+pub fn device_hash() -> u64 {
+    let mut hash = Xxh3::new();
+    for (name, text) in DEVICE_SOURCES {
+        hash.update(name.as_bytes());
+        hash.update(text.as_bytes());
+    }
+    hash.update(
+        concat!(
+            include_str!("../kernels.rs"),
+            include_str!("../schedule.rs")
+        )
+        .as_bytes(),
+    );
+    hash.digest()
+}
+
 pub(super) struct Compilation<'a> {
     /// The collective's name, for errors.
     pub name: &'a str,

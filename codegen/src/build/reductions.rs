@@ -11,24 +11,30 @@ use super::pipeline::{Compilation, Pipeline};
 use crate::reduction::Reductions;
 
 /// Those that do not parse are left to the macro, which reports them with a span.
-pub(super) fn compile_all(
-    pipeline: &Pipeline,
-    files: &[PathBuf],
-    targets: &[Target],
-) -> Result<Vec<Built>, Error> {
-    let marked = (files.iter())
+pub(super) fn in_files(files: &[PathBuf]) -> Vec<Reductions> {
+    (files.iter())
         .filter_map(|file| std::fs::read_to_string(file).ok())
         .filter(|text| text.contains("reduction"))
-        .flat_map(|text| roundel_dsl::parse::marked(&text, "reduction").unwrap_or_default());
+        .flat_map(|text| Reductions::all_in(&text))
+        .flatten()
+        .collect()
+}
+
+pub(super) fn compile_all(
+    pipeline: &Pipeline,
+    all: &[Reductions],
+    targets: &[Target],
+) -> Result<Vec<Built>, Error> {
     let (mut seen, mut built) = (HashSet::new(), Vec::new());
-    for reductions in
-        marked.filter_map(|marked| Reductions::parse(marked.arguments, marked.item).ok())
-    {
+    for reductions in all {
         for function in &reductions.functions {
             if reductions.cpu_only || !seen.insert(function.hash) {
                 continue;
             }
-            let (name, source) = (function.name.to_string(), reductions.source(function));
+            let (name, source) = (
+                function.name.to_string(),
+                reductions.source_for_gpu(function),
+            );
             let refusal = |why: String| Error::Reduction {
                 name: name.clone(),
                 why,
@@ -40,7 +46,7 @@ pub(super) fn compile_all(
             }));
             let ptx = pipeline.run(&compilations).map_err(|error| match error {
                 Error::Kernels { cause, .. } => refusal(format!(
-                    "it may use only `core` and what is marked with it; {cause}"
+                    "it may use only `core`, `f16`, `bf16` and what is marked with it; {cause}"
                 )),
                 other => other,
             })?;

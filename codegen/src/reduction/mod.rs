@@ -1,23 +1,28 @@
 //! The `reduction` attribute: a user's function as an operation of the CPU's loops and of the GPU's kernels.
 
 mod expand;
+#[cfg(test)]
+mod halves;
+#[cfg(test)]
+mod halves_tests;
+mod record;
+mod source;
 
 use proc_macro2::{Delimiter, Ident, TokenStream, TokenTree};
-use quote::{ToTokens, quote};
+use quote::ToTokens;
 use syn::{Error, FnArg, Item, ItemFn, ReturnType, Type, Visibility};
 
 pub use self::expand::expand;
 
-/// The symbol of the function in the PTX, which has the parameters of the general kernels' own fold.
-const SYMBOL: &str = "roundel_fold";
-const FOLD: &str = include_str!(concat!(env!("OUT_DIR"), "/custom.rs"));
 const SIGNATURE: &str = "a reduction is a plain `fn(T, T) -> T`";
 
 /// A marked function or module.
-pub(crate) struct Reductions {
+pub struct Reductions {
     item: Item,
-    pub cpu_only: bool,
-    pub functions: Vec<Function>,
+    pub(crate) cpu_only: bool,
+    pub(crate) functions: Vec<Function>,
+    /// Each struct that is an element, with assertions that it is plain data.
+    records: Vec<(Ident, TokenStream)>,
 }
 
 /// One that becomes an operation.
@@ -30,6 +35,21 @@ pub(crate) struct Function {
 }
 
 impl Reductions {
+    /// Each of a Rust file's, or why it does not parse. A file that is not Rust has none.
+    pub fn all_in(source: &str) -> Vec<syn::Result<Self>> {
+        let marked = roundel_dsl::parse::marked(source, "reduction").unwrap_or_default();
+        Vec::from_iter(
+            marked
+                .into_iter()
+                .map(|marked| Self::parse(marked.arguments, marked.item)),
+        )
+    }
+
+    /// The names of its functions.
+    pub fn names(&self) -> impl Iterator<Item = &Ident> {
+        self.functions.iter().map(|function| &function.name)
+    }
+
     pub(crate) fn parse(attribute: TokenStream, item: TokenStream) -> syn::Result<Self> {
         let cpu_only = match syn::parse2::<Option<Ident>>(attribute.clone()) {
             Ok(None) => false,
@@ -76,45 +96,19 @@ impl Reductions {
             ));
         }
         Ok(Self {
+            records: record::elements(&item, &functions)?,
             item,
             cpu_only,
             functions,
         })
     }
-
-    /// A crate that defines [`SYMBOL`].
-    pub(crate) fn source(&self, function: &Function) -> String {
-        let (code, name, symbol) = (
-            bare(&self.item),
-            &function.name,
-            quote::format_ident!("{SYMBOL}"),
-        );
-        let path = match &self.item {
-            Item::Mod(syn::ItemMod { ident, .. }) => quote!(#ident::#name),
-            _ => quote!(#name),
-        };
-        let rest = quote! {
-            #code
-
-            #[unsafe(no_mangle)]
-            extern "C" fn #symbol(_: u32, _: u32, left: u64, right: u64) -> u64 {
-                unsafe { roundel_custom::fold_words(left, right, #path) }
-            }
-
-            #[panic_handler]
-            fn roundel_panic(_: &core::panic::PanicInfo) -> ! {
-                unsafe { core::arch::asm!("trap;", options(noreturn)) }
-            }
-        };
-        format!(
-            "#![no_std]\n#![feature(asm_experimental_arch)]\n#![allow(warnings)]\nmod roundel_custom {{\n{FOLD}}}\n{}",
-            syn::parse2(rest.clone())
-                .map_or_else(|_| rest.to_string(), |file| prettyplease::unparse(&file))
-        )
-    }
 }
 
 impl Function {
+    pub(crate) fn label(&self) -> String {
+        syn::ext::IdentExt::unraw(&self.name).to_string()
+    }
+
     fn of(function: &ItemFn, code: &str) -> Option<Self> {
         let signature = &function.sig;
         let ([FnArg::Typed(left), FnArg::Typed(right)], ReturnType::Type(_, element)) =

@@ -19,10 +19,11 @@ pub const COPY: Primitive = of(None, SOURCE, TARGET, None);
 pub const RELAY: Primitive = of(RECV, None, None, SEND);
 
 /// Each primitive as it is before any modifier.
-pub const NAMED: [(&str, Primitive); 22] = [
+pub const NAMED: [(&str, Primitive); 23] = [
     ("send", of(None, SOURCE, None, SEND)),
     ("recv", of(RECV, None, TARGET, None)),
     ("copy", COPY),
+    ("reduce", of(Some(Inbound::Held), SOURCE, TARGET, None)),
     ("copySend", of(None, SOURCE, TARGET, SEND)),
     ("recvSend", RELAY),
     ("recvCopySend", of(RECV, None, TARGET, SEND)),
@@ -60,9 +61,19 @@ const fn of(
 }
 
 impl Primitive {
-    /// Whether it folds what it receives with a local operand.
+    /// Whether it folds a local operand with another.
     pub fn reduces(self) -> bool {
         self.inbound.is_some() && self.source.is_some()
+    }
+
+    /// Whether it takes anything from peers.
+    pub fn receives(self) -> bool {
+        self.inbound.is_some() && !self.folds_target()
+    }
+
+    /// Whether its source is folded with what its target holds.
+    pub fn folds_target(self) -> bool {
+        self.inbound == Some(Inbound::Held)
     }
 
     /// Whether it reads or writes this buffer.

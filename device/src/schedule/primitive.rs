@@ -57,6 +57,8 @@ pub enum Inbound {
     Written,
     /// This rank reads the buffer that each peer offers.
     Read,
+    /// From no peer: what the target holds stands in for a message. Nothing is sent, and neither buffer is the accumulator.
+    Held,
 }
 
 /// How data leaves.

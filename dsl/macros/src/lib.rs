@@ -1,11 +1,17 @@
 //! The `collective`, `helper` and `reduction` attributes. Use them through the `roundel` crate.
 
 use proc_macro::{Span, TokenStream};
+use roundel_codegen::editor;
 use roundel_codegen::expand::{self, Place};
 
 /// Checks a collective and turns it into a function that returns its `Algorithm`.
+///
+/// The module `roundel::language` documents the names that its body may use.
 #[proc_macro_attribute]
 pub fn collective(attribute: TokenStream, item: TokenStream) -> TokenStream {
+    if editor::is_asking() {
+        return editor::collective(item.into()).unwrap_or_default().into();
+    }
     let start = Span::call_site();
     let place = Place {
         file: start.local_file(),
@@ -17,7 +23,10 @@ pub fn collective(attribute: TokenStream, item: TokenStream) -> TokenStream {
 
 /// Marks a function that the collectives of its module may use. They check it and take its text, so it leaves no item.
 #[proc_macro_attribute]
-pub fn helper(_attribute: TokenStream, _item: TokenStream) -> TokenStream {
+pub fn helper(_attribute: TokenStream, item: TokenStream) -> TokenStream {
+    if editor::is_asking() {
+        return editor::helper(item.into()).into();
+    }
     TokenStream::new()
 }
 

@@ -142,7 +142,11 @@ fn block_sees_nodes(block: &[Statement]) -> bool {
         }
         Statement::Transfer(transfer) => {
             transfer.first.sees_nodes()
-                || transfer.end.as_ref().is_some_and(Expr::sees_nodes)
+                || transfer
+                    .end
+                    .iter()
+                    .chain(&transfer.stride)
+                    .any(Expr::sees_nodes)
                 || transfer.from.sees_nodes()
                 || transfer.to.sees_nodes()
         }

@@ -115,8 +115,47 @@ pub fn check_covering(program: &Program) -> Result<(Report, Coverage), CheckErro
 
 /// Checks a program on one layout, with every root. A layout that it does not admit is an error.
 pub fn check_layout(program: &Program, layout: &Layout) -> Result<Report, CheckError> {
+    check_roots(program, layout, roots(program, layout))
+}
+
+/// [`check_layout`] with the roots of a sample, and then with others while it has taken less than the longest pass may.
+/// It also says how many roots it left out.
+pub fn check_layout_briefly(
+    program: &Program,
+    layout: &Layout,
+) -> Result<(Report, usize), CheckError> {
+    let (mut checker, mut left_out) = (Checker::new(), 0);
+    let is_sampled = |root: &usize| coverage::tries_root(layout.ranks(), *root);
+    let others = roots(program, layout).filter(|root| !is_sampled(root));
+    for root in sampled_roots(program, layout).chain(others) {
+        if checker.moved > MAX_MOVED && !is_sampled(&root) {
+            left_out += 1;
+        } else {
+            program
+                .case(layout, root)
+                .analyse(|case| checker.case(case))?;
+        }
+    }
+    Ok((checker.report, left_out))
+}
+
+/// The roots that a sample of this layout has.
+pub fn sampled_roots(
+    program: &Program,
+    layout: &Layout,
+) -> impl Iterator<Item = usize> + Clone + use<> {
+    let ranks = layout.ranks();
+    roots(program, layout).filter(move |&root| coverage::tries_root(ranks, root))
+}
+
+/// [`check_layout`] with some of the roots.
+pub fn check_roots(
+    program: &Program,
+    layout: &Layout,
+    roots: impl IntoIterator<Item = usize>,
+) -> Result<Report, CheckError> {
     let mut checker = Checker::new();
-    for root in roots(program, layout) {
+    for root in roots {
         Case {
             program,
             layout,
@@ -246,8 +285,7 @@ impl Checker {
             layout,
             root,
         };
-        let roots =
-            roots(program, layout).filter(|&root| coverage::tries_root(layout.ranks(), root));
+        let roots = sampled_roots(program, layout);
         for root in roots.clone() {
             if let Err(fault) = self.case(case(root)) {
                 let root_matters =
@@ -277,10 +315,13 @@ impl Checker {
         })?;
         let results = run::results(case, &pass, &order, &mut self.values)?;
         let collective = case.program.collective;
-        if !collective.permutes() {
+        if !collective.permutes() && !case.program.out_of_place_only {
             // With no hazard in place, every read sees what it saw out of place, so the results are the same.
             run::hazards(case, &pass, &order, Placement::InPlace).map_err(|fault| Fault {
-                message: format!("in place, {}", fault.message),
+                message: format!(
+                    "in place, {}; if that is meant, mark it `out_of_place_only`",
+                    fault.message
+                ),
                 ..fault
             })?;
         }

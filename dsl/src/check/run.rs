@@ -27,8 +27,7 @@ pub(super) fn hazards(
         if case.program.shape == Shape::Pair && rank == 1 && !to.is_empty() {
             fault!(step.site, "the receiver of a `Pair` cannot send");
         }
-        for offset in 0..step.chunks().count {
-            let chunk = (step.chunks().first + offset) % pass.script.chunks;
+        for (offset, chunk) in step.chunks().each(pass.script.chunks).enumerate() {
             let at = |rank, buffer| Address {
                 rank,
                 buffer,
@@ -38,7 +37,7 @@ pub(super) fn hazards(
                 for (place, peer) in pass.script.senders(step).enumerate() {
                     let offer = pass.step(pass.sender(event, place));
                     if let Some(buffer) = offer.primitive.source {
-                        let chunk = (offer.chunks().first + offset) % pass.script.chunks;
+                        let chunk = offer.chunks().get(offset, pass.script.chunks);
                         memory.read_offered(
                             Address {
                                 chunk,
@@ -58,6 +57,10 @@ pub(super) fn hazards(
             match (primitive.inbound, primitive.target) {
                 (Some(Inbound::Written), _) => {
                     memory.receive_direct(at(rank, Buffer::Output), event)?
+                }
+                (Some(Inbound::Held), Some(target)) => {
+                    memory.read(at(rank, target), event)?;
+                    memory.write(at(rank, target), event)?
                 }
                 _ if primitive == COPY && !case.program.collective.reduces() => {
                     memory.copy_input(at(rank, Buffer::Output), event)?
@@ -185,8 +188,7 @@ fn compute(
         let (step, rank) = (pass.step(event), pass.rank(event));
         let (from, _) = pass.script.legs(step);
         starts[event.strand][event.index] = results.len();
-        for offset in 0..step.chunks().count {
-            let chunk = (step.chunks().first + offset) % chunks;
+        for (offset, chunk) in step.chunks().each(chunks).enumerate() {
             let index = |buffer| {
                 Address {
                     rank,
@@ -226,6 +228,9 @@ fn compute(
                 let place = pass.script.senders(step).position(|peer| peer > rank);
                 operands.insert(place.unwrap_or(usize::MAX).min(operands.len()), local);
             }
+            if let Some(target) = target.filter(|_| step.primitive.folds_target()) {
+                operands.extend(contents[index(target)].map(|(value, _)| value));
+            }
             if suspends {
                 accumulators[rank] = std::mem::take(&mut operands);
                 continue;
@@ -250,8 +255,9 @@ fn passed_over(pass: &Pass<'_>, order: &[Event], rank: usize, chunk: usize) -> O
         .filter(|&&event| pass.rank(event) == rank)
         .map(|&event| pass.step(event))
         .filter(|step| {
-            (0..step.chunks().count)
-                .any(|offset| (step.chunks().first + offset) % pass.script.chunks == chunk)
+            step.chunks()
+                .each(pass.script.chunks)
+                .any(|own| own == chunk)
         });
     if (steps.clone()).any(|step| step.primitive.source == Some(Buffer::Input)) {
         return None;

@@ -8,7 +8,7 @@ use super::expression::{Type, binary};
 use super::items::{self, Items, Kind};
 use super::value::{Value, size};
 use super::{Parser, as_ident, bare, signature, unknown};
-use crate::ir::BinaryOp::{Add, Div, Eq, Mul, RankOf, Rem, Sub};
+use crate::ir::BinaryOp::{Add, Div, DivCeil, Eq, Mul, RankOf, Rem, Sub};
 use crate::ir::{Buffer, Expr, Fact, Inbound, Outbound, Peers, Shape, Site, Statement, Transfer};
 use roundel_device::schedule::COPY;
 
@@ -56,6 +56,10 @@ struct Mapping<'a> {
     root: Option<Expr>,
     /// The first of the caller's chunks, and how many there are.
     chunks: (Expr, Expr),
+    /// That count as it was written, to compare with the collective's own.
+    written_count: Expr,
+    /// How far apart those lie, if they are not consecutive.
+    stride: Option<Expr>,
     reading: Buffer,
     writing: Buffer,
     /// The variables that these use.
@@ -91,6 +95,8 @@ impl Parser {
             group: None,
             root: None,
             chunks: (Expr::Int(0), self.chunks.clone()),
+            written_count: self.chunks.clone(),
+            stride: None,
             reading: Buffer::Input,
             writing: Buffer::Output,
             lets: Vec::new(),
@@ -106,12 +112,12 @@ impl Parser {
             match (method.to_string().as_str(), &arguments[..]) {
                 ("over", _) => mapping.group = self.over(method, &arguments, &mut mapping),
                 ("on", _) => {
-                    let (first, end) = self.chunk_range(method, &arguments);
-                    let count = match end {
-                        None => Expr::Int(1),
-                        Some(end) if first == Expr::Int(0) => end,
-                        Some(end) => binary(Sub, end, first.clone()),
-                    };
+                    let (first, end, stride) = self.chunk_range(method, &arguments);
+                    mapping.stride = stride.map(|stride| self.keep("stride", stride, &mut mapping));
+                    let count = end.map_or(Expr::Int(1), |end| {
+                        length(&first, end, mapping.stride.as_ref())
+                    });
+                    mapping.written_count = count.clone();
                     mapping.chunks = (
                         self.keep("first", first, &mut mapping),
                         self.keep("count", count, &mut mapping),
@@ -229,8 +235,8 @@ impl Parser {
             self.error(name, "only `Broadcast` and `Reduce` have a root");
         }
 
-        // Its `let` comes before the body, so no variable there may take the name.
-        let width = self.fresh("width");
+        // These are bound round the body's statements, so no variable there may take their names.
+        let [width, part] = ["width", "part"].map(|name| self.fresh(name));
         let outer = (
             self.shape,
             self.group.clone(),
@@ -247,8 +253,8 @@ impl Parser {
         (self.shape, self.group, self.root, self.chunks) = outer;
 
         let (first, count) = mapping.chunks.clone();
-        let variable = (count != chunks).then(|| Expr::Variable(width.clone()));
-        self.map(&mut body, &mapping, &chunks, variable.as_ref());
+        let variable = (mapping.written_count != chunks).then(|| Expr::Variable(width.clone()));
+        self.map(&mut body, &mapping, &chunks, variable.as_ref(), &part);
         if variable.is_some() {
             let (name, value) = (width, binary(Div, count.clone(), chunks));
             body.insert(0, Statement::Let { name, value, site });
@@ -260,13 +266,18 @@ impl Parser {
                 (primitive.source, primitive.target) =
                     (Some(mapping.reading), Some(mapping.writing));
                 let (end, nobody) = (
-                    Some(binary(Add, first.clone(), count)),
+                    Some(binary(
+                        Add,
+                        first.clone(),
+                        times(count, mapping.stride.as_ref()),
+                    )),
                     Peers::List(Vec::new()),
                 );
                 Statement::Transfer(Transfer {
                     primitive,
                     first,
                     end,
+                    stride: mapping.stride.clone(),
                     from: nobody.clone(),
                     to: nobody,
                     site,
@@ -322,24 +333,26 @@ impl Parser {
         mapping: &Mapping<'_>,
         chunks: &Expr,
         width: Option<&Expr>,
+        part: &str,
     ) {
         for statement in block {
             match statement {
                 Statement::Let { .. } => {}
-                Statement::For { body, .. } => self.map(body, mapping, chunks, width),
+                Statement::For { body, .. } => self.map(body, mapping, chunks, width, part),
                 Statement::If {
                     then, otherwise, ..
                 } => {
-                    self.map(then, mapping, chunks, width);
-                    self.map(otherwise, mapping, chunks, width);
+                    self.map(then, mapping, chunks, width, part);
+                    self.map(otherwise, mapping, chunks, width, part);
                 }
                 Statement::Concurrently { roles, .. } => {
                     for role in roles {
-                        self.map(&mut role.body, mapping, chunks, width);
+                        self.map(&mut role.body, mapping, chunks, width, part);
                     }
                 }
                 Statement::Transfer(transfer) => {
-                    map_chunks(transfer, &mapping.chunks.0, chunks, width);
+                    let interleaved = width.filter(|_| transfer.stride.is_some());
+                    map_chunks(transfer, mapping, chunks, width);
                     self.map_buffers(transfer, mapping);
                     if let Some((group, members)) = &mapping.group {
                         for peers in [&mut transfer.from, &mut transfer.to] {
@@ -348,6 +361,10 @@ impl Parser {
                     }
                     if !self.spend(mapping.name, 3 * size(&transfer.first)) {
                         return;
+                    }
+                    if let Some(width) = interleaved {
+                        *statement =
+                            in_parts(transfer.clone(), part, width, mapping.stride.as_ref());
                     }
                 }
             }
@@ -459,17 +476,53 @@ impl Parser {
     }
 }
 
-fn map_chunks(transfer: &mut Transfer, base: &Expr, chunks: &Expr, width: Option<&Expr>) {
-    let widen = |count| {
-        width
-            .into_iter()
-            .fold(count, |count, width| binary(Mul, count, width.clone()))
+fn times(value: Expr, factor: Option<&Expr>) -> Expr {
+    factor
+        .into_iter()
+        .fold(value, |value, factor| binary(Mul, value, factor.clone()))
+}
+
+/// How many chunks a range has, in the plainest form, so that it can be seen to equal a collective's own count.
+fn length(first: &Expr, end: Expr, stride: Option<&Expr>) -> Expr {
+    let span = match end {
+        _ if *first == Expr::Int(0) => end,
+        Expr::Binary(Add, start, span) if *start == *first => *span,
+        _ => binary(Sub, end, first.clone()),
     };
-    let count = match transfer.end.take() {
-        Some(end) => Some(widen(binary(Sub, end, transfer.first.clone()))),
+    match (span, stride) {
+        (Expr::Binary(Mul, count, factor), Some(stride)) if *factor == *stride => *count,
+        (span, Some(stride)) => binary(DivCeil, span, stride.clone()),
+        (span, None) => span,
+    }
+}
+
+fn map_chunks(transfer: &mut Transfer, mapping: &Mapping<'_>, chunks: &Expr, width: Option<&Expr>) {
+    let spacing = mapping.stride.as_ref();
+    let span = match transfer.end.take() {
+        Some(end) => Some(times(binary(Sub, end, transfer.first.clone()), width)),
         None => width.cloned(),
     };
-    let offset = widen(binary(Rem, transfer.first.clone(), chunks.clone()));
-    transfer.first = binary(Add, base.clone(), offset);
-    transfer.end = count.map(|count| binary(Add, transfer.first.clone(), count));
+    let offset = times(binary(Rem, transfer.first.clone(), chunks.clone()), width);
+    transfer.first = binary(Add, mapping.chunks.0.clone(), times(offset, spacing));
+    transfer.end = span.map(|span| binary(Add, transfer.first.clone(), times(span, spacing)));
+    transfer.stride = match transfer.stride.take() {
+        Some(own) => Some(times(own, spacing)),
+        None => spacing.filter(|_| transfer.end.is_some()).cloned(),
+    };
+}
+
+/// Runs of chunks with gaps between them are no range, so each place in a run has a transfer of its own.
+fn in_parts(mut transfer: Transfer, part: &str, width: &Expr, spacing: Option<&Expr>) -> Statement {
+    let shift = times(Expr::Variable(part.to_owned()), spacing);
+    transfer.first = binary(Add, transfer.first, shift.clone());
+    transfer.end = transfer.end.map(|end| binary(Add, end, shift));
+    transfer.stride = transfer.stride.map(|stride| times(stride, Some(width)));
+    Statement::For {
+        name: part.to_owned(),
+        start: Expr::Int(0),
+        end: width.clone(),
+        reversed: false,
+        site: transfer.site,
+        body: vec![Statement::Transfer(transfer)],
+    }
 }

@@ -109,6 +109,7 @@ pub fn function(
     };
     let program = Program {
         exact_only: signature.exact_only,
+        out_of_place_only: signature.out_of_place_only && !signature.collective.permutes(),
         ..parser.program(signature.name, signature.collective, &function)
     };
     gather(parser.errors)?;

@@ -22,6 +22,7 @@ pub(super) struct Signature {
     pub cpu_only: bool,
     pub on_request: bool,
     pub exact_only: bool,
+    pub out_of_place_only: bool,
     /// Errors that leave the body's meaning clear.
     pub errors: Vec<Error>,
 }
@@ -32,6 +33,7 @@ struct Options {
     cpu_only: bool,
     on_request: bool,
     exact_only: bool,
+    out_of_place_only: bool,
 }
 
 pub(super) fn parse(attr: TokenStream, function: &syn::ItemFn) -> syn::Result<Signature> {
@@ -86,6 +88,7 @@ pub(super) fn parse(attr: TokenStream, function: &syn::ItemFn) -> syn::Result<Si
         cpu_only: options.cpu_only,
         on_request: options.on_request,
         exact_only: options.exact_only,
+        out_of_place_only: options.out_of_place_only,
         errors,
     })
 }
@@ -103,6 +106,7 @@ fn options(input: ParseStream<'_>) -> syn::Result<Options> {
         cpu_only: false,
         on_request: false,
         exact_only: false,
+        out_of_place_only: false,
     };
     while !input.is_empty() {
         input.parse::<Token![,]>()?;
@@ -118,13 +122,20 @@ fn options(input: ParseStream<'_>) -> syn::Result<Options> {
             "cpu_only" => std::mem::replace(&mut options.cpu_only, true),
             "on_request" => std::mem::replace(&mut options.on_request, true),
             "exact_only" => std::mem::replace(&mut options.exact_only, true),
+            "out_of_place_only" => std::mem::replace(&mut options.out_of_place_only, true),
             other => {
                 return Err(Error::new(
                     option.span(),
                     unknown(
                         "option",
                         other,
-                        &["name", "cpu_only", "on_request", "exact_only"],
+                        &[
+                            "name",
+                            "cpu_only",
+                            "on_request",
+                            "exact_only",
+                            "out_of_place_only",
+                        ],
                     ),
                 ));
             }

@@ -3,7 +3,7 @@
 use syn::{ExprMethodCall, Ident};
 
 use super::items::Kind;
-use super::{Parser, as_call, as_ident, bare, unchain, unknown};
+use super::{Parser, as_call, as_ident, unchain, unknown};
 use crate::ir::{Buffer, Expr, Fact, Outbound, Peers, Primitive, Transfer};
 use roundel_device::schedule::NAMED;
 
@@ -37,11 +37,12 @@ impl Parser {
             return None;
         };
         let primitive = self.primitive(name)?;
-        let (first, end) = self.chunk_range(name, &arguments);
+        let (first, end, stride) = self.chunk_range(name, &arguments);
         let mut transfer = Transfer {
             primitive,
             first,
             end,
+            stride,
             from: Peers::List(Vec::new()),
             to: Peers::List(Vec::new()),
             site: self.site(name.span()),
@@ -60,7 +61,7 @@ impl Parser {
         }
         self.check_hubs(&transfer, name);
         let lacks = |modifier| !given.iter().any(|method| method == modifier);
-        if primitive.inbound.is_some() && lacks("from") {
+        if primitive.receives() && lacks("from") {
             transfer.from = self.default_peer(name, "from", Fact::Prev, 0);
         }
         if primitive.outbound.is_some() && lacks("to") {
@@ -78,6 +79,8 @@ impl Parser {
                 "`{:?}` has no reduction, so no accumulator",
                 self.collective
             )
+        } else if transfer.primitive.folds_target() {
+            format!("`{name}` cannot use the accumulator")
         } else if transfer.end.is_some() {
             "the accumulator holds one chunk, not a range".to_owned()
         } else if target == Some(Buffer::Accumulator) && outbound.is_some() {
@@ -113,27 +116,38 @@ impl Parser {
         Some(primitive)
     }
 
+    /// The first chunk, the end of a range, and its stride.
     pub(super) fn chunk_range(
         &mut self,
         primitive: &Ident,
         arguments: &[&syn::Expr],
-    ) -> (Expr, Option<Expr>) {
+    ) -> (Expr, Option<Expr>, Option<Expr>) {
         if let [argument] = arguments
             && let Some((name, indices)) = as_call(argument)
             && name == "chunk"
             && let [index] = indices[..]
         {
-            let syn::Expr::Range(range) = bare(index) else {
-                return (self.int(index), None);
+            let (syn::Expr::Range(range), methods) = unchain(index) else {
+                return (self.int(index), None, None);
             };
             let (first, end) = self.range(range);
-            return (first, Some(end));
+            match methods[..] {
+                [] => return (first, Some(end), None),
+                [call]
+                    if call.method == "step_by"
+                        && call.args.len() == 1
+                        && call.turbofish.is_none() =>
+                {
+                    return (first, Some(end), Some(self.int(&call.args[0])));
+                }
+                _ => {}
+            }
         }
         self.error(
             primitive,
-            format!("`{primitive}` takes one argument: `chunk(i)` or `chunk(a..b)`"),
+            format!("`{primitive}` takes one argument: `chunk(i)`, `chunk(a..b)` or `chunk((a..b).step_by(n))`"),
         );
-        (Expr::Int(0), None)
+        (Expr::Int(0), None, None)
     }
 
     fn modify(&mut self, transfer: &mut Transfer, name: &Ident, modifier: &ExprMethodCall) {
@@ -146,7 +160,7 @@ impl Parser {
         };
         let primitive = &mut transfer.primitive;
         match method.as_str() {
-            "from" if primitive.inbound.is_some() => {
+            "from" if primitive.receives() => {
                 transfer.from = self.peers(argument);
                 if !primitive.reduces()
                     && matches!(&transfer.from, Peers::List(list) if list.len() != 1)
@@ -179,7 +193,7 @@ impl Parser {
                     .buffer(argument, &format!("`{name}` writes"), &allowed)
                     .or(primitive.target);
             }
-            "accumulate" if primitive.reduces() => {
+            "accumulate" if primitive.reduces() && primitive.receives() => {
                 if as_ident(argument).is_none_or(|accumulator| accumulator != "f32") {
                     self.error(argument, "the only accumulator is `f32`");
                 }
@@ -191,6 +205,7 @@ impl Parser {
                     "to" => "sends nothing",
                     "reading" => "reads no buffer of its own",
                     "writing" => "stores nothing",
+                    _ if primitive.folds_target() => "has one operation to round",
                     _ => "does not reduce",
                 };
                 self.error(

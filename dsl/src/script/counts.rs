@@ -19,10 +19,11 @@ struct Buffers {
 }
 
 fn rereads(step: &Step) -> bool {
-    matches!(
-        step.primitive.source,
-        Some(Buffer::Output | Buffer::Scratch)
-    )
+    step.primitive.folds_target()
+        || matches!(
+            step.primitive.source,
+            Some(Buffer::Output | Buffer::Scratch)
+        )
 }
 
 impl Buffers {
@@ -34,7 +35,7 @@ impl Buffers {
             Buffer::Scratch => &mut self.scratch,
         };
         counts.resize(chunks, 0);
-        Some(&mut counts[chunk % chunks])
+        Some(&mut counts[chunk])
     }
 }
 
@@ -108,7 +109,7 @@ impl Script {
     }
 
     /// For each of one rank's strands: for each chunk of each step in turn, how many inputs its local operand holds,
-    /// or 0 if it has none, and then each peer's.
+    /// or 0 if it has none, and then each peer's, or what a `reduce` finds in its target.
     ///
     /// The program has passed the checker, and does not use the switch. Returns `None` if the network would have to
     /// weigh one member's contribution more than another's.
@@ -133,14 +134,19 @@ impl Script {
                     waiters[leg as usize] = Some(index);
                     break;
                 }
-                for chunk in (usize::from(step.first)..).take(step.count.into()) {
-                    let local = |buffer| {
+                for chunk in step.chunks().each(self.chunks) {
+                    let mut local = |buffer| {
                         buffers
                             .chunk(buffer, chunk, self.chunks)
                             .map_or(1, |count| *count)
                     };
                     operands.clear();
-                    operands.push(step.primitive.source.map_or(0, local));
+                    operands.push(step.primitive.source.map_or(0, &mut local));
+                    let held = step
+                        .primitive
+                        .target
+                        .filter(|_| step.primitive.folds_target());
+                    operands.extend(held.map(local));
                     operands.extend(
                         from.iter()
                             .filter_map(|&leg| queues[leg as usize].pop_front()),

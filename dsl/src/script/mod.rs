@@ -46,10 +46,10 @@ pub struct Strand {
 pub struct Step {
     /// What it does.
     pub primitive: Primitive,
-    /// Its first chunk.
-    pub first: u16,
-    /// How many chunks it moves. They may wrap past the last.
+    first: u16,
+    /// How many chunks it moves.
     pub count: u16,
+    stride: u16,
     /// How often it runs: once, unless it stands for a long loop's in an [outline](Script::outline).
     pub turns: u16,
     /// If it ends such a loop, the steps in one turn; and otherwise 0.
@@ -70,26 +70,52 @@ impl Step {
         first..first + usize::from(self.inbound) + usize::from(self.outbound)
     }
 
-    pub(crate) fn chunks(&self) -> Chunks {
+    /// The chunks that it moves.
+    #[inline]
+    pub fn chunks(&self) -> Chunks {
         Chunks {
             first: self.first.into(),
             count: self.count.into(),
+            stride: self.stride.into(),
         }
     }
 }
 
-/// A run of chunks, which may wrap past the last.
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) struct Chunks {
+/// Evenly spaced chunks, which may wrap past the last. A single one has a stride of 1.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Chunks {
+    /// The first of them.
     pub first: usize,
-    pub count: usize,
+    pub(crate) count: usize,
+    stride: usize,
+}
+
+impl Chunks {
+    /// The one at a place among them, in a pass of so many.
+    #[inline]
+    pub(crate) fn get(self, place: usize, chunks: usize) -> usize {
+        (self.first + place * self.stride) % chunks
+    }
+
+    /// Each in turn, in a pass of so many.
+    #[inline]
+    pub fn each(self, chunks: usize) -> impl Iterator<Item = usize> {
+        (0..self.count).map(move |place| self.get(place, chunks))
+    }
 }
 
 impl std::fmt::Display for Chunks {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        match self.count {
-            1 => write!(f, "chunk {}", self.first),
-            count => write!(f, "chunks {}..{}", self.first, self.first + count),
+        let Self {
+            first,
+            count,
+            stride,
+        } = *self;
+        let end = first + (count - 1) * stride + 1;
+        match (count, stride) {
+            (1, _) => write!(f, "chunk {first}"),
+            (_, 1) => write!(f, "chunks {first}..{end}"),
+            _ => write!(f, "chunks {first}..{end} by {stride}"),
         }
     }
 }

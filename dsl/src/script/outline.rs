@@ -136,7 +136,11 @@ fn is_steady<'a>(block: &'a [Statement], varying: &mut Vec<&'a str>) -> bool {
         Statement::Concurrently { .. } => false,
         Statement::Transfer(transfer) => {
             let range_varies = |end: &Expr| end.uses(varying) || transfer.first.uses(varying);
-            !transfer.end.as_ref().is_some_and(range_varies)
+            !transfer
+                .end
+                .iter()
+                .chain(&transfer.stride)
+                .any(range_varies)
                 && !transfer.from.uses(varying)
                 && !transfer.to.uses(varying)
         }

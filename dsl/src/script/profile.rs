@@ -114,6 +114,7 @@ impl Script {
         let far_peers = from.iter().chain(to).filter(|&&leg| is_far(leg)).count();
         let touches = peers
             + usize::from(primitive.source.is_some())
+            + usize::from(primitive.folds_target())
             + usize::from(primitive.target.is_some());
         let direct_touches = match (primitive.inbound, primitive.outbound) {
             (_, Some(Outbound::Offer)) => 0,

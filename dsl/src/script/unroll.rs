@@ -47,7 +47,14 @@ impl Script {
         (builder.script.ranks, builder.script.sampled_turns) = (ranks, turns);
         if ranks == 1 {
             // The runtime copies for a lone rank, whatever the program.
-            let (chunks, nobody) = (Chunks { first: 0, count: 1 }, (&[][..], Via::First));
+            let (chunks, nobody) = (
+                Chunks {
+                    first: 0,
+                    count: 1,
+                    stride: 1,
+                },
+                (&[][..], Via::First),
+            );
             let copy = builder.step(COPY, chunks, [nobody; 2], program.site, None);
             builder.push_strand(0, 1, vec![copy]);
             builder.script.chunks = 1;
@@ -125,6 +132,7 @@ impl Builder {
             primitive,
             first: chunks.first as u16,
             count: chunks.count as u16,
+            stride: chunks.stride as u16,
             turns: 1,
             body: 0,
             site,
@@ -287,7 +295,16 @@ impl<'a> Unroller<'a, '_> {
 
     fn chunks(&self, transfer: &Transfer) -> Result<Option<Chunks>, Fault> {
         let (rank, site) = (self.scope.rank, transfer.site);
-        let (first, count) = self.scope.chunks(transfer)?;
+        let wanted = self.scope.chunks(transfer)?;
+        let count = wanted.count as usize;
+        let stride = if count > 1 { wanted.stride as usize } else { 1 };
+        if stride > 1 && (count - 1) * stride >= self.chunks {
+            fault!(
+                site,
+                "rank {rank} moves {count} chunks that are {stride} apart, which go round the {} of a pass",
+                self.chunks
+            );
+        }
         if count > self.chunks {
             fault!(
                 site,
@@ -301,8 +318,12 @@ impl<'a> Unroller<'a, '_> {
                 "rank {rank} moves {count} chunks at once; the limit is {MAX_RANGE}"
             );
         }
-        let first = wrap(first, self.chunks);
-        Ok((count > 0).then_some(Chunks { first, count }))
+        let first = wrap(wanted.first, self.chunks);
+        Ok((count > 0).then_some(Chunks {
+            first,
+            count,
+            stride,
+        }))
     }
 
     fn step(

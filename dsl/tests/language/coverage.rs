@@ -1,6 +1,6 @@
 //! The sizes that a check reaches, and the limits on what it costs.
 
-use roundel_dsl::{Layout, TreeSide, check, check_covering, check_layout};
+use roundel_dsl::{Layout, TreeSide, check, check_covering, check_layout, check_layout_briefly};
 
 use crate::program;
 
@@ -123,4 +123,18 @@ fn a_size_past_the_budget_or_a_limit_is_left_to_its_job() {
         error.message.ends_with("more than can be checked"),
         "{error}"
     );
+}
+
+#[test]
+fn a_brief_check_leaves_out_roots_only_once_it_has_grown_long() {
+    let layout = Layout::single_node(64, TreeSide::A);
+    let wrong = program("Broadcast Ring", &format!("if at.root != 40 {{ {CHAIN} }}"));
+    assert!(check_layout_briefly(&wrong, &layout).is_err());
+    // Each root moves 2^19 chunks, so the seventeenth passes the limit on a pass.
+    let long = CHAIN.replace("chunk(0)", "chunk(0..512)");
+    let long = program(
+        "Broadcast,out_of_place_only Ring",
+        &format!("chunks(512); for _ in 0..16 {{ {long} }}"),
+    );
+    assert_eq!(check_layout_briefly(&long, &layout).unwrap().1, 64 - 17);
 }

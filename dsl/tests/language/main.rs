@@ -5,12 +5,14 @@ mod coverage;
 mod fuzzing;
 mod hubs;
 mod layout;
+mod local;
 mod manual;
 mod mutation;
 mod one_sided;
 mod promises;
 mod rejected;
 mod reuse;
+mod strides;
 mod syntax;
 
 use roundel_dsl::Program;

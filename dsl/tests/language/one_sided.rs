@@ -62,6 +62,6 @@ fn a_copy_in_place_leaves_an_offer_whole_unless_it_may_scale() {
     rejects(
         "AllReduce Mesh",
         "offer(chunk(0)).to(at.others); @copy(chunk(0)); readReduceCopy(chunk(0)).from(at.others).reading(output);",
-        "with 2 ranks, in place, rank 0 writes chunk 0 of rank 0's output while an offer of it may still be unread",
+        "with 2 ranks, in place, rank 0 writes chunk 0 of rank 0's output while an offer of it may still be unread; if that is meant, mark it `out_of_place_only`",
     );
 }

@@ -159,17 +159,17 @@ fn right_only_out_of_place() {
     rejects(
         "AllReduce Mesh",
         "copy(chunk(0)); @send(chunk(0)).to(at.others); recvReduceCopy(chunk(0)).from(at.others);",
-        "with 2 ranks, in place, rank 0 reads chunk 0 of rank 0's input after it was overwritten as output",
+        "with 2 ranks, in place, rank 0 reads chunk 0 of rank 0's input after it was overwritten as output; if that is meant, mark it `out_of_place_only`",
     );
     rejects(
         "AllReduce Mesh",
         "offer(chunk(0)).to(at.others); @readReduceCopy(chunk(0)).from(at.others);",
-        "with 2 ranks, in place, rank 1 writes chunk 0 of rank 1's output while an offer of it may still be unread",
+        "with 2 ranks, in place, rank 1 writes chunk 0 of rank 1's output while an offer of it may still be unread; if that is meant, mark it `out_of_place_only`",
     );
     rejects(
         "AllReduce Mesh",
         "concurrently(send(chunk(0)).to(at.others), @recvReduceCopy(chunk(0)).from(at.others));",
-        "with 2 ranks, in place, rank 0 writes chunk 0 of rank 0's output while another of its roles may still be reading it",
+        "with 2 ranks, in place, rank 0 writes chunk 0 of rank 0's output while another of its roles may still be reading it; if that is meant, mark it `out_of_place_only`",
     );
 }
 

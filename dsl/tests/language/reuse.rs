@@ -1,6 +1,6 @@
 //! Constants, helpers, tuples, and collectives that run others.
 
-use roundel_device::schedule::{Peers, Primitive, Primitives};
+use roundel_device::schedule::{Chunks, Peers, Primitive, Primitives};
 use roundel_dsl::parse::{self, Surroundings};
 use roundel_dsl::{Layout, Program, TreeSide, check, check_layout};
 
@@ -35,8 +35,7 @@ impl Primitives for Firsts {
     fn transfer<From: Peers, To: Peers>(
         &mut self,
         _: Primitive,
-        first: i32,
-        _: i32,
+        Chunks { first, .. }: Chunks,
         _: From,
         _: To,
     ) {

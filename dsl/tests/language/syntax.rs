@@ -311,7 +311,7 @@ fn bad_primitives() {
             "recv_cpy_send",
             "did you mean `recv_copy_send`?",
         ),
-        ("send(0)", "send", "`chunk(i)` or `chunk(a..b)`"),
+        ("send(0)", "send", "`chunk(i)`, `chunk(a..b)` or"),
         ("send(chunk(0)).too(1)", "too", "did you mean `to`?"),
         ("send(chunk(0)).to(1).to(2)", "to", "given twice"),
         ("send(chunk(0)).from(1)", "from", "receives nothing"),

@@ -6,6 +6,7 @@ use std::process::ExitCode;
 use anyhow::{Result, ensure};
 use roundel_dsl::{
     CheckError, Coverage, Layout, Program, Report, Shape, TreeSide, check_covering, check_layout,
+    check_layout_briefly,
 };
 
 use crate::output;
@@ -16,12 +17,15 @@ pub(crate) struct Arguments {
     /// Rust files with functions marked `#[collective]`
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
-    /// Also check a job of so many ranks, with every root
+    /// Also check a job of so many ranks, with as many roots as take a few seconds
     #[arg(long, value_parser = clap::value_parser!(u16).range(2..=4096))]
     ranks: Option<u16>,
     /// That job's nodes, which share its ranks out in order
     #[arg(long, default_value_t = 1, requires = "ranks", value_parser = clap::value_parser!(u16).range(1..))]
     nodes: u16,
+    /// Check that job with every root, however long it takes
+    #[arg(long, requires = "ranks")]
+    every_root: bool,
 }
 
 impl Arguments {
@@ -41,7 +45,9 @@ impl Arguments {
 pub(crate) fn run(arguments: &Arguments) -> Result<ExitCode> {
     let (mut status, job) = (ExitCode::SUCCESS, arguments.job()?);
     for file in &arguments.files {
-        match Source::read(file).and_then(|source| check_all(&source, job.as_deref())) {
+        match Source::read(file)
+            .and_then(|source| check_all(&source, job.as_deref(), arguments.every_root))
+        {
             Ok(true) => continue,
             Ok(false) => {}
             Err(error) => output::complain(format_args!("error: {error:#}")),
@@ -52,12 +58,12 @@ pub(crate) fn run(arguments: &Arguments) -> Result<ExitCode> {
 }
 
 /// Returns whether all are right. It goes on when nobody reads, since the exit status is a verdict too.
-fn check_all(source: &Source, job: Option<&[usize]>) -> Result<bool> {
+fn check_all(source: &Source, job: Option<&[usize]>, every_root: bool) -> Result<bool> {
     let mut are_right = true;
     for definition in source.definitions()? {
         let outcome = match definition {
             Ok(definition) => {
-                let outcome = verdict(&definition.program, job)
+                let outcome = verdict(&definition.program, job, every_root)
                     .map_err(|error| syn::Error::new(definition.span(error.site), error));
                 let verdict = match &outcome {
                     Ok(findings) => format!("ok\n{findings}"),
@@ -77,7 +83,11 @@ fn check_all(source: &Source, job: Option<&[usize]>) -> Result<bool> {
     Ok(are_right)
 }
 
-fn verdict(program: &Program, job: Option<&[usize]>) -> Result<String, CheckError> {
+fn verdict(
+    program: &Program,
+    job: Option<&[usize]>,
+    every_root: bool,
+) -> Result<String, CheckError> {
     let (mut report, coverage) = check_covering(program)?;
     let mut lines = covered(program, &coverage);
     // A send sees two ranks in any job.
@@ -88,10 +98,22 @@ fn verdict(program: &Program, job: Option<&[usize]>) -> Result<String, CheckErro
         let layouts = Vec::from_iter(sides.iter().map(|&side| Layout::new(node_of, &ring, side)));
         match program.admits(&layouts[0]) {
             Ok(()) => {
+                let mut left_out = 0;
                 for layout in &layouts {
-                    report = report.and(check_layout(program, layout)?);
+                    let (here, left) = match every_root {
+                        true => (check_layout(program, layout)?, 0),
+                        false => check_layout_briefly(program, layout)?,
+                    };
+                    (report, left_out) = (report.and(here), left_out.max(left));
                 }
-                lines += &format!("  the job: right with {} ranks\n", node_of.len());
+                lines += &format!("  the job: right with {} ranks", node_of.len());
+                if left_out > 0 {
+                    let tried = node_of.len() - left_out;
+                    lines += &format!(
+                        " and {tried} of its roots; a call checks its own, and --every-root all"
+                    );
+                }
+                lines += "\n";
             }
             Err(reason) => lines += &format!("  the job: does not run there, since {reason}\n"),
         }
@@ -100,7 +122,7 @@ fn verdict(program: &Program, job: Option<&[usize]>) -> Result<String, CheckErro
 }
 
 fn covered(program: &Program, coverage: &Coverage) -> String {
-    let places = if program.collective.permutes() {
+    let places = if program.collective.permutes() || program.out_of_place_only {
         "out of place"
     } else {
         "in place and out of place"

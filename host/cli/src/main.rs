@@ -1,6 +1,7 @@
 //! The `roundel` command.
 
 mod backend;
+mod build;
 mod calls;
 mod chart;
 mod check;
@@ -61,6 +62,8 @@ enum Command {
     Check(check::Arguments),
     /// Check a collective, and print a stage of its compilation
     Emit(emit::Arguments),
+    /// Compile a file's collectives and reductions into a plugin, which programs load as they run
+    Build(build::Arguments),
 }
 
 fn main() -> ExitCode {
@@ -87,6 +90,7 @@ fn main() -> ExitCode {
         Command::Reducer(arguments) => reducer::run(&arguments),
         Command::Doctor => doctor::run(),
         Command::Check(arguments) => check::run(&arguments),
+        Command::Build(arguments) => build::run(&arguments),
         Command::Emit(arguments) => emit::run(&arguments),
     };
     result.unwrap_or_else(|error| {

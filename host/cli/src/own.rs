@@ -3,8 +3,9 @@
 use std::path::Path;
 
 use anyhow::{Result, anyhow, bail, ensure};
+use miniz_oxide::deflate::compress_to_vec_zlib;
 use roundel::Algorithm;
-use roundel::raw::{interpreted, newest_target};
+use roundel::raw::{interpreted, leak_ptx, newest_target};
 use roundel_dsl::parse::Definition;
 
 use crate::backend::Backend;
@@ -70,28 +71,32 @@ impl File {
             Some(backend) => targets(&backend.capabilities()?)?,
             None => Vec::new(),
         };
-        let load =
-            |definition: &Definition| {
-                let report = definition
-                    .check()
-                    .map_err(|errors| wrong(&self.source, errors))?;
-                ensure!(
-                    targets.is_empty() || !definition.cpu_only,
-                    "{} is marked `cpu_only`; add --backend cpu",
-                    title(definition)
-                );
-                let mut modules = Vec::new();
-                for target in &targets {
-                    // The message already tells its causes.
-                    let ptx = roundel_codegen::compile(&definition.program, target)
-                        .map_err(|error| anyhow!("{error}"))?;
-                    modules.push((target.clone(), ptx));
-                }
-                // SAFETY: the report is the checker's on this program, and the PTX was compiled from it.
-                Ok(unsafe {
-                    interpreted(&definition.program, report, definition.on_request, modules)
-                }?)
-            };
+        let load = |definition: &Definition| {
+            let report = definition
+                .check()
+                .map_err(|errors| wrong(&self.source, errors))?;
+            ensure!(
+                targets.is_empty() || !definition.cpu_only,
+                "{} is marked `cpu_only`; add --backend cpu",
+                title(definition)
+            );
+            let mut modules = Vec::new();
+            for target in &targets {
+                // The message already tells its causes.
+                let ptx = roundel_codegen::compile(&definition.program, target)
+                    .map_err(|error| anyhow!("{error}"))?;
+                modules.push((target.clone(), compress_to_vec_zlib(ptx.as_bytes(), 1)));
+            }
+            // SAFETY: the report is the checker's on this program, and the PTX was compiled from it.
+            Ok(unsafe {
+                interpreted(
+                    &definition.program,
+                    report,
+                    definition.on_request,
+                    leak_ptx(modules),
+                )
+            }?)
+        };
         self.definitions.iter().map(load).collect()
     }
 }

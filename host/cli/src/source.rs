@@ -6,28 +6,41 @@ use std::path::Path;
 use std::{env, io};
 
 use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use proc_macro2::Span;
+use roundel::raw::plugin_file::{self, Contents};
 use roundel_dsl::parse::{self, Definition};
 
 use crate::output;
 
-/// So that a wrong path, such as a device's, is an error and no endless read.
+/// The most Rust source.
 const MOST_BYTES: u64 = 16 << 20;
 
 pub(crate) struct Source {
     pub path: String,
     /// As the parser sees it, so that its offsets apply: with no byte order mark and no CRLF.
-    text: String,
+    pub text: String,
 }
 
 impl Source {
+    /// Reads a Rust file, or the source that a plugin holds.
     pub(crate) fn read(path: &Path) -> Result<Self> {
         let mut bytes = Vec::new();
         File::open(path)
-            .and_then(|file| file.take(MOST_BYTES + 1).read_to_end(&mut bytes))
+            .and_then(|file| {
+                file.take(plugin_file::MOST_BYTES + 1)
+                    .read_to_end(&mut bytes)
+            })
             .with_context(|| format!("cannot read {}", path.display()))?;
         let path = path.display().to_string();
+        if bytes.starts_with(plugin_file::MAGIC) {
+            let contents =
+                Contents::decode(&bytes).map_err(|why| anyhow!("cannot read {path}: {why}"))?;
+            return Ok(Self {
+                path,
+                text: contents.source,
+            });
+        }
         ensure!(
             bytes.len() as u64 <= MOST_BYTES,
             "{path} is larger than {} MiB",

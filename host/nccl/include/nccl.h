@@ -85,7 +85,7 @@ typedef enum {
   ncclDouble = ncclFloat64
 } ncclDataType_t;
 
-/* Values from ncclNumOps on are made by ncclRedOpCreatePreMulSum. */
+/* Values from ncclNumOps on are made by ncclRedOpCreatePreMulSum and roundelRedOpCreate. */
 typedef enum {
   ncclSum = 0,
   ncclProd = 1,
@@ -212,6 +212,8 @@ ncclResult_t ncclGroupEnd(void);
 /* A sum of each rank's input times its own scalar, for one communicator and type. */
 ncclResult_t ncclRedOpCreatePreMulSum(ncclRedOp_t* op, void* scalar, ncclDataType_t type,
                                       ncclScalarResidence_t residence, ncclComm_t comm);
+/* Roundel's own: the reduction with this name in a plugin of ROUNDEL_PLUGINS. For structs, give a type of their size. */
+ncclResult_t roundelRedOpCreate(ncclRedOp_t* op, const char* name, ncclDataType_t type, ncclComm_t comm);
 ncclResult_t ncclRedOpDestroy(ncclRedOp_t op, ncclComm_t comm);
 
 /* Memory of the current GPU, or with none of the host. The GPUs of a node read and write it in place, unregistered.

@@ -246,6 +246,53 @@ fn a_library_with_its_own_collective_runs_that_on_emulated_gpus() {
     run_own_library("gpus", "64");
 }
 
+/// The plugin has the example's collective, whose PTX the build has left in the cache, and a reduction.
+fn run_plugin(place: &str, targets: &str) {
+    let (unchanged, loaded) = (Program::new("sum"), Program::new("loaded"));
+    let [source, plugin] = ["mine.rs", "mine.roundel"].map(|name| unchanged.0.path().join(name));
+    let example = fs::read_to_string(format!("{PACKAGE}/examples/own_nccl.rs")).unwrap();
+    fs::write(
+        &source,
+        example + "#[reduction] fn either(a: i32, b: i32) -> i32 { a | b }",
+    )
+    .unwrap();
+    let roundel = built("../roundel");
+    assert!(
+        roundel.exists(),
+        "plain `cargo test` builds the command, and `-p roundel-nccl` needs `-p roundel-cli`"
+    );
+    let settings = [
+        ("ROUNDEL_PTX_TARGETS", targets),
+        ("ROUNDEL_REQUIRE_PTX", "0"),
+    ];
+    succeed(
+        Command::new(roundel)
+            .arg("build")
+            .arg(source)
+            .envs(settings),
+    );
+    for (program, launch) in [(&unchanged, "processes"), (&loaded, "threads")] {
+        let mut command = program.command(&[place, launch]);
+        let log = succeed(
+            command
+                .env("ROUNDEL_PLUGINS", &plugin)
+                .env("NCCL_DEBUG", "INFO"),
+        );
+        assert_eq!(log.matches("algorithm=there_and_back").count(), 3, "{log}");
+    }
+}
+
+#[test]
+fn an_unchanged_program_runs_a_plugins_collective() {
+    run_plugin("host", "none");
+}
+
+#[test]
+#[cfg_attr(not(roundel_has_ptx), ignore = "needs PTX")]
+fn an_unchanged_program_runs_a_plugins_collective_on_emulated_gpus() {
+    run_plugin("gpus", "");
+}
+
 /// The words of a text that name NCCL's functions.
 fn functions(text: &str) -> Vec<&str> {
     let words = text.split(|letter: char| !letter.is_alphanumeric());

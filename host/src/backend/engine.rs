@@ -1,5 +1,6 @@
 //! The one way of a call: it is validated and split into requests, and each is planned, bound, numbered and queued.
 
+use roundel_device::arch::cpu::registration::Span;
 use roundel_transports::{Lane, Record};
 use rustc_hash::FxHashMap;
 
@@ -18,6 +19,11 @@ struct Bound<T> {
     task: T,
     signature: Signature,
     signature_hash: u64,
+    needs_separate_input: bool,
+}
+
+fn needs_separate_input(plan: Option<Plan>) -> bool {
+    plan.is_some_and(|plan| plan.algorithm.0.needs.separate_input)
 }
 
 /// One end of a send from a rank to itself, until its group has been sealed.
@@ -95,8 +101,18 @@ impl<B: Backend> Engine<B> {
     pub(crate) fn prepare(&mut self, call: &Call<'_>) -> Result<()> {
         self.backend.admit(call)?;
         if let Some(calls) = self.registry.recast(call, self.caller)? {
-            return (calls.iter()).try_for_each(|call| self.queue_rare(call, None));
+            return self.prepare_recast(&calls);
         }
+        self.mark_and_queue(call)
+    }
+
+    #[inline(never)]
+    fn prepare_recast(&mut self, calls: &[Call<'_>]) -> Result<()> {
+        calls.iter().try_for_each(|call| self.mark_and_queue(call))
+    }
+
+    #[inline(always)]
+    fn mark_and_queue(&mut self, call: &Call<'_>) -> Result<()> {
         let exchange = self.numbers.exchange(call.operation);
         if exchange.is_some() {
             // An empty all-gather marks the exchange among the collectives, so that ranks which only send find a mismatch too.
@@ -168,6 +184,7 @@ impl<B: Backend> Engine<B> {
             task: self.backend.bind(key, plan, request, &mut self.registry)?,
             signature,
             signature_hash: signature.hash_with(key),
+            needs_separate_input: needs_separate_input(plan),
         })
     }
 
@@ -230,6 +247,21 @@ impl<B: Backend> Engine<B> {
 
     fn choose(&mut self, key: &Key) -> Result<Option<Plan>> {
         self.with_planner(key.lane, |registry, links| key.plan(registry, links))
+    }
+
+    /// The input and the output of a collective in place, if this rank has both and its algorithm needs them apart.
+    pub(crate) fn clashing_buffers(&mut self, call: &Call<'_>) -> Option<[Span; 2]> {
+        let mut found = None;
+        let outcome = request::split(call, self.caller, |request| {
+            let key = Key::new(call, &request, &self.registry)?;
+            let clashes = match self.plans.get(&key) {
+                Some(bound) => bound.needs_separate_input,
+                None => needs_separate_input(self.choose(&key)?),
+            };
+            found = clashes.then_some([request.input, request.output]);
+            Ok(())
+        });
+        found.filter(|buffers| outcome.is_ok() && buffers.iter().all(|buffer| buffer.size() > 0))
     }
 
     /// The plan of a call's longest request that leaves this rank.

@@ -38,7 +38,7 @@ pub(crate) trait Backend {
 
     fn endpoint(&self) -> &Endpoint;
 
-    /// A byte where the rank's buffers lie, for a barrier to reduce.
+    /// A few bytes where the rank's buffers lie, for a barrier to reduce.
     fn token(&self) -> Span;
 
     /// What the planner must know of a lane.

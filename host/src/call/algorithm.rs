@@ -8,7 +8,7 @@ use roundel_dsl::ir::{self, Collective, Program};
 use roundel_dsl::{Needs, Report};
 
 use super::Position;
-use crate::{Error, ErrorKind, Result, Summation};
+use crate::{Error, ErrorKind, Ptx, Result, Summation};
 
 // The checker proves its properties for the FIFO and the limits that kernels really have.
 const _: () = assert!(
@@ -50,23 +50,19 @@ pub fn record<S: Schedule>(at: &Position<'_>, chunks: u32) -> Vec<Role> {
     Role::record::<S>(at, chunks)
 }
 
-/// An algorithm that no macro made, with its PTX for each target. It lives as long as the process.
+/// An algorithm that no macro made. It lives as long as the process.
 ///
 /// # Safety
 ///
-/// The report is the checker's on this program, and this release has compiled the PTX from it.
+/// The report is the checker's on this program, and the PTX was compiled from it for this release's kernels.
 pub unsafe fn interpreted(
     program: &Program,
     report: Report,
     on_request: bool,
-    ptx: Vec<(String, String)>,
+    ptx: Ptx,
 ) -> Result<Algorithm> {
     let ir = postcard::to_stdvec(program)
         .map_err(|error| Error::new(ErrorKind::Internal, error.to_string()))?;
-    let modules = ptx.into_iter().map(|(target, text)| {
-        let compressed = miniz_oxide::deflate::compress_to_vec_zlib(text.as_bytes(), 1);
-        (&*target.leak(), &*compressed.leak())
-    });
     Ok(Algorithm(Box::leak(Box::new(Definition {
         name: program.name.clone().leak(),
         collective: program.collective,
@@ -77,7 +73,7 @@ pub unsafe fn interpreted(
         needs: program.needs(),
         on_request,
         record: None,
-        ptx: Ptx(Vec::from_iter(modules).leak()),
+        ptx,
     }))))
 }
 
@@ -178,64 +174,6 @@ impl fmt::Display for Algorithm {
 impl fmt::Debug for Algorithm {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(formatter, "Algorithm({self})")
-    }
-}
-
-/// Targets, each with its compressed PTX.
-type Modules = &'static [(&'static str, &'static [u8])];
-
-/// An algorithm's PTX, for each target that the build chose. A CPU-only build has none.
-#[derive(Clone, Copy)]
-pub struct Ptx(Modules);
-
-/// The entry of the build script's table for the IR with this hash.
-pub const fn find_ptx(mut table: &'static [(u64, Modules)], hash: u64) -> Ptx {
-    while let [(key, modules), rest @ ..] = table {
-        if *key == hash {
-            return Ptx(modules);
-        }
-        table = rest;
-    }
-    Ptx(&[])
-}
-
-impl Ptx {
-    /// The targets, such as `sm_90`.
-    pub fn targets(self) -> impl Iterator<Item = &'static str> {
-        self.0.iter().map(|&(target, _)| target)
-    }
-
-    /// The module for a target.
-    pub fn text(self, target: &str) -> Result<String> {
-        let Some((_, compressed)) = self.0.iter().find(|(built, _)| *built == target) else {
-            let built = self.targets().collect::<Vec<_>>().join(", ");
-            let cure = if built.is_empty() {
-                "this build is CPU-only".to_owned()
-            } else {
-                format!("it was built for {built}; set ROUNDEL_PTX_TARGETS to choose others")
-            };
-            return Err(Error::invalid(format!(
-                "there is no PTX for {target}: {cure}"
-            )));
-        };
-        let text = miniz_oxide::inflate::decompress_to_vec_zlib(compressed)
-            .ok()
-            .and_then(|bytes| String::from_utf8(bytes).ok());
-        text.ok_or_else(|| {
-            Error::new(
-                ErrorKind::Internal,
-                format!("the embedded PTX for {target} is damaged"),
-            )
-        })
-    }
-}
-
-impl fmt::Debug for Ptx {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter
-            .debug_tuple("Ptx")
-            .field(&self.targets().collect::<Vec<_>>())
-            .finish()
     }
 }
 

@@ -4,7 +4,7 @@ use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::marker::PhantomData;
 
-use roundel_device::arch::cpu::reduce::{Combine, Folds, Loops};
+use roundel_device::arch::cpu::reduce::{Combine, Folds, LoadedFold, Loops};
 
 use crate::{DataType, Element, Op, Ptx};
 
@@ -37,7 +37,7 @@ pub struct Combiner {
     pub(crate) ptx: Ptx,
     loops: Loops,
     /// The bare function, on the low bytes of two words.
-    pub(crate) combine: fn(u64, u64) -> u64,
+    pub(crate) combine: &'static (dyn Fn(u64, u64) -> u64 + Sync),
 }
 
 impl Combiner {
@@ -52,7 +52,44 @@ impl Combiner {
             hash,
             ptx,
             loops: Loops::of::<C>(),
-            combine: |left, right| to_bits(C::combine(from_bits(left), from_bits(right))),
+            combine: &|left, right| to_bits(C::combine(from_bits(left), from_bits(right))),
+        }
+    }
+
+    /// That of a plugin's function.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Loops::loaded`].
+    pub(crate) unsafe fn loaded(
+        name: &'static str,
+        hash: u64,
+        ptx: Ptx,
+        fold: LoadedFold,
+        element_size: usize,
+    ) -> Self {
+        let combine = move |left: u64, right: u64| {
+            let (operands, mut result) = ([left, right].map(u64::to_le_bytes), [0; 8]);
+            // SAFETY: each has room for an element.
+            let is_done = unsafe {
+                fold(
+                    operands[0].as_ptr(),
+                    operands[1].as_ptr(),
+                    result.as_mut_ptr(),
+                    1,
+                )
+            };
+            assert!(is_done, "reduction `{name}` panicked");
+            u64::from_le_bytes(result)
+        };
+        // SAFETY: the caller's promise.
+        let loops = unsafe { Loops::loaded(fold, element_size) };
+        Self {
+            name,
+            hash,
+            ptx,
+            loops,
+            combine: Box::leak(Box::new(combine)),
         }
     }
 
@@ -68,7 +105,7 @@ impl Combiner {
 
 /// A [`CustomOp`] without its type.
 #[derive(Clone, Copy)]
-pub(crate) struct Custom(pub &'static Combiner);
+pub struct Custom(pub(crate) &'static Combiner);
 
 impl Custom {
     pub(crate) fn folds(self) -> Folds {

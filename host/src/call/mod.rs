@@ -3,13 +3,16 @@
 pub(crate) mod algorithm;
 pub(crate) mod custom;
 pub(crate) mod element;
+pub(crate) mod plugin;
 mod position;
+pub(crate) mod ptx;
 pub(crate) mod request;
 pub(crate) mod shared_buffer;
 pub(crate) mod summation;
 pub(crate) mod untyped;
 
 use std::marker::PhantomData;
+use std::ops::Range;
 
 use roundel_device::arch::cpu::registration::Span;
 
@@ -65,6 +68,18 @@ pub enum Operation<'a> {
     },
     AllToAll {
         counts: Option<[&'a [usize]; 2]>,
+    },
+    AllToAllRanges {
+        ranges: [&'a [Range<usize>]; 2],
+    },
+    /// An all-gather or a reduce-scatter whose blocks have these counts.
+    Uneven {
+        collective: Collective,
+        counts: &'a [usize],
+    },
+    /// An uneven all-gather in which each rank sends its part to every other.
+    AllGatherBySends {
+        counts: &'a [usize],
     },
     Gather {
         root: usize,
@@ -206,6 +221,22 @@ impl<'a> Call<'a> {
         Self::moving(Collective::AllGather, 0, Buffers::in_place(buffer))
     }
 
+    /// [`Self::all_gather`] with parts of the given counts, laid end to end. All ranks give the same counts.
+    ///
+    /// Unless those are equal it runs as sends on one node, and as a broadcast from each rank on several. A forced
+    /// algorithm is a broadcast's, on any number.
+    pub fn all_gather_uneven<T: Element>(
+        input: &'a [T],
+        output: &'a mut [T],
+        counts: &'a [usize],
+    ) -> Self {
+        let collective = Collective::AllGather;
+        Self::new(
+            Operation::Uneven { collective, counts },
+            Buffers::apart(input, output),
+        )
+    }
+
     /// Rank `r` gets the reduction of every input's block `r`.
     pub fn reduce_scatter<T: Element>(input: &'a [T], output: &'a mut [T], op: Op<T>) -> Self {
         Self::reducing(
@@ -219,6 +250,23 @@ impl<'a> Call<'a> {
     /// [`Self::reduce_scatter`], with the result replacing this rank's block. The other blocks keep their values.
     pub fn reduce_scatter_in_place<T: Element>(buffer: &'a mut [T], op: Op<T>) -> Self {
         Self::reducing(Collective::ReduceScatter, 0, Buffers::in_place(buffer), op)
+    }
+
+    /// [`Self::reduce_scatter`] with parts of the given counts, laid end to end. All ranks give the same counts.
+    ///
+    /// Unless those are equal it runs as a reduce to each rank, so a forced algorithm is a reduce's.
+    pub fn reduce_scatter_uneven<T: Element>(
+        input: &'a [T],
+        counts: &'a [usize],
+        output: &'a mut [T],
+        op: Op<T>,
+    ) -> Self {
+        let collective = Collective::ReduceScatter;
+        Self::new(
+            Operation::Uneven { collective, counts },
+            Buffers::apart(input, output),
+        )
+        .with_op(op)
     }
 
     /// Every rank gets the root's input. The others' inputs are ignored, and may be empty.
@@ -272,6 +320,21 @@ impl<'a> Call<'a> {
             Operation::AllToAll {
                 counts: Some([input_counts, output_counts]),
             },
+            Buffers::apart(input, output),
+        )
+    }
+
+    /// [`Self::all_to_all`] with a range of elements for each rank: MPI's counts and displacements. The input's ranges
+    /// may overlap and the output's may not. What lies outside those keeps its values.
+    pub fn all_to_all_ranges<T: Element>(
+        input: &'a [T],
+        input_ranges: &'a [Range<usize>],
+        output: &'a mut [T],
+        output_ranges: &'a [Range<usize>],
+    ) -> Self {
+        let ranges = [input_ranges, output_ranges];
+        Self::new(
+            Operation::AllToAllRanges { ranges },
             Buffers::apart(input, output),
         )
     }

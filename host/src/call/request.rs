@@ -1,6 +1,9 @@
 //! Checks a call's arguments, and breaks it into the requests that algorithms serve.
 
+use std::ops::Range;
+
 use roundel_device::arch::cpu::registration::Span;
+use roundel_device::geometry::PACK;
 use roundel_transports::Lane;
 
 use super::{Buffers, Call, Operation};
@@ -26,9 +29,12 @@ pub(crate) struct Request {
 pub(crate) struct Caller {
     pub rank: usize,
     pub ranks: usize,
-    /// A byte that the rank owns, for a barrier to reduce.
+    /// Memory that the rank owns, for a barrier to reduce.
     pub token: Span,
 }
+
+/// A barrier reduces its first byte into its last. They are apart, since an algorithm may be `out_of_place_only`, and aligned.
+pub(crate) const TOKEN_LEN: usize = PACK as usize + 1;
 
 /// Hands each of a call's requests to `serve`.
 #[inline(always)]
@@ -44,14 +50,19 @@ pub(crate) fn split(
     }
 }
 
+pub(crate) fn are_equal(counts: &[usize]) -> bool {
+    counts.array_windows().all(|[a, b]| a == b)
+}
+
 fn name(operation: Operation<'_>) -> &'static str {
     match operation {
-        Operation::Collective { collective, .. } | Operation::Promised { collective, .. } => {
-            collective.name()
-        }
+        Operation::Collective { collective, .. }
+        | Operation::Uneven { collective, .. }
+        | Operation::Promised { collective, .. } => collective.name(),
         Operation::Send { .. } => "send",
         Operation::Recv { .. } => "recv",
-        Operation::AllToAll { .. } => "all_to_all",
+        Operation::AllToAll { .. } | Operation::AllToAllRanges { .. } => "all_to_all",
+        Operation::AllGatherBySends { .. } => "all_gather",
         Operation::Gather { .. } => "gather",
         Operation::Scatter { .. } => "scatter",
         Operation::Barrier => "barrier",
@@ -153,6 +164,41 @@ impl Arguments<'_> {
         }))
     }
 
+    /// A buffer's parts in rank order, from their ranges of elements.
+    fn ranges(&self, name: &str, whole: Span, ranges: &[Range<usize>]) -> Result<Vec<Span>> {
+        let (total, size) = (self.count(whole), self.call.buffers.data_type.size());
+        if ranges.len() != self.caller.ranks {
+            let found = ranges.len();
+            return Err(self.refuse(format_args!(
+                "the {name} has {found} ranges, but needs one per rank"
+            )));
+        }
+        let part = |(peer, range): (usize, &Range<usize>)| {
+            let is_within = range.start <= range.end && range.end <= total;
+            let part = is_within.then(|| whole.part(range.start * size, range.len() * size));
+            part.flatten().ok_or_else(|| {
+                self.refuse(format_args!(
+                    "rank {peer}'s range {range:?} is no part of the {name}'s {total} elements"
+                ))
+            })
+        };
+        ranges.iter().enumerate().map(part).collect()
+    }
+
+    fn check_disjoint(&self, ranges: &[Range<usize>]) -> Result<()> {
+        let mut sorted = Vec::from_iter(ranges.iter().filter(|range| !range.is_empty()));
+        sorted.sort_unstable_by_key(|range| range.start);
+        match sorted
+            .array_windows()
+            .find(|[low, high]| low.end > high.start)
+        {
+            Some([low, high]) => Err(self.refuse(format_args!(
+                "the output's ranges {low:?} and {high:?} overlap"
+            ))),
+            None => Ok(()),
+        }
+    }
+
     /// The buffer that holds one block: the caller's, or in place this rank's part of `whole`.
     fn own_block(&self, whole: (&str, Span), block: (&str, Span)) -> Result<Span> {
         if self.call.buffers.in_place {
@@ -250,6 +296,70 @@ impl Arguments<'_> {
         ))
     }
 
+    fn all_to_all(
+        &self,
+        parts: impl Iterator<Item = (Span, Span)>,
+        serve: &mut dyn FnMut(Request) -> Result<()>,
+    ) -> Result<()> {
+        parts.enumerate().try_for_each(|(peer, (input, output))| {
+            if peer == self.caller.rank {
+                return serve(self.keep(input, output)?);
+            }
+            serve(self.send(input, peer))?;
+            serve(self.recv(output, peer))
+        })
+    }
+
+    /// Checks this rank's own part, once there is a count for each rank.
+    fn check_count(&self, (name, part): (&str, Span), counts: &[usize]) -> Result<()> {
+        let (found, wanted) = (self.count(part), counts[self.caller.rank]);
+        if found == wanted {
+            return Ok(());
+        }
+        Err(self.refuse(format_args!(
+            "the {name} has {found} elements, but this rank's count is {wanted}"
+        )))
+    }
+
+    /// A broadcast of each part of an all-gather, or a reduce of each part of a reduce-scatter.
+    fn uneven(
+        &self,
+        whole: Collective,
+        counts: &[usize],
+        serve: &mut dyn FnMut(Request) -> Result<()>,
+    ) -> Result<()> {
+        let Buffers { input, output, .. } = self.call.buffers;
+        let (collective, (name, all), (own_name, own)) = match whole.reduces() {
+            true => (Collective::Reduce, ("input", input), ("output", output)),
+            false => (Collective::Broadcast, ("output", output), ("input", input)),
+        };
+        let parts = self.parts(name, all, Some(counts))?;
+        self.check_count((own_name, own), counts)?;
+        if are_equal(counts) {
+            return serve(self.collective(whole, 0)?);
+        }
+        parts.enumerate().try_for_each(|(root, part)| {
+            let own = if root == self.caller.rank {
+                own
+            } else {
+                Span::default()
+            };
+            let (input, output) = if whole.reduces() {
+                (part, own)
+            } else {
+                (own, part)
+            };
+            serve(Request {
+                collective,
+                lane: Lane::COLLECTIVES,
+                root,
+                block_len: part.size(),
+                input,
+                output,
+            })
+        })
+    }
+
     /// The operations that are made of other calls.
     fn exchange(
         &self,
@@ -269,7 +379,8 @@ impl Arguments<'_> {
                 serve(self.promised(collective, blocks.unwrap_or(1))?)
             }
             Operation::Barrier => {
-                let (input, output) = (self.caller.token, self.caller.token);
+                let [input, output] =
+                    [0, TOKEN_LEN - 1].map(|at| self.caller.token.part(at, 1).unwrap_or_default());
                 serve(Request {
                     collective: Collective::AllReduce,
                     lane: Lane::COLLECTIVES,
@@ -285,16 +396,21 @@ impl Arguments<'_> {
                 }
                 let inputs = self.parts("input", input, counts.map(|[sent, _]| sent))?;
                 let outputs = self.parts("output", output, counts.map(|[_, received]| received))?;
-                inputs
-                    .zip(outputs)
-                    .enumerate()
-                    .try_for_each(|(peer, (input, output))| {
-                        if peer == rank {
-                            return serve(self.keep(input, output)?);
-                        }
-                        serve(self.send(input, peer))?;
-                        serve(self.recv(output, peer))
-                    })
+                self.all_to_all(inputs.zip(outputs), serve)
+            }
+            Operation::AllToAllRanges {
+                ranges: [sent, received],
+            } => {
+                let inputs = self.ranges("input", input, sent)?;
+                let outputs = self.ranges("output", output, received)?;
+                self.check_disjoint(received)?;
+                self.all_to_all(inputs.into_iter().zip(outputs), serve)
+            }
+            Operation::Uneven { collective, counts } => self.uneven(collective, counts, serve),
+            Operation::AllGatherBySends { counts } => {
+                let outputs = self.parts("output", output, Some(counts))?;
+                self.check_count(("input", input), counts)?;
+                self.all_to_all(outputs.map(|part| (input, part)), serve)
             }
             Operation::Gather { root, .. } if root != rank => self
                 .check_rank("root", root)

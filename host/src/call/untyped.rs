@@ -4,6 +4,7 @@ use std::ptr::{slice_from_raw_parts_mut, with_exposed_provenance_mut};
 
 use roundel_device::arch::cpu::registration::Span;
 
+use super::custom::Custom;
 use super::element::{Factor, Reduction};
 use super::{Buffers, Call, Operation};
 use crate::{Collective, DataType, Error, Result};
@@ -88,7 +89,11 @@ impl<'a> Call<'a> {
                     collective @ (AllReduce | AllGather | ReduceScatter | Broadcast | Reduce),
                 ..
             } => Some(collective),
-            Operation::Collective { .. } | Operation::Promised { .. } => {
+            Operation::Collective { .. }
+            | Operation::Promised { .. }
+            | Operation::Uneven { .. }
+            | Operation::AllGatherBySends { .. }
+            | Operation::AllToAllRanges { .. } => {
                 return refuse(format!("{operation:?}"));
             }
             _ => None,
@@ -137,6 +142,19 @@ impl<'a> Call<'a> {
         };
         call.stream.handle = stream;
         Ok(call)
+    }
+
+    /// Has it reduce by a plugin's function instead.
+    ///
+    /// # Safety
+    ///
+    /// The call reduces, and the function was found for its type.
+    pub unsafe fn reducing_by(self, custom: Custom) -> Self {
+        Self {
+            reduction: Reduction::Custom,
+            custom: Some(custom),
+            ..self
+        }
     }
 
     /// What it does.

@@ -3,8 +3,8 @@
 use roundel_transports::DefaultFloatMode;
 use rustc_hash::FxHashMap;
 
-use super::Rank;
 use super::rank::{AnyEngine, with_engine};
+use super::{Rank, input_copy};
 use crate::backend::Backend;
 use crate::call::Operation;
 use crate::plan::MOST_RANKS;
@@ -63,6 +63,16 @@ pub(super) fn run<'a>(
     calls: impl ExactSizeIterator<Item = (&'a Rank, &'a Call<'a>)> + Clone,
 ) -> Result<()> {
     check_size(calls.clone())?;
+    match calls.clone().any(|(rank, call)| rank.may_copy_input(call)) {
+        true => input_copy::run(&mut { calls }),
+        false => run_as_given(calls),
+    }
+}
+
+#[inline]
+pub(super) fn run_as_given<'a>(
+    calls: impl Iterator<Item = (&'a Rank, &'a Call<'a>)> + Clone,
+) -> Result<()> {
     let mut ranks = calls.clone().map(|(rank, _)| rank);
     match ranks.next() {
         None => Ok(()),
@@ -123,7 +133,9 @@ fn check_size<'a>(calls: impl ExactSizeIterator<Item = (&'a Rank, &'a Call<'a>)>
         let total = totals.entry(std::ptr::from_ref(comm)).or_insert(0);
         // Every rank counts as the root does, so that all refuse the same group.
         *total += match call.operation {
-            Operation::AllToAll { .. } => 2 * ranks,
+            Operation::AllToAll { .. }
+            | Operation::AllToAllRanges { .. }
+            | Operation::Uneven { .. } => 2 * ranks,
             Operation::Gather { .. } | Operation::Scatter { .. } => ranks,
             _ => 1,
         };

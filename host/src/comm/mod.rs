@@ -8,6 +8,7 @@ mod cpu;
 pub mod cuda;
 mod group;
 mod init;
+mod input_copy;
 mod launcher;
 mod methods;
 mod rank;
@@ -17,7 +18,6 @@ mod split;
 mod staging;
 mod transfers;
 mod unique_id;
-mod untyped;
 
 pub use self::abort::AbortHandle;
 pub use self::config::Config;

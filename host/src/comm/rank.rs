@@ -1,6 +1,6 @@
 //! One rank of a job, on either backend.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,6 +10,7 @@ use roundel_transports::{DefaultFloatMode, Endpoint, Handle, Lane};
 
 use super::config::LONGEST_TIMEOUT;
 use super::cuda::Registration;
+use super::{Staging, group, input_copy};
 use crate::backend::cpu::Cpu;
 use crate::backend::cuda::{Cuda, Resources};
 use crate::backend::{Backend, Engine};
@@ -43,6 +44,8 @@ pub struct Rank {
     /// A group may name one rank many times, so calls take `&self`. No user code runs while this is borrowed.
     pub(super) engine: RefCell<AnyEngine>,
     context: Option<Arc<CudaContext>>,
+    /// Whether any of its algorithms is so marked.
+    pub(super) has_out_of_place_only: Cell<bool>,
 }
 
 #[allow(missing_docs, reason = "each is the communicators' method of its name")]
@@ -50,6 +53,7 @@ impl Rank {
     pub(super) fn new(gpu: Option<Resources>, endpoint: Endpoint, config: &Config) -> Result<Self> {
         let (handle, ranks) = (endpoint.handle().clone(), endpoint.settings().ranks);
         let registry = Registry::for_rank(&endpoint, &config.preferred)?;
+        let has_out_of_place_only = registry.has_out_of_place_only();
         let recorder = Recorder::for_rank(&endpoint)?;
         let context = gpu
             .as_ref()
@@ -73,6 +77,7 @@ impl Rank {
             config: config.clone(),
             engine: RefCell::new(engine),
             context,
+            has_out_of_place_only: Cell::new(has_out_of_place_only),
         })
     }
 
@@ -97,7 +102,10 @@ impl Rank {
     }
 
     pub fn register(&self, algorithm: Algorithm) -> Result<()> {
-        with_engine!(self.engine.borrow_mut(), engine => engine.register(algorithm))
+        with_engine!(self.engine.borrow_mut(), engine => engine.register(algorithm))?;
+        self.has_out_of_place_only
+            .set(self.with_registry(Registry::has_out_of_place_only));
+        Ok(())
     }
 
     pub fn register_buffer(&self, address: u64, len: usize) -> Result<Registration> {
@@ -114,9 +122,34 @@ impl Rank {
         with_engine!(self.engine.borrow_mut(), engine => engine.run(calls))
     }
 
-    /// [`Self::run_all`] for one call.
+    /// Runs or enqueues one call.
     pub(super) fn run(&self, call: &Call<'_>) -> Result<()> {
-        self.run_all([call])
+        match self.may_copy_input(call) {
+            true => input_copy::run(&mut [(self, call)].into_iter()),
+            false => self.run_all([call]),
+        }
+    }
+
+    /// Runs or enqueues the calls of another language as one group.
+    ///
+    /// # Safety
+    ///
+    /// Each is from [`Call::untyped`], for the rank beside it.
+    #[inline]
+    pub unsafe fn run_untyped(calls: &[(&Self, &Call<'_>)]) -> Result<()> {
+        match calls {
+            [(rank, call)] => rank.run(call),
+            _ => group::run(calls.iter().copied()),
+        }
+    }
+
+    /// Runs a group of calls on a few bytes of host memory, on either backend, and waits for it.
+    pub fn run_on_host(
+        &self,
+        bytes: &mut [u8],
+        calls: impl FnOnce(&mut [u8]) -> Vec<Call<'_>>,
+    ) -> Result<()> {
+        Staging::new(self)?.exchange(bytes, calls)
     }
 
     pub(crate) fn plan(&self, call: &Call<'_>) -> Result<Option<Plan>> {

@@ -1,5 +1,7 @@
 //! A method for each kind of [`Call`], which runs it with nothing forced.
 
+use std::ops::Range;
+
 use crate::{Call, Communicator, Element, Op, Result};
 
 macro_rules! shorthands {
@@ -17,8 +19,10 @@ impl Communicator {
         fn all_reduce_in_place(buffer: &mut [T], op: Op<T>);
         fn all_gather(input: &[T], output: &mut [T]);
         fn all_gather_in_place(buffer: &mut [T]);
+        fn all_gather_uneven(input: &[T], output: &mut [T], counts: &[usize]);
         fn reduce_scatter(input: &[T], output: &mut [T], op: Op<T>);
         fn reduce_scatter_in_place(buffer: &mut [T], op: Op<T>);
+        fn reduce_scatter_uneven(input: &[T], counts: &[usize], output: &mut [T], op: Op<T>);
         fn broadcast(input: &[T], output: &mut [T], root: usize);
         fn broadcast_in_place(buffer: &mut [T], root: usize);
         fn reduce(input: &[T], output: &mut [T], op: Op<T>, root: usize);
@@ -29,6 +33,7 @@ impl Communicator {
         fn recv(output: &mut [T], peer: usize);
         fn all_to_all(input: &[T], output: &mut [T]);
         fn all_to_all_uneven(input: &[T], input_counts: &[usize], output: &mut [T], output_counts: &[usize]);
+        fn all_to_all_ranges(input: &[T], input_ranges: &[Range<usize>], output: &mut [T], output_ranges: &[Range<usize>]);
         fn gather(input: &[T], output: &mut [T], root: usize);
         fn gather_uneven(input: &[T], output: &mut [T], counts: &[usize], root: usize);
         fn scatter(input: &[T], output: &mut [T], root: usize);

@@ -1,6 +1,5 @@
 //! The two backends, as files and limits name them.
 
-use roundel_device::wire::Format;
 use roundel_transports::Settings;
 
 use crate::Protocol;
@@ -35,7 +34,7 @@ impl BackendKind {
             (Self::Cuda, Protocol::Ll) => 512 << 10,
             // That is many round trips of what one block can send.
             (Self::Cuda, Protocol::Ll128) => 1 << 20,
-            (Self::Cuda, _) => Format::of(protocol).gpu_buffer as usize,
+            (Self::Cuda, _) => 4 << 20,
             // Small, so that FIFOs stay in the cache; more ranks have more of them.
             (Self::Cpu, Protocol::Ll) => 32 << 10,
             (Self::Cpu, Protocol::Ll128) => 64 << 10,

@@ -11,6 +11,7 @@ use super::gpu::TORN_LINES;
 use super::profile::AlgorithmProfile;
 use super::rates::Rates;
 use super::{Machine, Network, Plan, Problem, Registry, SWITCH_CHANNELS, direct, lay_out};
+use crate::call::summation::unmet_by;
 use crate::{Algorithm, Collective, Error, Protocol, Result, Summation};
 
 /// More channels hold more memory and more of a GPU, so they must take at most this fraction of the time.
@@ -117,7 +118,7 @@ fn candidates_among(
     for index in indices {
         let algorithm = registry.algorithm(index);
         // Before its traits, which take a large job long to work out.
-        let refusal = objection(registry, index, problem, selected);
+        let refusal = objection(registry, index, problem, selected)?;
         let profile = match refusal.or(is_settled.then_some(Exclusion::SendsShareAKernel)) {
             Some(exclusion) => Err(exclusion),
             None => registry
@@ -158,7 +159,22 @@ fn candidates_among(
     Ok(candidates)
 }
 
+/// Only an algorithm that the call could use is checked with its root.
 fn objection(
+    registry: &mut Registry,
+    index: usize,
+    problem: &Problem,
+    selected: Option<&List>,
+) -> Result<Option<Exclusion>> {
+    if let Some(exclusion) = objection_to_any_root(registry, index, problem, selected) {
+        return Ok(Some(exclusion));
+    }
+    registry.check_root(index, problem.root)?;
+    let need = unmet_by(problem.summation, registry.report(index, problem.root));
+    Ok(need.map(|need| Exclusion::Summation(problem.summation, need)))
+}
+
+fn objection_to_any_root(
     registry: &Registry,
     index: usize,
     problem: &Problem,
@@ -182,9 +198,6 @@ fn objection(
         return Some(Exclusion::Precondition(format!(
             "the switch has {SWITCH_CHANNELS} channels"
         )));
-    }
-    if let Some(need) = crate::call::summation::unmet_by(summation, registry.report(index)) {
-        return Some(Exclusion::Summation(summation, need));
     }
     // An all-to-all comes here only because it was asked for.
     let is_named = problem.algorithm.is_some()

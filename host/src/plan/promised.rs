@@ -1,4 +1,5 @@
-//! Calls that only the registry can make sense of: custom collectives, and an all-to-all that has an algorithm.
+//! Calls that only the registry can make sense of: custom collectives, an all-to-all that has an algorithm, and an
+//! uneven all-gather within a node.
 
 use super::Registry;
 use crate::call::element::Reduction;
@@ -7,7 +8,7 @@ use crate::call::{Force, Operation, request};
 use crate::{Call, Collective, Error, Result};
 
 impl Registry {
-    /// Rewrites a custom collective, or an all-to-all that has an algorithm. Returns `None` for any other call.
+    /// Rewrites one of those, and returns `None` for any other call.
     #[inline(always)]
     pub(crate) fn recast<'a>(
         &self,
@@ -26,6 +27,19 @@ impl Registry {
                 };
                 Ok(Some(vec![
                     call.recast(whole, [call.buffers.input, call.buffers.output]),
+                ]))
+            }
+            // Sends all run at once. Across nodes they would carry each part to a node many times.
+            Operation::Uneven {
+                collective: collective @ Collective::AllGather,
+                counts,
+            } if self.topology(collective).layout(0).nodes() == 1
+                && call.force.algorithm.is_none()
+                && !request::are_equal(counts) =>
+            {
+                let buffers = [call.buffers.input, call.buffers.output];
+                Ok(Some(vec![
+                    call.recast(Operation::AllGatherBySends { counts }, buffers),
                 ]))
             }
             _ => Ok(None),

@@ -17,13 +17,16 @@ use super::topology::Topology;
 use super::tuning::TuningTable;
 use super::weights::Counts;
 use super::{BackendKind, Folding, Hubs, LinkProperties, Machine, Problem};
-use crate::{Algorithm, Collective, Error, Result, Transport};
+use crate::collectives::is_reserved;
+use crate::{Algorithm, Collective, Error, Plugin, Result, Transport};
 
 struct Registered {
     algorithm: Algorithm,
     program: Program,
-    /// What holds of it on this communicator.
+    /// What holds of it on this communicator, with a sample of roots.
     report: Report,
+    /// What holds of a user's with each root that a call has had.
+    reports: FxHashMap<usize, Report>,
     /// The rings and trees that it runs on, if the communicator's do not suit it.
     own_topology: Option<Topology>,
     /// By root and by whether a network is crossed, on first use; or the precondition that this communicator fails.
@@ -52,16 +55,12 @@ fn wrong_here(algorithm: Algorithm, error: impl std::fmt::Display) -> Error {
     ))
 }
 
-/// Whether it is one of the built-ins whose names no other may take.
-fn is_basic(algorithm: Algorithm) -> bool {
-    (crate::collectives::basic().iter()).any(|basic| basic.0.hash == algorithm.0.hash)
-}
-
 impl Registry {
-    /// Holds the built-ins. The project's tests check those on more shapes than the compiler does, which spares
+    /// Holds the built-ins, the preferred and the plugins'. The project's tests check the first on more shapes than the compiler does, which spares
     /// every large job that work at start-up.
     pub(crate) fn new(
         everyone: Topology,
+        backend: BackendKind,
         options: Arc<Options>,
         preferred: &[Algorithm],
         tuned: TuningTable,
@@ -84,14 +83,34 @@ impl Registry {
         for &algorithm in preferred {
             registry.register(algorithm)?;
         }
+        for plugin in Plugin::from_environment()? {
+            for algorithm in plugin.algorithms_on(backend == BackendKind::Cuda) {
+                registry
+                    .preferred
+                    .extend((!algorithm.is_on_request()).then_some(algorithm));
+                registry
+                    .register(algorithm)
+                    .map_err(|error| plugin.blame(&error))?;
+            }
+        }
         Ok(registry)
     }
 
     /// That of a rank which has joined. If there can be none, its peers hear why.
     pub(crate) fn for_rank(endpoint: &Endpoint, preferred: &[Algorithm]) -> Result<Self> {
         let topology = Topology::of(endpoint.members());
+        let backend = endpoint
+            .members()
+            .gpu(0)
+            .map_or(BackendKind::Cpu, |_| BackendKind::Cuda);
         let made = TuningTable::for_job(endpoint.members(), &topology).and_then(|tuned| {
-            Self::new(topology, Arc::clone(endpoint.options()), preferred, tuned)
+            Self::new(
+                topology,
+                backend,
+                Arc::clone(endpoint.options()),
+                preferred,
+                tuned,
+            )
         });
         made.inspect_err(|error| {
             _ = endpoint
@@ -115,6 +134,7 @@ impl Registry {
             algorithm,
             program,
             report,
+            reports: FxHashMap::default(),
             own_topology,
             profiles: FxHashMap::default(),
         });
@@ -128,7 +148,7 @@ impl Registry {
             if self.algorithm(index).0.hash == algorithm.0.hash {
                 return Ok(());
             }
-            if index >= self.built_ins || is_basic(self.algorithm(index)) {
+            if index >= self.built_ins || is_reserved(algorithm.collective(), algorithm.name()) {
                 return Err(Error::invalid(format!(
                     "another {algorithm} is already registered; give this one another `name`"
                 )));
@@ -139,6 +159,10 @@ impl Registry {
         let (report, own_topology) = checked.map_err(|error| wrong_here(algorithm, error))?;
         self.push(algorithm, program, report, own_topology);
         Ok(())
+    }
+
+    pub(crate) fn has_out_of_place_only(&self) -> bool {
+        self.all().any(|algorithm| algorithm.0.needs.separate_input)
     }
 
     pub(crate) fn len(&self) -> usize {
@@ -176,8 +200,33 @@ impl Registry {
             .map(|registered| registered.algorithm)
     }
 
-    pub(super) fn report(&self, index: usize) -> Report {
-        self.algorithms[index].report
+    /// Checks a user's algorithm with a call's root. Most programs use few, so none pays for them all.
+    pub(super) fn check_root(&mut self, index: usize, root: usize) -> Result<()> {
+        let Registered {
+            algorithm,
+            program,
+            report,
+            reports,
+            ..
+        } = &self.algorithms[index];
+        if index < self.built_ins || !program.collective.is_rooted() || reports.contains_key(&root)
+        {
+            return Ok(());
+        }
+        let checked = self
+            .topology_of(*algorithm)
+            .check_root(program, *report, root);
+        let report = checked.map_err(|error| wrong_here(*algorithm, error))?;
+        self.algorithms[index].reports.insert(root, report);
+        Ok(())
+    }
+
+    /// What holds of an algorithm with a root that has been [checked](Self::check_root).
+    pub(super) fn report(&self, index: usize, root: usize) -> Report {
+        let Registered {
+            report, reports, ..
+        } = &self.algorithms[index];
+        *reports.get(&root).unwrap_or(report)
     }
 
     pub(super) fn all(&self) -> impl Iterator<Item = Algorithm> {
@@ -281,12 +330,13 @@ impl Registry {
         index: usize,
         problem: &Problem,
     ) -> Result<Result<AlgorithmProfile, String>> {
+        let report = self.report(index, problem.root);
         let Registered {
             algorithm,
             program,
-            report,
             own_topology,
             profiles,
+            ..
         } = &mut self.algorithms[index];
         let (root, is_far) = (problem.root, problem.links.network.is_some());
         let vacancy = match profiles.entry((root, is_far)) {
@@ -310,7 +360,7 @@ impl Registry {
             }
         };
         let found = match program.admits(topology.layout(0)).and_then(fits_kernel) {
-            Ok(()) => Ok(AlgorithmProfile::of(program, topology, root, *report)
+            Ok(()) => Ok(AlgorithmProfile::of(program, topology, root, report)
                 .map_err(|why| wrong_here(*algorithm, why))?),
             Err(unmet) => Err(unmet),
         };

@@ -11,7 +11,7 @@ use crate::call::element::Reduction;
 use crate::{Algorithm, Collective, DataType, Protocol, Summation};
 
 /// The calls that are made of sends and receives, by their number in a signature, less one.
-const EXCHANGES: [&str; 3] = ["all_to_all", "gather", "scatter"];
+const EXCHANGES: [&str; 4] = ["all_to_all", "gather", "scatter", "uneven all_gather"];
 const ROOT_MASK: u64 = 0xfff;
 const _: () = assert!(MOST_RANKS as u64 <= ROOT_MASK + 1);
 
@@ -34,9 +34,10 @@ impl Exchange {
     #[inline(always)]
     pub(crate) fn of(operation: Operation<'_>, number: u32) -> Option<Self> {
         let (kind, root) = match operation {
-            Operation::AllToAll { .. } => (1, 0),
+            Operation::AllToAll { .. } | Operation::AllToAllRanges { .. } => (1, 0),
             Operation::Gather { root, .. } => (2, root),
             Operation::Scatter { root, .. } => (3, root),
+            Operation::AllGatherBySends { .. } => (4, 0),
             _ => return None,
         };
         Some(Self(

@@ -115,6 +115,7 @@ fn shares_and_passes_stay_exact_up_to_2_to_the_40_elements() {
     let settings = Config::new().params(BackendKind::Cpu, 7).unwrap().settings;
     let mut registry = Registry::new(
         Topology::single_node(7),
+        BackendKind::Cpu,
         Config::new().options().unwrap().into(),
         &[],
         Default::default(),

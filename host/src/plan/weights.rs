@@ -32,8 +32,8 @@ impl Registry {
             self.counts.insert(key, counts);
         }
         let ranks = self.topology(algorithm.collective()).ranks() as u32;
-        let rounds_once =
-            (self.with_hash(algorithm.0.hash)).is_some_and(|index| self.report(index).rounds_once);
+        let rounds_once = (self.with_hash(algorithm.0.hash))
+            .is_some_and(|index| self.report(index, root).rounds_once);
         let weight = |count, before| match rounds_once {
             true => Weight::in_wide_sum(before, ranks),
             false => Weight::in_mean(count, before),

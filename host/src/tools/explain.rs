@@ -141,10 +141,7 @@ impl Explanation {
     }
 
     fn line(&self, step: &Step, rank_of: impl Fn(usize) -> usize) -> String {
-        let chunks = match step.count {
-            1 => format!("chunk {}", step.first),
-            count => format!("chunks {}..{}", step.first, step.first + count),
-        };
+        let chunks = step.chunks().to_string();
         let mut line = format!(
             "  {:<25} {chunks:<10}",
             step.primitive.name().unwrap_or("transfer")

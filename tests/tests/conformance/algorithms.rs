@@ -6,12 +6,19 @@ use roundel::collectives::*;
 use roundel::{Algorithm, conformance};
 
 use roundel_tests::custom::{self, *};
+use roundel_tests::thinning;
 
 fn passes(algorithm: Algorithm, skipped: &[usize]) {
     if algorithm.is_on_request() {
         return passes_a_sample(algorithm);
     }
-    let report = conformance::check(algorithm).unwrap();
+    let report = match thinning() {
+        1 => conformance::check(algorithm),
+        one_in => conformance::Suite::new(algorithm)
+            .sample(NonZero::new(one_in).unwrap())
+            .run(),
+    };
+    let report = report.unwrap();
     println!("{report}");
     assert_eq!(report.skipped_ranks(), skipped);
     let ops = if algorithm.collective().reduces() {
@@ -20,7 +27,7 @@ fn passes(algorithm: Algorithm, skipped: &[usize]) {
         1
     };
     assert!(
-        report.cases() > (10 - skipped.len()) * 3 * 12 * ops,
+        report.cases() * thinning() > (10 - skipped.len()) * 3 * 12 * ops,
         "{report}"
     );
 }
@@ -82,4 +89,5 @@ conform! {
     wide_pairs: [16],
     relay: [],
     reduce_then_share: [],
+    interleaved: [],
 }

@@ -3,10 +3,10 @@
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
-use roundel::{Call, Communicator, Protocol};
+use roundel::{Call, Communicator, ErrorKind, Op, Protocol};
 use roundel_tests::on_threads;
 
-use crate::support::{Output, everywhere, links, message};
+use crate::support::{Output, config, everywhere, links, message, sum};
 
 /// Runs all-to-all, then gather and scatter at every root. `count` gives what one rank has for another, and the
 /// calls are the uneven forms unless `equal`.
@@ -77,6 +77,86 @@ pub(crate) fn exchange_all(comm: &Communicator) {
 #[test]
 fn all_to_all_gather_and_scatter_with_equal_and_uneven_counts() {
     everywhere(&[1, 2, 3, 8], exchange_all);
+}
+
+#[test]
+fn all_gather_and_reduce_scatter_with_uneven_counts() {
+    everywhere(&[1, 2, 3, 8], |comm| {
+        let (rank, ranks) = (comm.rank(), comm.ranks());
+        for (call, pattern) in [[5; 4], [0; 4], [0, 1, 31, 0], [70_001, 2, 0, 9]]
+            .into_iter()
+            .enumerate()
+        {
+            let counts = Vec::from_iter((0..ranks).map(|peer| pattern[peer % 4]));
+            let (start, total) = (counts[..rank].iter().sum::<usize>(), counts.iter().sum());
+            let part = |from: usize| message(call, from, 0, counts[from]);
+            for broadcasts in [false, true] {
+                let (input, mut output) = (
+                    part(rank),
+                    Output::expecting((0..ranks).flat_map(part).collect()),
+                );
+                let call = Call::all_gather_uneven(&input, output.buffer(), &counts);
+                comm.run(if broadcasts {
+                    call.algorithm("ring")
+                } else {
+                    call
+                })
+                .unwrap();
+                output.check();
+            }
+
+            let sums = &sum(call, ranks, total)[start..][..counts[rank]];
+            for (op, divisor) in [(Op::Sum, 1), (Op::Avg, ranks as u32)] {
+                let mut output = Output::expecting(sums.iter().map(|sum| sum / divisor).collect());
+                comm.reduce_scatter_uneven(
+                    &message(call, rank, 0, total),
+                    &counts,
+                    output.buffer(),
+                    op,
+                )
+                .unwrap();
+                output.check();
+            }
+        }
+    });
+}
+
+#[test]
+fn ranks_that_disagree_on_uneven_counts_are_told_so() {
+    for other in [[2, 2], [3, 1], [0, 4]] {
+        on_threads(&config(), 2, |comm| {
+            let counts = [[1, 3], other][comm.rank()];
+            let gathered =
+                comm.all_gather_uneven(&vec![0; counts[comm.rank()]], &mut [0; 4], &counts);
+            // A rank that expects nothing only sends, and learns of it later.
+            if counts[1 - comm.rank()] > 0 {
+                assert_eq!(
+                    gathered.unwrap_err().kind(),
+                    ErrorKind::Mismatch,
+                    "{other:?}"
+                );
+            }
+        });
+    }
+}
+
+#[test]
+fn all_to_all_with_ranges_that_overlap_in_the_input_and_leave_gaps_in_the_output() {
+    everywhere(&[1, 2, 5], |comm| {
+        let (rank, all) = (comm.rank(), 0..comm.ranks());
+        let count = |from: usize, to: usize| [0, 1, 20_001][(from + 2 * to) % 3];
+        let sent = Vec::from_iter(all.clone().map(|to| to..to + count(rank, to)));
+        let (mut received, mut expected) = (vec![0..0; all.len()], Vec::new());
+        for from in all.rev() {
+            expected.push(7);
+            received[from] = expected.len()..expected.len() + count(from, rank);
+            expected.extend(&message(0, from, 0, rank + count(from, rank))[rank..]);
+        }
+        let mut output = vec![7; expected.len()];
+        comm.all_to_all_ranges(&message(0, rank, 0, 20_010), &sent, &mut output, &received)
+            .unwrap();
+        assert!(output == expected);
+    });
 }
 
 #[test]

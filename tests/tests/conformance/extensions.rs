@@ -3,11 +3,11 @@
 use roundel::conformance::Suite;
 use roundel::{Call, Communicator, ErrorKind, Op, Summation, collective, collectives, reduction};
 use roundel_extensions::{ARGMAX, Candidate, LOG_SUM_EXP, halo, prefix_scan};
-use roundel_tests::custom::{SAMPLE_FLOATS, sample_candidates};
+use roundel_tests::custom::{SAMPLE_FLOATS, interleaved, sample_candidates, suites_of_halves};
 use roundel_tests::on_threads;
 
 use crate::specialised::sampled;
-use crate::support::config;
+use crate::support::{config, message, sum};
 
 /// Neither commutative nor associative, so every change of order shows.
 #[reduction(cpu_only)]
@@ -168,4 +168,87 @@ fn a_custom_collective_can_be_timed() {
                 .all(|row| row.plan.unwrap().algorithm().name() == algorithm.name())
         );
     }
+}
+
+#[test]
+fn reductions_of_f16_and_bf16_conform() {
+    for suite in suites_of_halves(interleaved()) {
+        assert!(sampled(suite, &[3], 16).run().unwrap().cases() >= 18);
+    }
+}
+
+/// Its root reads the input after the output has been written.
+#[collective(Reduce, cpu_only, out_of_place_only)]
+fn late_reduce(at: Mesh) {
+    require(at.len == 2);
+    if at.rank == at.root {
+        recv(chunk(0)).from(at.rank + 1);
+        reduce(chunk(0));
+    } else {
+        send(chunk(0)).to(at.root);
+    }
+}
+
+#[collective(ReduceScatter, cpu_only, out_of_place_only)]
+fn late_reduce_scatter(at: Mesh) {
+    require(at.len == 2);
+    send(chunk(at.rank + 1)).to(at.rank + 1);
+    recv(chunk(at.rank)).from(at.rank + 1);
+    reduce(chunk(at.rank));
+}
+
+#[test]
+fn an_algorithm_that_is_out_of_place_only_serves_calls_in_place_too() {
+    for algorithm in [late_reduce(), late_reduce_scatter()] {
+        assert!(
+            sampled(Suite::new(algorithm), &[2], 4)
+                .run()
+                .unwrap()
+                .cases()
+                > 50
+        );
+    }
+    on_threads(&config().prefer(interleaved()), 3, |comm| {
+        let (input, mut output) = (message(0, comm.rank(), 0, 5000), vec![0; 5000]);
+        // Ranks need not agree on it.
+        if comm.rank() == 1 {
+            output.copy_from_slice(&input);
+            comm.all_reduce_in_place(&mut output, Op::Sum).unwrap();
+        } else {
+            comm.all_reduce(&input, &mut output, Op::Sum).unwrap();
+        }
+        assert!(output == sum(0, 3, 5000));
+        assert_eq!(comm.last_plan().unwrap().algorithm().name(), "interleaved");
+    });
+}
+
+/// Wrong with one root of one size, which neither the build nor registering tries.
+#[collective(Broadcast, cpu_only)]
+fn forgetful(at: Ring) {
+    if at.rank == at.root {
+        send(chunk(0));
+        if at.len != 17 || at.root != 5 {
+            copy(chunk(0));
+        }
+    } else if at.next == at.root {
+        recv(chunk(0));
+    } else {
+        recvCopySend(chunk(0));
+    }
+}
+
+#[test]
+fn a_root_is_checked_before_its_first_call() {
+    on_threads(&config().prefer(forgetful()), 17, |comm| {
+        let mut output = [0];
+        let error = comm.broadcast(&[7], &mut output, 5).unwrap_err();
+        let is_told = error
+            .to_string()
+            .contains("`forgetful` is wrong for this communicator: with 17 ranks");
+        assert!(is_told && output == [0], "{error}");
+        comm.run(Call::broadcast(&[8], &mut output, 5).algorithm("ring"))
+            .unwrap();
+        comm.broadcast(&[7], &mut output, 6).unwrap();
+        assert_eq!(output, [7]);
+    });
 }

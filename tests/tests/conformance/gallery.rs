@@ -7,7 +7,7 @@ use roundel_gallery::*;
 fn each_conforms() {
     for (algorithm, ranks, nodes) in [
         (swing(), [2, 8], 1),
-        (pat(), [3, 7], 1),
+        (pat(), [3, 11], 1),
         (two_way_ring(), [2, 5], 1),
         (torus(), [4, 9], 1),
         (tree_of_4(), [2, 7], 1),

@@ -23,7 +23,8 @@ fn run_rank(config: &Config, id: &UniqueId, rank: usize, process_of: &[usize]) {
         );
     }
     for algorithm in [roundel_tests::usual_built_ins(), custom::all()].concat() {
-        let report = Suite::new(algorithm).seed(1).run_rank(&comm).unwrap();
+        let suite = Suite::new(algorithm).sample(roundel_tests::thinning().try_into().unwrap());
+        let report = suite.seed(1).run_rank(&comm).unwrap();
         assert!(report.cases() > 0, "{report}");
     }
     exchanges::exchange_all(&comm);

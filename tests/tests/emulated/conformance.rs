@@ -77,6 +77,7 @@ conform! {
     binomial: [5], [4];
     relay: [4], [5];
     reduce_then_share: [3], [2];
+    interleaved: [3], [4];
 }
 
 /// With 10 ranks they take their longer ways, and `wide` forwards.

@@ -1,7 +1,7 @@
 //! Sends and receives in groups, and the operations made of them.
 
 use roundel::cuda::Call;
-use roundel::{Protocol, Transport};
+use roundel::{Op, Protocol, Transport};
 
 use crate::support::{Rank, config, data, emulator, on_threads, with_buffers};
 
@@ -42,6 +42,42 @@ pub(crate) fn exchange_all(rank: &Rank) {
     assert!(rank.download(&back) == message(own, 1, 50));
 }
 
+/// The calls whose parts have counts or ranges of their own.
+fn uneven(rank: &Rank) {
+    let (Rank { comm, stream }, own, all) = (rank, rank.comm.rank(), 0..rank.comm.ranks());
+    let counts = Vec::from_iter(all.clone().map(|peer| [3, 0, 2001][peer % 3]));
+    let (start, total) = (counts[..own].iter().sum::<usize>(), counts.iter().sum());
+    let (input, mut part, mut whole) = (
+        rank.upload(&rank.data(0, total)),
+        rank.blank(counts[own]),
+        rank.blank(total),
+    );
+    comm.reduce_scatter_uneven(&input, &counts, &mut part, Op::Sum, stream)
+        .unwrap();
+    comm.all_gather_uneven(&part, &mut whole, &counts, stream)
+        .unwrap();
+    assert!(rank.download(&part) == rank.sum(0, total)[start..][..counts[own]]);
+    assert!(rank.download(&whole) == rank.sum(0, total));
+    let mut broadcast = rank.blank(total);
+    comm.run(Call::all_gather_uneven(&part, &mut broadcast, &counts, stream).algorithm("ring"))
+        .unwrap();
+    assert!(rank.download(&broadcast) == rank.sum(0, total));
+
+    let input = rank.upload(&rank.data(0, 60));
+    let sent = Vec::from_iter(all.clone().map(|to| to..to + 50));
+    let received = Vec::from_iter(all.clone().rev().map(|place| 51 * place..51 * place + 50));
+    let mut output = rank.upload(&vec![-1_f32; 51 * all.len()]);
+    comm.all_to_all_ranges(&input, &sent, &mut output, &received, stream)
+        .unwrap();
+    let due = all.rev().flat_map(|from| {
+        data(0, from, own + 50)
+            .split_off(own)
+            .into_iter()
+            .chain([-1.0])
+    });
+    assert!(rank.download(&output) == Vec::from_iter(due));
+}
+
 /// More messages to each neighbour than a launch holds, each longer than a FIFO, in mixed protocols and widths.
 fn flood(rank: &Rank) {
     let (own, ranks) = (rank.comm.rank(), rank.comm.ranks());
@@ -80,6 +116,7 @@ fn exchanges_work_on_every_link_and_with_few_blocks() {
             on_threads(&config, 0..ranks, |rank| {
                 exchange_all(&rank);
                 flood(&rank);
+                uneven(&rank);
             });
         }
         on_threads(&small.max_blocks(2), (0..11).map(|rank| rank % 8), |rank| {

@@ -238,3 +238,32 @@ fn calls_keep_their_order_across_interleaved_captures_and_forked_streams() {
         });
     });
 }
+
+#[test]
+#[cfg_attr(not(has_default_targets), ignore = "needs the default PTX")]
+fn a_graph_copies_an_input_afresh_for_an_algorithm_that_is_out_of_place_only() {
+    emulator().run(|| {
+        on_threads(
+            &config().prefer(roundel_tests::custom::interleaved()),
+            0..3,
+            |rank| {
+                let (Rank { comm, stream }, mut buffer) = (&rank, rank.blank::<f32>(700));
+                // SAFETY: the buffer outlives the graph, and only its stream uses it.
+                unsafe { comm.allow_capture() };
+                let graph = capture(&rank, || {
+                    comm.all_reduce_in_place(&mut buffer, Op::Sum, stream)
+                        .unwrap()
+                })
+                .unwrap();
+                assert_eq!(comm.last_plan().unwrap().algorithm().name(), "interleaved");
+                for round in 0..3 {
+                    stream
+                        .memcpy_htod(&rank.data(round, 700), &mut buffer)
+                        .unwrap();
+                    graph.launch().unwrap();
+                    assert!(rank.download(&buffer) == rank.sum(round, 700));
+                }
+            },
+        );
+    });
+}

@@ -606,3 +606,34 @@ fn a_driver_that_cannot_read_multimem_runs_direct_calls() {
         });
     });
 }
+
+#[test]
+#[cfg_attr(not(has_default_targets), ignore = "needs the default PTX")]
+fn ranks_in_place_lend_a_copy_to_an_algorithm_that_is_out_of_place_only() {
+    emulator().run(|| {
+        for config in [config(), as_processes()] {
+            on_threads(
+                &config.prefer(roundel_tests::custom::pull()),
+                0..3,
+                |rank| {
+                    let (Rank { comm, stream }, [mut input, mut output]) =
+                        (&rank, [(); 2].map(|()| shared(&rank, COUNT)));
+                    settle(&rank);
+                    for in_place in 0..=3 {
+                        for buffer in [&mut input, &mut output] {
+                            stream
+                                .memcpy_htod(&rank.data(in_place, COUNT), buffer)
+                                .unwrap();
+                        }
+                        let call = match comm.rank() < in_place {
+                            true => Call::all_reduce_in_place(&mut output, Op::Sum, stream),
+                            false => Call::all_reduce(&input, &mut output, Op::Sum, stream),
+                        };
+                        comm.run(direct(call, "pull")).unwrap();
+                        assert!(rank.download(&output) == rank.sum(in_place, COUNT));
+                    }
+                },
+            );
+        }
+    });
+}

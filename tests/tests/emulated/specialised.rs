@@ -100,3 +100,13 @@ fn log_sum_exp() {
         4,
     );
 }
+
+#[test]
+#[cfg_attr(not(has_default_targets), ignore = "needs the default PTX")]
+fn reductions_of_f16_and_bf16() {
+    for index in 0..2 {
+        let suites =
+            || roundel_tests::custom::suites_of_halves(roundel_tests::custom::interleaved());
+        passes(|| suites().into_iter().nth(index).unwrap(), 3);
+    }
+}

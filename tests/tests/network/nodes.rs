@@ -6,6 +6,8 @@ use gpu_emulator::testing::{Emulator, Link};
 use roundel::{AnyCommunicator, Config, Transport, cuda};
 use roundel_tests::{Nodes, Process, in_processes};
 
+use roundel_tests::thinning;
+
 use crate::support::*;
 
 fn across(node_of: &[usize], body: impl FnOnce(Process)) {
@@ -41,8 +43,9 @@ fn conform(
         };
         assert_eq!(transport(peer), Some(expected));
     }
-    let runs_here =
-        |algorithm: &roundel::Algorithm| one_in == 1 || algorithm.ptx().targets().count() > 0;
+    let runs_here = |algorithm: &roundel::Algorithm| {
+        one_in == thinning() || algorithm.ptx().targets().count() > 0
+    };
     for algorithm in algorithms().into_iter().filter(runs_here) {
         let report = suite(algorithm, one_in).run_rank(comm).unwrap();
         assert!(report.cases() > 0, "{report}");
@@ -55,7 +58,13 @@ fn on_the_cpu(node_of: &[usize], config: Config) {
         let comm = config
             .init_rank(&process.share(|| config.unique_id()), rank, node_of.len())
             .unwrap();
-        conform(&comm, |peer| comm.transport(peer), node_of, rank, 1);
+        conform(
+            &comm,
+            |peer| comm.transport(peer),
+            node_of,
+            rank,
+            thinning(),
+        );
         comm.destroy().unwrap();
     });
 }

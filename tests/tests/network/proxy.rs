@@ -5,6 +5,7 @@ use std::time::Duration;
 use gpu_emulator::testing::Emulator;
 use roundel::cuda::cudarc::driver::sys::{CUgraphInstantiate_flags, CUstreamCaptureMode};
 use roundel::{ErrorKind, Op, Transport, cuda};
+use roundel_tests::thinning;
 
 use crate::support::*;
 
@@ -18,7 +19,10 @@ fn contexts(count: usize) -> Vec<std::sync::Arc<cuda::cudarc::driver::CudaContex
 #[test]
 #[cfg_attr(not(has_default_targets), ignore = "needs the default PTX")]
 fn every_algorithm_conforms_under_every_protocol() {
-    for target in [75, 90] {
+    for target in [90, 75]
+        .into_iter()
+        .take(if thinning() > 1 { 1 } else { 2 })
+    {
         Emulator::new().devices(4).sm(target).run(|| {
             let _keeps_kernels_loaded = config().init_all_cuda(&contexts(4)).unwrap();
             for algorithm in algorithms()

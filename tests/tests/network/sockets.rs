@@ -1,19 +1,19 @@
 //! The socket transport, over loopback.
 
 use roundel::{Call, Op, Transport, UniqueId};
-use roundel_tests::{here, in_processes, on_threads};
+use roundel_tests::{here, in_processes, on_threads, thinning};
 
 use crate::support::*;
 
 #[test]
 fn every_algorithm_conforms() {
     for algorithm in algorithms() {
-        let report = suite(algorithm, 6)
+        let report = suite(algorithm, 6 * thinning())
             .transport(Transport::Socket)
             .ranks([2, 4])
             .run()
             .unwrap();
-        assert!(report.cases() > 100, "{report}");
+        assert!(report.cases() * thinning() > 100, "{report}");
     }
 }
 

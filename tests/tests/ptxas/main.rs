@@ -39,7 +39,10 @@ struct Module {
 
 fn modules() -> Vec<Module> {
     let mut modules = Vec::new();
-    for algorithm in roundel::collectives::every().into_iter().chain([staged()]) {
+    for algorithm in roundel::collectives::every()
+        .into_iter()
+        .chain([staged(), roundel_tests::custom::interleaved()])
+    {
         assert!(
             algorithm.ptx().targets().count() > 0,
             "{algorithm} has no PTX"
@@ -191,10 +194,10 @@ fn every_kernel_assembles_with_no_stack_or_spills() {
         "all_reduce `two_shot`",
         "all_reduce `wide`",
         "all_reduce `nvls_tree`",
+        "all_reduce `staged`",
     ];
     modules.retain(|module| {
         (hungry.contains(&&*module.algorithm.to_string()) && module.target == "sm_90")
-            || module.algorithm.name() == "staged"
             || std::env::var_os("ROUNDEL_TEST_SAMPLE").is_some()
     });
     let threads = std::thread::available_parallelism().map_or(1, usize::from);

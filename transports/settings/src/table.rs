@@ -7,6 +7,8 @@ pub(crate) const PREFIX: &str = "ROUNDEL_";
 pub enum Scope {
     /// Each new communicator.
     Communicator,
+    /// A process, once.
+    Process,
     /// The C library and the PyTorch backend.
     FrontEnd,
     /// A rank that joins a launcher's job.
@@ -350,6 +352,13 @@ pub const VARIABLES: &[Variable] = &[
         meaning: "On lets calls use the NVLink switch, which is untested on hardware. All ranks must agree.",
     },
     Variable {
+        name: "ROUNDEL_PLUGINS",
+        twin: None,
+        scope: Scope::Process,
+        default: "",
+        meaning: "[Plugins](plugins.md), separated by `:`. Their algorithms take every call that they can run.",
+    },
+    Variable {
         name: "ROUNDEL_DEBUG",
         twin: Some("NCCL_DEBUG"),
         scope: Scope::FrontEnd,
@@ -418,6 +427,13 @@ pub const VARIABLES: &[Variable] = &[
         scope: Scope::Tests,
         default: "",
         meaning: "[The emulated and network tests](testing.md) run one of the suite's cases in so many.",
+    },
+    Variable {
+        name: "ROUNDEL_TEST_THOROUGH",
+        twin: None,
+        scope: Scope::Tests,
+        default: "",
+        meaning: "If it is set, as in CI, [the longest sweeps](testing.md) run whole.",
     },
     Variable {
         name: "ROUNDEL_TEST_LAUNCHERS",

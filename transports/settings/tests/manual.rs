@@ -40,6 +40,7 @@ fn the_manual_shows_the_table() {
     let mut made = found.clone();
     for (heading, scope) in [
         ("Communicators", Scope::Communicator),
+        ("Plugins", Scope::Process),
         ("The C library and PyTorch", Scope::FrontEnd),
         ("Launchers", Scope::Launcher),
         ("Builds", Scope::Build),

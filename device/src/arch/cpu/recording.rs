@@ -8,7 +8,7 @@ use std::ops::Range;
 use crate::integer::wrap;
 use crate::mean::Weight;
 use crate::schedule::{
-    Buffer, Inbound, Outbound, Peer, Peers, Place, Primitive, Primitives, Schedule,
+    Buffer, Chunks, Inbound, Outbound, Peer, Peers, Place, Primitive, Primitives, Schedule,
 };
 use crate::wire::SLOTS;
 
@@ -33,7 +33,7 @@ pub(super) struct Step {
 impl Step {
     /// The counts or weights that each of its chunks has.
     pub(super) fn operands(&self) -> usize {
-        1 + self.from.len()
+        1 + self.from.len() + usize::from(self.primitive.folds_target())
     }
 
     /// The place among those of each operand of its fold, in the fold's order.
@@ -55,7 +55,7 @@ pub struct Role {
     pub(super) readers: Vec<usize>,
     /// The links on which peers write this rank's output.
     pub(super) writers: Vec<usize>,
-    /// Whether each primitive moves one chunk, with at most one peer on each side.
+    /// Whether each primitive moves one chunk, with at most one peer on each side, and none is a `reduce`.
     pub(super) is_narrow: bool,
 }
 
@@ -88,9 +88,12 @@ impl Role {
             loops: Vec::new(),
         };
         pass(&mut recorder);
-        let width = |step: &Step| step.chunks.len().max(step.from.len()).max(step.to.len());
+        let is_narrow = |step: &Step| {
+            step.chunks.len().max(step.from.len()).max(step.to.len()) == 1
+                && !step.primitive.folds_target()
+        };
         Self {
-            is_narrow: recorder.steps.iter().all(|step| width(step) == 1),
+            is_narrow: recorder.steps.iter().all(is_narrow),
             steps: recorder.steps,
             loops: recorder.loops,
             ..Self::default()
@@ -239,14 +242,13 @@ impl Primitives for Recorder {
     fn transfer<From: Peers, To: Peers>(
         &mut self,
         primitive: Primitive,
-        first: i32,
-        count: i32,
+        chunks: Chunks,
         from: From,
         to: To,
     ) {
         let (from, to) = (self.numbers(from), self.numbers(to));
-        let chunks = (first..=first + (count - 1))
-            .map(|chunk| wrap(chunk, self.chunks) as u32)
+        let chunks = (0..chunks.count)
+            .map(|index| wrap(chunks.first + index * chunks.stride, self.chunks) as u32)
             .collect();
         let resumes = primitive.source == Some(Buffer::Accumulator);
         let local_place = from

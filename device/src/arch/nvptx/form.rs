@@ -22,6 +22,8 @@ impl Form {
     pub const PULLS: Self = Self(1 << 13);
     /// It writes to all the ranks behind the switch.
     pub const CASTS: Self = Self(1 << 14);
+    /// What its target holds is an operand.
+    pub const HELD: Self = Self(1 << 15);
     /// The first bit of its turn. The language allows a pass fewer primitives than the rest can count.
     const TURN: u32 = 16;
 
@@ -49,6 +51,7 @@ impl Form {
                 | primitive.target.map_or(0, |buffer| Self::target(buffer).0)
                 | only(primitive.inbound == Some(Inbound::Written), Self::WRITTEN)
                 | only(primitive.inbound == Some(Inbound::Read), Self::READ)
+                | only(primitive.inbound == Some(Inbound::Held), Self::HELD)
                 | only(primitive.outbound == Some(Outbound::Write), Self::WRITE)
                 | only(primitive.outbound == Some(Outbound::Offer), Self::OFFER)
                 | only(primitive.wide, Self::WIDE),

@@ -34,6 +34,7 @@ mod multimem;
 mod one_sided;
 mod peers;
 mod ptx;
+mod range;
 mod reduction;
 mod role;
 mod shared;
@@ -66,6 +67,10 @@ pub trait Uses {
     const REGISTRATIONS: bool;
     /// Whether all its transfers are direct, and need only that the peers have started.
     const ONE_SIDED: bool = false;
+    /// A range with a stride, which implies ranges.
+    const STRIDES: bool = false;
+    /// A fold of one of the rank's buffers into another.
+    const LOCAL_FOLDS: bool = false;
     /// The accumulator, which implies wide folds.
     const ACCUMULATOR: bool = false;
     /// A peer that is no [`Rank`](crate::schedule::Peer::Rank). The next two imply it.

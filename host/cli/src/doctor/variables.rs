@@ -1,7 +1,7 @@
 //! The `ROUNDEL_` variables, and a launcher's.
 
-use roundel::Launcher;
 use roundel::tune::Tuning;
+use roundel::{Launcher, Plugin};
 use roundel_settings::{
     NcclFiles, Scope, Unknown, VARIABLES, Variable, Variables, unheeded, value,
 };
@@ -22,8 +22,10 @@ pub(super) fn check() -> Vec<Finding> {
     let mut findings = Vec::new();
     // The build's are judged with the toolchain.
     for &Variable { name, scope, .. } in VARIABLES {
-        if matches!(scope, Scope::Communicator | Scope::Launcher)
-            && let Some((name, text)) = Variables::REAL.find(name)
+        if matches!(
+            scope,
+            Scope::Communicator | Scope::Process | Scope::Launcher
+        ) && let Some((name, text)) = Variables::REAL.find(name)
         {
             let cure = match NcclFiles::real().source(name) {
                 Some(file) => format!("correct it in {}", file.display()),
@@ -78,6 +80,11 @@ fn validate(name: &str) -> Result<Option<String>, String> {
         return Variables::REAL
             .parse(name, value::host_and_port)
             .map(|_| None);
+    }
+    if name == "ROUNDEL_PLUGINS" {
+        return Plugin::from_environment()
+            .map(|_| None)
+            .map_err(|error| error.to_string());
     }
     let options = read_alone(name).map_err(|fault| fault.message)?;
     if options.topology.is_some() {

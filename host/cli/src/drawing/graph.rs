@@ -79,7 +79,7 @@ impl Graph {
             graph.tiles.push(Tile {
                 lane,
                 depth,
-                first_chunk: steps[0].first.into(),
+                first_chunk: steps[0].chunks().first,
                 label: label(&steps[0], &graph.lanes[lane]),
             });
             rests[lane] = (&steps[1..], depth + 1);
@@ -120,9 +120,5 @@ fn label(step: &Step, lane: &Lane) -> [String; 2] {
         Some(_) => step.primitive.name().unwrap_or("transfer"),
         None => "fold",
     };
-    let chunks = match step.count {
-        1 => format!("chunk {}", step.first),
-        count => format!("chunks {}..{}", step.first, step.first + count),
-    };
-    [name.to_owned(), chunks]
+    [name.to_owned(), step.chunks().to_string()]
 }

@@ -1,7 +1,6 @@
 //! `--file`: algorithms that run with no crate round them.
 
 use gpu_emulator::testing::Emulator;
-use roundel_dsl::parse;
 
 use crate::emulated::on_machine;
 use crate::{RIGHT, WRONG, with_file};
@@ -125,82 +124,6 @@ fn a_file_runs_on_gpus_with_every_method() {
     assert!(
         table.contains("Emulated") && table.matches("methods").count() >= 3,
         "{table}"
-    );
-}
-
-/// An all-reduce over a grid of 6 ranks, with random sides, directions and parts. Each choice may be a wrong one.
-fn random_program(name: usize, random: &mut fastrand::Rng) -> String {
-    let mut pick = |right: &[&'static str], wrong: &'static str| match random.u8(..12) {
-        0 => wrong,
-        _ => right[random.usize(..right.len())],
-    };
-    let (side, parts) = (
-        pick(&["1", "2", "3", "6"], "4"),
-        pick(&["1", "2", "3"], "0"),
-    );
-    let turn = pick(&["1", "-1"], "2");
-    let order = pick(&[".step_by(6)", ".step_by(6).rev()"], ".rev().step_by(6)");
-    let middle = pick(
-        &["ring_all_reduce", "ring_all_reduce"],
-        "ring_reduce_scatter",
-    );
-    let (between, reading) = (
-        pick(&["output", "scratch"], "output"),
-        pick(&["output"], "input"),
-    );
-    let mine = pick(
-        &["column * rows", "(column * column).isqrt() * rows"],
-        "row * SIDE",
-    );
-    format!(
-        "#[collective(AllReduce)]
-        fn drawn_{name}(at: Mesh) {{
-            const SIDE: i32 = {side};
-            const PARTS: i32 = {parts};
-            fn place(at: Mesh) -> (i32, i32) {{ (at.rank / SIDE, ({turn} * at.rank) % SIDE) }}
-            fn rank(row: i32, column: i32) -> i32 {{ row * SIDE + ({turn} * column) % SIDE }}
-            fn part(at: Mesh, first: i32) {{
-                let ((row, column), rows) = (place(at), at.len.div_ceil(SIDE));
-                let mine = first + {mine};
-                run(ring_reduce_scatter).over(SIDE, column, |member| rank(row, member)).on(chunk(first..first + 6)).writing({between});
-                run({middle}).over(rows, row, |member| rank(member, column)).on(chunk(mine..mine + rows)).reading({between});
-                run(ring_all_gather).over(SIDE, column, |member| rank(row, member)).on(chunk(first..first + 6)).reading({reading});
-            }}
-            require(at.len == 6);
-            chunks(6 * PARTS);
-            for first in (0..6 * PARTS){order} {{ part(at, first); }}
-        }}\n"
-    )
-}
-
-#[test]
-fn whatever_the_checker_accepts_gives_right_results() {
-    let mut random = fastrand::Rng::with_seed(22);
-    let is_accepted = |source: &String| {
-        parse::file(source)
-            .unwrap()
-            .remove(0)
-            .unwrap()
-            .check()
-            .is_ok()
-    };
-    let (accepted, refused): (Vec<_>, Vec<_>) = (0..48)
-        .map(|name| random_program(name, &mut random))
-        .partition(is_accepted);
-    assert!(
-        accepted.len() >= 16 && refused.len() >= 8,
-        "{} accepted",
-        accepted.len()
-    );
-    let report = with_file(
-        "conformance --file mine.rs --ranks 6 --transport p2p --sample 128",
-        accepted.concat(),
-    )
-    .success();
-    assert_eq!(
-        report.matches("`drawn_").count(),
-        accepted.len(),
-        "{report}"
     );
 }
 

@@ -2,13 +2,13 @@
 
 use std::ffi::{c_int, c_void};
 
-use roundel::raw::{Buffer, Operation};
+use roundel::raw::{Buffer, Factor, Operation, Reduction};
 use roundel::{Call, Collective};
 
 use crate::comm::{Comm, Handle};
 use crate::config::{CallConfig, check_call_config};
 use crate::group::submit_call;
-use crate::operators;
+use crate::operators::{self, Operator};
 use crate::status::{Code, Result, below, entry, invalid};
 
 type Pointer = *mut c_void;
@@ -94,8 +94,18 @@ impl Arguments {
             operators::reduction(comm, self.op, data_type)?,
             [buffer(0)?, buffer(1)?],
         );
-        // SAFETY: the caller's promise.
-        Ok(unsafe { Call::untyped(rank, operation, data_type, op, buffers, self.stream.addr()) }?)
+        let (op, custom) = match op {
+            Operator::BuiltIn(reduction, factor) => ((reduction, factor), None),
+            Operator::Loaded(custom) => ((Reduction::Sum, Factor::NONE), Some(custom)),
+        };
+        // SAFETY: the caller's promise. Only a function that reduces has an op but 0, and this one is for its type.
+        unsafe {
+            let call = Call::untyped(rank, operation, data_type, op, buffers, self.stream.addr())?;
+            Ok(match custom {
+                Some(custom) => call.reducing_by(custom),
+                None => call,
+            })
+        }
     }
 
     /// # Safety

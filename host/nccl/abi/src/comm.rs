@@ -4,13 +4,14 @@ use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 
-use roundel::raw::{Factor, Rank};
+use roundel::raw::Rank;
 use roundel::{AbortHandle, Config, DataType};
 use roundel_foreign::Place;
 
 use crate::config::Settings;
 use crate::lock;
 use crate::memory::Registered;
+use crate::operators::Operator;
 use crate::status::{Error, Result, invalid, misuse};
 
 /// A pointer to C, but a number that is never reused, so that a stale one is an error.
@@ -59,7 +60,7 @@ pub(crate) struct State {
     /// Whether the program has been told that it failed.
     pub is_reported: bool,
     pub is_finalized: bool,
-    pub operators: BTreeMap<i32, (DataType, Factor)>,
+    pub operators: BTreeMap<i32, (DataType, Operator)>,
     pub registrations: BTreeMap<Handle, Registered>,
 }
 

@@ -1,10 +1,10 @@
 //! Element types and reductions, by NCCL's numbers.
 
-use std::ffi::c_int;
+use std::ffi::{CStr, c_char, c_int};
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
-use roundel::DataType;
-use roundel::raw::{Factor, Reduction};
+use roundel::raw::{Custom, Factor, Reduction};
+use roundel::{DataType, Plugin};
 
 use crate::comm::{Comm, Handle};
 use crate::status::{Code, Result, entry, invalid, required};
@@ -19,6 +19,13 @@ const BUILT_IN: [Reduction; 5] = [
 const ON_DEVICE: c_int = 0;
 const ON_HOST: c_int = 1;
 
+/// What a `ncclRedOp_t` stands for.
+#[derive(Clone, Copy)]
+pub(crate) enum Operator {
+    BuiltIn(Reduction, Factor),
+    Loaded(Custom),
+}
+
 pub(crate) fn data_type(number: c_int) -> Result<DataType> {
     use DataType::*;
     let all = [
@@ -30,19 +37,15 @@ pub(crate) fn data_type(number: c_int) -> Result<DataType> {
     found.ok_or_else(|| invalid(format!("{number} is not a ncclDataType_t")))
 }
 
-pub(crate) fn reduction(
-    comm: &Comm,
-    number: c_int,
-    data_type: DataType,
-) -> Result<(Reduction, Factor)> {
+pub(crate) fn reduction(comm: &Comm, number: c_int, data_type: DataType) -> Result<Operator> {
     if let Some(&built_in) = usize::try_from(number)
         .ok()
         .and_then(|index| BUILT_IN.get(index))
     {
-        return Ok((built_in, Factor::NONE));
+        return Ok(Operator::BuiltIn(built_in, Factor::NONE));
     }
     match comm.state().operators.get(&number) {
-        Some(&(own, factor)) if own == data_type => Ok((Reduction::PreMulSum, factor)),
+        Some(&(own, operator)) if own == data_type => Ok(operator),
         Some((own, _)) => Err(invalid(format!(
             "operator {number} was made for {}, not {}",
             own.name(),
@@ -83,13 +86,53 @@ unsafe extern "C" fn ncclRedOpCreatePreMulSum(
                 )));
             }
         };
-        // Numbers are the process's, so that one of another communicator is refused.
-        static MADE: AtomicU32 = AtomicU32::new(0);
-        let first = BUILT_IN.len() as u32;
-        *op = (first + MADE.fetch_add(1, Relaxed) % (c_int::MAX as u32 - first)) as c_int;
-        comm.state().operators.insert(*op, (data_type, factor));
+        *op = add(
+            &comm,
+            data_type,
+            Operator::BuiltIn(Reduction::PreMulSum, factor),
+        );
         Ok(Code::Success)
     })
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn roundelRedOpCreate(
+    op: Option<&mut c_int>,
+    name: *const c_char,
+    type_number: c_int,
+    handle: Handle,
+) -> Code {
+    entry("roundelRedOpCreate", || {
+        let (op, comm, data_type) = (
+            required("op", op)?,
+            Comm::find(handle)?,
+            data_type(type_number)?,
+        );
+        required("name", (!name.is_null()).then_some(()))?;
+        // SAFETY: the C caller's promise: it ends in a nul.
+        let name = unsafe { CStr::from_ptr(name) }.to_string_lossy();
+        let has_it = |plugin: &&Plugin| plugin.reductions().any(|known| known == name);
+        let plugin = (Plugin::from_environment()?.iter().find(has_it)).ok_or_else(|| {
+            invalid(format!(
+                "no plugin in ROUNDEL_PLUGINS has a reduction `{name}`"
+            ))
+        })?;
+        *op = add(
+            &comm,
+            data_type,
+            Operator::Loaded(plugin.untyped_reduction(&name, data_type)?),
+        );
+        Ok(Code::Success)
+    })
+}
+
+fn add(comm: &Comm, data_type: DataType, operator: Operator) -> c_int {
+    // Numbers are the process's, so that one of another communicator is refused.
+    static MADE: AtomicU32 = AtomicU32::new(0);
+    let first = BUILT_IN.len() as u32;
+    let number = (first + MADE.fetch_add(1, Relaxed) % (c_int::MAX as u32 - first)) as c_int;
+    comm.state().operators.insert(number, (data_type, operator));
+    number
 }
 
 #[unsafe(no_mangle)]

@@ -18,7 +18,7 @@ pub(crate) use self::progress::Background;
 use self::queue::Queue;
 use self::task::Task;
 use super::{Backend, Invocation};
-use crate::call::request::Request;
+use crate::call::request::{Request, TOKEN_LEN};
 use crate::plan::{Key, LinkProperties, Machine, Plan, Reach, Registry};
 use crate::trace::Recorder;
 use crate::{Error, Result, Transport};
@@ -34,11 +34,11 @@ pub(crate) struct Cpu {
 
 impl Cpu {
     pub(crate) fn new(endpoint: Endpoint, recorder: Option<Recorder>) -> Self {
-        let mut token = vec![0];
+        let mut token = vec![0; TOKEN_LEN];
         Self {
             queue: Queue::new(endpoint.handle().rank(), endpoint.settings().ranks),
             kernels: Kernels::new(recorder.map(Profiler::new)),
-            token: Span::new(token.as_mut_ptr(), 1),
+            token: Span::new(token.as_mut_ptr(), TOKEN_LEN),
             _token: token,
             endpoint,
         }

@@ -184,7 +184,10 @@ impl Device {
         let built = || ptx.targets();
         newest_target(built(), self.capability).ok_or_else(|| {
             let cure = match Vec::from_iter(built()).join(", ") {
-                none if none.is_empty() => "it is CPU-only, or was built without PTX".to_owned(),
+                none if none.is_empty() => ptx
+                    .excuse
+                    .unwrap_or("it is CPU-only, or was built without PTX")
+                    .to_owned(),
                 built => format!("it was built for {built}; set ROUNDEL_PTX_TARGETS"),
             };
             let message = format!("{owner} has no PTX for sm_{}: {cure}", self.capability);

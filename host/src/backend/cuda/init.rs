@@ -22,6 +22,7 @@ use super::routes::Routes;
 use super::switch::Switch;
 use super::{Cuda, Device, GpuCapabilities, device_span};
 use crate::backend::Backend;
+use crate::call::request::TOKEN_LEN;
 use crate::plan::Registry;
 use crate::trace::Recorder;
 use crate::{Algorithm, Error, Result, Summation};
@@ -117,7 +118,7 @@ impl Cuda {
         let routes = Routes::new(resources.memory, resources.switch);
         let (latch, token) = (
             routes.allocate(GUARDS + GUARD_COUNT, &[])?,
-            routes.allocate(1, &[])?,
+            routes.allocate(TOKEN_LEN, &[])?,
         );
         let borrowers = (0..ranks).filter(|&peer| {
             peer != rank && endpoint.settings().direct && can_meet(endpoint.path(peer))
@@ -147,7 +148,7 @@ impl Cuda {
             capture: None,
             allows_capture: false,
             capabilities,
-            token: device_span(token, 1),
+            token: device_span(token, TOKEN_LEN),
             proxy: endpoint.start_proxy(move || activity.state())?,
             monitor: Monitor::start(endpoint, resources.status_memory, hold)?,
             loans,

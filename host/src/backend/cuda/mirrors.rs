@@ -232,8 +232,9 @@ impl StreamMemory {
         let stream = stream as sys::CUstream;
         let address = Current::enter(context).and_then(|_current| {
             // SAFETY: the caller's promise.
-            unsafe { result::malloc_async(stream, len) }
-                .trying_to(&format!("allocate {len} bytes on the GPU"))
+            unsafe { result::malloc_async(stream, len) }.trying_to(&format!(
+                "take {len} bytes from a memory pool, to copy the input of a call in place"
+            ))
         });
         Ok(Self {
             context: Arc::clone(context),

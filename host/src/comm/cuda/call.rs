@@ -1,6 +1,7 @@
 //! A description of one operation on a stream, and a method of [`Communicator`] for each kind.
 
 use std::fmt;
+use std::ops::Range;
 use std::sync::Arc;
 
 use cudarc::driver::sys::{CUdeviceptr, CUstreamCaptureStatus};
@@ -173,10 +174,15 @@ calls! {
         = (&[], &mut []).reading(input).writing(output);
     fn all_gather_in_place(buffer: &'a mut impl DeviceBufferMut<T>)
         = (&mut []).writing(buffer);
+    fn all_gather_uneven(input: &'a impl DeviceBuffer<T>, output: &'a mut impl DeviceBufferMut<T>, counts: &'a [usize])
+        = (&[], &mut [], counts).reading(input).writing(output);
     fn reduce_scatter(input: &'a impl DeviceBuffer<T>, output: &'a mut impl DeviceBufferMut<T>, op: Op<T>)
         = (&[], &mut [], op).reading(input).writing(output);
     fn reduce_scatter_in_place(buffer: &'a mut impl DeviceBufferMut<T>, op: Op<T>)
         = (&mut [], op).writing(buffer);
+    fn reduce_scatter_uneven(
+        input: &'a impl DeviceBuffer<T>, counts: &'a [usize], output: &'a mut impl DeviceBufferMut<T>, op: Op<T>
+    ) = (&[], counts, &mut [], op).reading(input).writing(output);
     fn broadcast(input: &'a impl DeviceBuffer<T>, output: &'a mut impl DeviceBufferMut<T>, root: usize)
         = (&[], &mut [], root).reading(input).writing(output);
     fn broadcast_in_place(buffer: &'a mut impl DeviceBufferMut<T>, root: usize)
@@ -199,6 +205,10 @@ calls! {
         input: &'a impl DeviceBuffer<T>, input_counts: &'a [usize],
         output: &'a mut impl DeviceBufferMut<T>, output_counts: &'a [usize]
     ) = (&[], input_counts, &mut [], output_counts).reading(input).writing(output);
+    fn all_to_all_ranges(
+        input: &'a impl DeviceBuffer<T>, input_ranges: &'a [Range<usize>],
+        output: &'a mut impl DeviceBufferMut<T>, output_ranges: &'a [Range<usize>]
+    ) = (&[], input_ranges, &mut [], output_ranges).reading(input).writing(output);
     fn gather(input: &'a impl DeviceBuffer<T>, output: &'a mut impl DeviceBufferMut<T>, root: usize)
         = (&[], &mut [], root).reading(input).writing(output);
     fn gather_uneven(

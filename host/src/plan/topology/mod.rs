@@ -1,8 +1,9 @@
 //! The rings and trees of a communicator.
 
+mod check;
 mod order;
 
-use roundel_dsl::{CheckError, Layout, Program, Report, Shape, TreeSide, check_layout, is_covered};
+use roundel_dsl::{Layout, Shape, TreeSide};
 use roundel_transports::{Members, Transport};
 
 /// The arrangement of ranks on each channel.
@@ -110,39 +111,6 @@ impl Topology {
             Layout::new(node_of, &ring, side).headed_by(turn)
         };
         (exits, (0..2 * exits).map(layout).collect())
-    }
-
-    /// Checks a program on the layouts that the compiler has not, where it was found to have the properties `claimed`.
-    /// It gives those that hold here, and the topology to run it on if this one does not suit.
-    pub(crate) fn check(
-        &self,
-        program: &Program,
-        claimed: Report,
-    ) -> Result<(Report, Option<Self>), CheckError> {
-        let check = |topology: &Self| {
-            let mut layouts = topology.layouts(program.shape).iter().filter(|layout| {
-                layout.ranks() > 1
-                    && !is_covered(layout, program.shape)
-                    && program.admits(layout).is_ok()
-            });
-            layouts.try_fold(claimed, |report, layout| {
-                check_layout(program, layout).map(|here| report.and(here))
-            })
-        };
-        let report = check(self);
-        if program.shape != Shape::Tree || report.as_ref().is_ok_and(|report| *report == claimed) {
-            return Ok((report?, None));
-        }
-        // A tree may count on leaving each node by its first rank, as in all the layouts that the compiler checks.
-        let layouts = self
-            .layouts
-            .iter()
-            .map(|layout| layout.clone().headed_by(0));
-        let by_first_ranks = Self {
-            layouts: layouts.collect(),
-            ..*self
-        };
-        Ok((check(&by_first_ranks)?, Some(by_first_ranks)))
     }
 
     pub(crate) fn ranks(&self) -> usize {

@@ -102,13 +102,8 @@ impl<'a> Cursor<'a> {
             }),
             u32::from(step.count),
         );
-        let pieces = (0..count).map(|index| {
-            geometry.piece(
-                &self.pass,
-                (u32::from(step.first) + index) % geometry.chunks,
-                self.skip,
-            )
-        });
+        let pieces = (step.chunks().each(geometry.chunks as usize))
+            .map(|chunk| geometry.piece(&self.pass, chunk as u32, self.skip));
         let len = f64::from(pieces.map(|piece| piece.len).sum::<u32>()) / f64::from(count);
         let load = wiring.script.load(step, |leg| {
             links[wiring.links[leg as usize] as usize].is_far

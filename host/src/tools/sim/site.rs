@@ -46,7 +46,13 @@ impl Site {
                 ..TuningTable::default()
             },
         };
-        let registry = Registry::new(topology, params.options, &config.preferred, tuned)?;
+        let registry = Registry::new(
+            topology,
+            rates.backend,
+            params.options,
+            &config.preferred,
+            tuned,
+        )?;
         Ok(Self {
             registry,
             rates,

@@ -11,7 +11,7 @@ use rustc_hash::FxHashMap;
 
 use crate::abi::Handle;
 use crate::context::{Context, Health, Primary};
-use crate::error::{Code, Result, error, known_flags, report};
+use crate::error::{Code, Result, error, known_flags, note_ptx_refusal, report};
 use crate::memory::Object;
 use crate::module::{Function, Images, Library, Module};
 use crate::settings::{Clocking, Settings};
@@ -185,6 +185,9 @@ pub(crate) fn answer(name: &str, body: impl FnOnce() -> Result) -> u32 {
         Ok(()) => 0,
         Err(error) => {
             if let Some(reason) = error.reason {
+                if error.code == Code::INVALID_PTX {
+                    note_ptx_refusal(&reason);
+                }
                 report(format_args!(
                     "{name}: CUDA_ERROR_{:?}: {reason}",
                     error.code

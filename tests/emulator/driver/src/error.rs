@@ -1,6 +1,7 @@
 //! The driver's error codes, and what the emulator says about them.
 
-use std::ffi::CStr;
+use std::cell::Cell;
+use std::ffi::{CStr, CString};
 use std::fmt::Display;
 use std::io::Write;
 
@@ -68,6 +69,25 @@ codes! {
     CAPTURED_EVENT = 907, c"the event was last recorded in a capture";
     STREAM_CAPTURE_WRONG_THREAD = 908, c"the capture began in another thread";
     UNKNOWN = 999, c"an internal error";
+}
+
+thread_local! {
+    /// Why PTX was last refused on this thread. A launch has no log in which to say so.
+    static PTX_REFUSAL: Cell<Option<&'static CStr>> = const { Cell::new(None) };
+}
+
+/// Has [`explain`] give this reason. The text is never freed, since a program may keep the driver's strings.
+pub(crate) fn note_ptx_refusal(reason: &str) {
+    let text = CString::new(format!("the PTX did not compile: {reason}")).ok();
+    PTX_REFUSAL.set(text.map(|text| &*Box::leak(text.into_boxed_c_str())));
+}
+
+/// A result's description.
+pub(crate) fn explain(number: u32) -> Option<&'static CStr> {
+    let refusal = PTX_REFUSAL
+        .get()
+        .filter(|_| number == Code::INVALID_PTX as u32);
+    refusal.or(describe(number).map(|(_, text)| text))
 }
 
 /// A refusal. Its reason goes to stderr; an answer that correct programs expect has none.

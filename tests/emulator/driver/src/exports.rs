@@ -9,7 +9,7 @@ use crate::abi::{Handle, In, Out};
 use crate::context::{cache_config, context_flags};
 use crate::device::MEMORY;
 use crate::driver::{self, Call, answer};
-use crate::error::{Code, Result, describe, ensure, error};
+use crate::error::{Code, Result, describe, ensure, error, explain};
 use crate::memory::End::{Device, Host, Unified};
 use crate::memory::{
     AccessDescription, Directory, IpcHandle, MemoryProperties, MulticastProperties, Object,
@@ -52,7 +52,7 @@ export! {
     cuInit(flags: u32) => driver::init(flags);
     cuDriverGetVersion(out: Out<u32>) => out.set(driver_version()?);
     cuGetErrorName(code: u32, out: Out<*const c_char>) => set_text(out, describe(code).map(|(name, _)| name.as_ptr().cast()));
-    cuGetErrorString(code: u32, out: Out<*const c_char>) => set_text(out, describe(code).map(|(_, text)| text.as_ptr()));
+    cuGetErrorString(code: u32, out: Out<*const c_char>) => set_text(out, explain(code).map(|text| text.as_ptr()));
 
     cuDeviceGetCount(out: Out<i32>) |call| => out.set(call.settings.visible.len() as i32);
     cuDeviceGet(out: Out<i32>, ordinal: i32) |call| => out.set(call.device(ordinal)? as i32);

@@ -18,7 +18,11 @@ pub unsafe trait Combine {
     fn combine(left: Self::Element, right: Self::Element) -> Self::Element;
 }
 
-/// The loops of a [`Combine`].
+/// A plugin's loop. It takes two operands, a target that is one of those or apart from both, and a count of elements. It
+/// returns false if the function panicked.
+pub type LoadedFold = unsafe extern "C" fn(*const u8, *const u8, *mut u8, usize) -> bool;
+
+/// The loops of a [`Combine`], or of a plugin's reduction.
 #[derive(Debug)]
 pub struct Loops(Kernels);
 
@@ -31,6 +35,15 @@ impl Loops {
         ))
     }
 
+    /// Those round a plugin's loop.
+    ///
+    /// # Safety
+    ///
+    /// The loop stays loaded, and folds elements of this size, 1, 2, 4 or 8, at any alignment and with any bits.
+    pub const unsafe fn loaded(fold: LoadedFold, element_size: usize) -> Self {
+        Self(table::loaded::<Portable>(fold, element_size))
+    }
+
     /// They only fold and copy.
     pub fn folds(&'static self) -> Folds {
         Folds { kernels: &self.0 }
@@ -39,36 +52,81 @@ impl Loops {
 
 /// # Safety
 ///
-/// As for [`Folds::fold`].
+/// As for [`Folds::fold`], with several sources.
 unsafe fn fold<C: Combine>(sources: &[*const u8], targets: &[*mut u8], len: usize, _: Mode) {
-    let count = len / size_of::<C::Element>();
-    // SAFETY: each pointer has `count` elements, and each is read from every source before any target gets it.
-    unsafe {
-        let read =
-            |source: *const u8, index| source.cast::<C::Element>().add(index).read_unaligned();
-        let write = |target: *mut u8, index, value| {
-            target
-                .cast::<C::Element>()
-                .add(index)
-                .write_unaligned(value)
-        };
-        // The usual case has a loop of its own, which the compiler can vectorise.
-        if let (&[left, right], &[target]) = (sources, targets) {
-            for index in 0..count {
-                write(
-                    target,
-                    index,
-                    custom::fold(read(left, index), read(right, index), C::combine),
-                );
+    let pair = |left: *const u8, right: *const u8, target: *mut u8, len: usize| {
+        for index in 0..len / size_of::<C::Element>() {
+            // SAFETY: each pointer has `len` bytes.
+            unsafe {
+                let read =
+                    |source: *const u8| source.cast::<C::Element>().add(index).read_unaligned();
+                let result = custom::fold(read(left), read(right), C::combine);
+                target
+                    .cast::<C::Element>()
+                    .add(index)
+                    .write_unaligned(result);
             }
-            return;
         }
-        for index in 0..count {
-            let next = |total, &source| custom::fold(total, read(source, index), C::combine);
-            let total = sources[1..].iter().fold(read(sources[0], index), next);
-            targets
-                .iter()
-                .for_each(|&target| write(target, index, total));
+    };
+    // SAFETY: the caller's promise.
+    unsafe { fold_in_pairs(pair, sources, targets, len) }
+}
+
+/// # Safety
+///
+/// As for [`fold`].
+#[cold]
+pub(super) unsafe fn fold_loaded(
+    fold: LoadedFold,
+    element_size: usize,
+    sources: &[*const u8],
+    targets: &[*mut u8],
+    len: usize,
+) {
+    let pair = |left, right, target, len: usize| {
+        // SAFETY: each pointer has `len` bytes.
+        if !unsafe { fold(left, right, target, len / element_size) } {
+            // The plugin has printed its message.
+            std::panic::resume_unwind(Box::new(()));
+        }
+    };
+    // SAFETY: the caller's promise.
+    unsafe { fold_in_pairs(pair, sources, targets, len) }
+}
+
+/// The compiler vectorises only a loop over two sources and a target apart from both. So `pair` serves for any others,
+/// through two rooms that stay in the cache.
+///
+/// # Safety
+///
+/// As for [`fold`].
+#[inline(always)]
+unsafe fn fold_in_pairs(
+    pair: impl Fn(*const u8, *const u8, *mut u8, usize),
+    sources: &[*const u8],
+    targets: &[*mut u8],
+    len: usize,
+) {
+    const PART: usize = 4096;
+    if let (&[left, right], &[target]) = (sources, targets)
+        && !sources.contains(&target.cast_const())
+    {
+        return pair(left, right, target, len);
+    }
+    let mut rooms = std::mem::MaybeUninit::<[[u8; PART]; 2]>::uninit();
+    let rooms = rooms.as_mut_ptr().cast::<u8>();
+    // SAFETY: each pointer has `len` bytes, and a part is read from every source before any target gets it.
+    unsafe {
+        for start in (0..len).step_by(PART) {
+            let (part, mut totals) = (PART.min(len - start), sources[0].add(start));
+            for (turn, source) in sources[1..].iter().enumerate() {
+                let room = rooms.add(turn % 2 * PART);
+                pair(totals, source.add(start), room, part);
+                totals = room;
+            }
+            for target in targets {
+                target.add(start).copy_from_nonoverlapping(totals, part);
+            }
         }
     }
 }

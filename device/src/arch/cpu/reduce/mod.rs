@@ -19,7 +19,7 @@ use std::sync::LazyLock;
 use super::cache::copies_strings;
 use crate::element::{DataType, Fold};
 use crate::mean::Weight;
-pub use custom::{Combine, Loops};
+pub use custom::{Combine, LoadedFold, Loops};
 use simd::{BLOCK, Portable, STREAMED_PART};
 use table::{Kernels, Table};
 
@@ -98,7 +98,9 @@ impl Folds {
         debug_assert!(sources.len() == 1 || len & (self.kernels.element_size - 1) == 0);
         // SAFETY: the caller's promise is the kernels', and only `fold_aligned` lets them stream.
         unsafe {
-            if let ([source], [target], ALIGN_FROM.., 0, false) =
+            if let (Some(fold), 2..) = (self.kernels.loaded, sources.len()) {
+                custom::fold_loaded(fold, self.kernels.element_size, sources, targets, len);
+            } else if let ([source], [target], ALIGN_FROM.., 0, false) =
                 (sources, targets, len, mode.streamed, mode.looks_ahead)
                 && copies_strings()
             {

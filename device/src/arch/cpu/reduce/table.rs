@@ -4,7 +4,7 @@ use super::format::{Bf16, F8E4M3, F8E5M2, F16, Format};
 use super::kernel::ANY;
 use super::number::{Integer, Max, Min, Operation, Prod, Sum};
 use super::simd::Simd;
-use super::{Mode, Widening};
+use super::{LoadedFold, Mode, Widening};
 use crate::element::Fold;
 
 type FoldKernel = unsafe fn(&[*const u8], &[*mut u8], usize, Mode);
@@ -23,6 +23,8 @@ pub(super) struct Kernels {
     pub scale: unsafe fn(*const u8, *mut u8, usize, u64),
     pub divide: Option<unsafe fn(*mut u8, usize, u32)>,
     pub element_size: usize,
+    /// A plugin's loop, which takes the place of those with several sources.
+    pub loaded: Option<LoadedFold>,
 }
 
 impl Kernels {
@@ -72,6 +74,7 @@ const fn general<S: Simd, F: Format, O: Operation, Scaled: Format>() -> Kernels 
         scale: S::scale::<Scaled>,
         divide: None,
         element_size: F::SIZE,
+        loaded: None,
     }
 }
 
@@ -81,6 +84,15 @@ pub(super) const fn custom<S: Simd>(fold: FoldKernel, element_size: usize) -> Ke
     kernels.folds = [kernels.folds[0], [fold; 3], [fold; 3]];
     kernels.element_size = element_size;
     kernels
+}
+
+/// Those of a plugin's reduction.
+pub(super) const fn loaded<S: Simd>(fold: LoadedFold, element_size: usize) -> Kernels {
+    Kernels {
+        loaded: Some(fold),
+        element_size,
+        ..general::<S, u8, Sum, u8>()
+    }
 }
 
 const fn integer<S: Simd, N: Format + Integer, Wrapping: Format>() -> [Kernels; 4] {

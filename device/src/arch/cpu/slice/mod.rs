@@ -301,7 +301,7 @@ impl<const OPERANDS: usize> Slice<'_, OPERANDS> {
                     link.end.read(self.protocol, at, room);
                     room.as_ptr()
                 }
-                Inbound::Written => self.own(Buffer::Output, piece)?,
+                Inbound::Written | Inbound::Held => self.own(Buffer::Output, piece)?,
                 Inbound::Read => {
                     let (buffer, chunk) = simple::offered(link.end.offered());
                     let registered = link.peer_registration(work.digest).buffer(buffer as u64);
@@ -322,6 +322,10 @@ impl<const OPERANDS: usize> Slice<'_, OPERANDS> {
             for place in (step.local_place..step.from.len()).rev() {
                 sources.swap(place, place + 1);
             }
+        }
+
+        if OPERANDS == WIDE && step.primitive.folds_target() {
+            sources.extend(target.map(<*mut u8>::cast_const));
         }
 
         let mut targets = ArrayVec::<*mut u8, OPERANDS>::new();

@@ -10,12 +10,13 @@ use super::mover::{Kind, Shape};
 use super::transfer::transfer;
 use crate::arch::nvptx::form::Form;
 use crate::arch::nvptx::ptx::{self, WARP, any_in_block};
+use crate::arch::nvptx::range::Range;
 use crate::arch::nvptx::reduction::Reduction;
 use crate::arch::nvptx::role::{Role, quit};
 use crate::arch::nvptx::work::{self, Here, InParameter, InShared, field};
 use crate::arch::nvptx::{Uses, peers, wait};
 use crate::geometry::Pass;
-use crate::schedule::{Peers, Primitive, Primitives, Schedule};
+use crate::schedule::{Chunks, Peers, Primitive, Primitives, Schedule};
 
 /// Does this thread's part in a work.
 #[inline(always)]
@@ -82,8 +83,7 @@ impl<S: Schedule + Uses, L: Lines, R: Reduction> Primitives for Called<S, L, R> 
     fn transfer<From: Peers, To: Peers>(
         &mut self,
         primitive: Primitive,
-        first: i32,
-        count: i32,
+        chunks: Chunks,
         from: From,
         to: To,
     ) {
@@ -96,7 +96,7 @@ impl<S: Schedule + Uses, L: Lines, R: Reduction> Primitives for Called<S, L, R> 
                     Form::of(primitive).in_turn::<R>(&mut self.issued),
                     role.index,
                 ),
-                (first, count as u32),
+                (chunks.first, Range::of::<S>(chunks)),
                 peers::tended::<S, _>(&here, from),
                 peers::tended::<S, _>(&here, to),
                 (role.warp, role.threads),
@@ -112,7 +112,7 @@ impl<S: Schedule + Uses, L: Lines, R: Reduction> Primitives for Called<S, L, R> 
 #[optimize(size)]
 unsafe fn call<S: Schedule + Uses, L: Lines, R: Reduction>(
     (form, role_index): (Form, u32),
-    (first, count): (i32, u32),
+    (first, range): (i32, Range),
     from: (u32, i32),
     to: (u32, i32),
     (warp, threads): (u32, u32),
@@ -120,7 +120,7 @@ unsafe fn call<S: Schedule + Uses, L: Lines, R: Reduction>(
     (offset, sequence): (u64, u64),
 ) -> bool {
     let role_index = if S::ROLES == 1 { 0 } else { role_index };
-    let (count, mut skip) = (if S::RANGES { count } else { 1 }, 0);
+    let mut skip = 0;
     let mut run_as = #[inline(always)]
     |is_control: bool| loop {
         // Whatever LLVM hoisted out of this loop would take registers for the whole of it.
@@ -152,7 +152,7 @@ unsafe fn call<S: Schedule + Uses, L: Lines, R: Reduction>(
         };
         // SAFETY: the caller's promise.
         let has_met = unsafe {
-            transfer::<S, L, R, _, _>(context, &mut InMemory, shape, (first, count), skip)
+            transfer::<S, L, R, _, _>(context, &mut InMemory, shape, (first, range), skip)
         };
         skip += field!(InShared, work.geometry.slice_len);
         if skip >= chunk_len {

@@ -12,17 +12,21 @@ use super::in_lanes::InLanes;
 use super::mover::{Kind, Shape};
 use super::transfer::transfer;
 use crate::arch::nvptx::form::Form;
+use crate::arch::nvptx::range::Range;
 use crate::arch::nvptx::reduction::Reduction;
 use crate::arch::nvptx::role::Role;
 use crate::arch::nvptx::work::{self, Here, InParameter, field};
 use crate::arch::nvptx::{Uses, ptx};
 use crate::geometry::{Geometry, Pass};
 use crate::launch::Side;
-use crate::schedule::{Peers, Primitive, Primitives, Schedule};
+use crate::schedule::{Chunks, Peers, Primitive, Primitives, Schedule};
 
 /// Whether a kernel has this path at all.
 pub const fn suits<S: Schedule + Uses, R: Reduction>() -> bool {
-    S::IS_SHORT && S::ROLES == 1 && R::IS_INLINE && !(S::RANGES || S::ACCUMULATOR || S::DETOURS)
+    S::IS_SHORT
+        && S::ROLES == 1
+        && R::IS_INLINE
+        && !(S::RANGES || S::ACCUMULATOR || S::LOCAL_FOLDS || S::DETOURS)
 }
 
 /// Reads these fields here, so that they arrive together, and not each when it is needed.
@@ -154,7 +158,7 @@ impl<S: Uses, L: Lines, R: Reduction> Inlined<S, L, R> {
     fn move_chunk(&mut self, shape: Shape, chunk: i32) {
         // SAFETY: promised to `run`.
         self.has_met = unsafe {
-            transfer::<S, L, R, _, _>(self.context, &mut self.ends, shape, (chunk, 1), 0)
+            transfer::<S, L, R, _, _>(self.context, &mut self.ends, shape, (chunk, Range::ONE), 0)
         };
         // LL128 has no registers to spare for the work's fields, so each primitive reads them again.
         if L::WORDS > 1 {
@@ -169,8 +173,7 @@ impl<S: Uses, L: Lines, R: Reduction> Primitives for Inlined<S, L, R> {
     fn transfer<From: Peers, To: Peers>(
         &mut self,
         primitive: Primitive,
-        first: i32,
-        _: i32,
+        Chunks { first, .. }: Chunks,
         from: From,
         to: To,
     ) {

@@ -1,7 +1,5 @@
 //! One slice of a primitive, or of a batch of sends or of receives, as each warp of a role runs it.
 
-use core::hint::select_unpredictable as select;
-
 use super::context::Context;
 use super::control;
 use super::ends::{End, Ends};
@@ -9,13 +7,14 @@ use super::fan::Tending;
 use super::format::Lines;
 use super::mover::{Mover, Shape};
 use crate::arch::nvptx::peers::wrapped;
+use crate::arch::nvptx::range::Range;
 use crate::arch::nvptx::reduction::Reduction;
 use crate::arch::nvptx::work::{Fields, field};
 use crate::arch::nvptx::{Uses, ptx};
 use crate::launch::Side;
 use crate::wire;
 
-/// Moves the slice that starts `skip` bytes into each of `count` chunks from `first` on, and tells whether the role met
+/// Moves the slice that starts `skip` bytes into each chunk of a range from `first` on, and tells whether the role met
 /// after it.
 ///
 /// The work must be valid, with a geometry that keeps every piece within its buffers and slots.
@@ -24,7 +23,7 @@ pub unsafe fn transfer<S: Uses, L: Lines, R: Reduction, F: Fields, E: Ends>(
     context: Context<F>,
     ends: &mut E,
     shape: Shape,
-    (first, count): (i32, u32),
+    (first, range): (i32, Range),
     skip: u32,
 ) -> bool {
     let Context {
@@ -40,6 +39,7 @@ pub unsafe fn transfer<S: Uses, L: Lines, R: Reduction, F: Fields, E: Ends>(
     } else {
         wrapped(first, geometry.chunks as i32) as u32
     };
+    let count = range.count::<S>();
     let [receives, sends] = [
         shape.from.tending != Tending::Nobody,
         shape.to.tending != Tending::Nobody,
@@ -96,7 +96,7 @@ pub unsafe fn transfer<S: Uses, L: Lines, R: Reduction, F: Fields, E: Ends>(
                 if index >= count {
                     break;
                 }
-                chunk = select(chunk + 1 == geometry.chunks, 0, chunk + 1);
+                chunk = range.next::<S>(chunk, geometry.chunks);
                 piece = mover(chunk);
                 operand = piece.begin();
             }

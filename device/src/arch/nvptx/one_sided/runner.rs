@@ -12,7 +12,7 @@ use crate::arch::nvptx::work::{self, Fields, Here, InShared, field};
 use crate::arch::nvptx::{Uses, multimem, ptx};
 use crate::geometry::Blocks;
 use crate::launch::rendezvous::{MAX_RANKS, MULTICAST_BLOCKS};
-use crate::schedule::{Buffer, Inbound, Outbound, Peers, Primitive, Primitives, Schedule};
+use crate::schedule::{Buffer, Chunks, Inbound, Outbound, Peers, Primitive, Primitives, Schedule};
 
 /// Chunks that lie side by side start on cache lines.
 const LINE: u64 = 128;
@@ -43,8 +43,7 @@ impl Primitives for Offers {
     fn transfer<From: Peers, To: Peers>(
         &mut self,
         primitive: Primitive,
-        first: i32,
-        _: i32,
+        Chunks { first, .. }: Chunks,
         _: From,
         to: To,
     ) {
@@ -120,8 +119,7 @@ impl<S: Uses, R: Reduction> Primitives for Runner<S, R> {
     fn transfer<From: Peers, To: Peers>(
         &mut self,
         primitive: Primitive,
-        first: i32,
-        _: i32,
+        Chunks { first, .. }: Chunks,
         from: From,
         to: To,
     ) {

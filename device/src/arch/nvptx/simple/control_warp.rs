@@ -80,7 +80,9 @@ impl<S: Uses> ControlWarp<S> {
         let place = peers::place::<S>(&here, from);
         if lane == 0 {
             let manifest = manifest(self.role.index);
-            manifest.from_count.set(from.0);
+            manifest
+                .from_count
+                .set(from.0 + u32::from(self.folds_target()));
             manifest.to_count.set(to.0);
             manifest.place.set(place);
             let form = self
@@ -90,6 +92,12 @@ impl<S: Uses> ControlWarp<S> {
                 .form
                 .set(form.with_if(self.to.part() == Part::Owner, Form::CASTS));
         }
+    }
+
+    /// The workers then read the target as they would one peer's slot.
+    #[inline(always)]
+    fn folds_target(&self) -> bool {
+        S::LOCAL_FOLDS && self.form.has(Form::HELD)
     }
 
     #[inline(always)]
@@ -203,6 +211,9 @@ impl<S: Uses> ControlWarp<S> {
                 (from, target) = (target, 0);
             }
             manifest.from(lane).set(from);
+        }
+        if self.folds_target() && lane == 0 {
+            manifest.from(0).set(target);
         }
         if self.to.exists() {
             to = remote(self.to);

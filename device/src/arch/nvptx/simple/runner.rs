@@ -9,13 +9,14 @@ use super::control_warp::{self, ControlWarp};
 use super::registration;
 use crate::arch::nvptx::form::Form;
 use crate::arch::nvptx::peers::{tended, wrapped};
+use crate::arch::nvptx::range::Range;
 use crate::arch::nvptx::reduction::Reduction;
 use crate::arch::nvptx::role::Role;
 use crate::arch::nvptx::wait::{Outcome, Stop};
 use crate::arch::nvptx::work::{Here, InShared, field, geometry};
 use crate::arch::nvptx::{Uses, ptx};
 use crate::geometry::Pass;
-use crate::schedule::{Peers, Primitive, Primitives};
+use crate::schedule::{Chunks, Peers, Primitive, Primitives};
 
 /// Runs one role's primitives for one pass, on all the lanes of its control warp.
 pub struct Runner<S, R> {
@@ -46,8 +47,7 @@ impl<S: Uses, R: Reduction> Primitives for Runner<S, R> {
     fn transfer<From: Peers, To: Peers>(
         &mut self,
         primitive: Primitive,
-        first: i32,
-        count: i32,
+        chunks: Chunks,
         from: From,
         to: To,
     ) {
@@ -57,7 +57,7 @@ impl<S: Uses, R: Reduction> Primitives for Runner<S, R> {
             self.outcome = unsafe {
                 transfer::<S>(
                     Form::of(primitive).in_turn::<R>(&mut self.issued),
-                    (first, count as u32),
+                    (chunks.first, Range::of::<S>(chunks)),
                     tended::<S, _>(&Here::new(InShared), from),
                     tended::<S, _>(&Here::new(InShared), to),
                     (role.index, role.threads),
@@ -74,7 +74,7 @@ impl<S: Uses, R: Reduction> Primitives for Runner<S, R> {
 #[optimize(size)]
 unsafe fn transfer<S: Uses>(
     form: Form,
-    (first, count): (i32, u32),
+    (first, range): (i32, Range),
     from: (u32, i32),
     to: (u32, i32),
     (role_index, threads): (u32, u32),
@@ -92,7 +92,7 @@ unsafe fn transfer<S: Uses>(
         chunk_len,
     };
     let (geometry, direct) = (geometry::<S>(InShared), registration::are_used::<S>());
-    let count = if S::RANGES { count } else { 1 };
+    let count = range.count::<S>();
     let first = wrapped(first, geometry.chunks as i32) as u32;
     let mut control_warp = ControlWarp::<S>::new(form, role, pass);
     control_warp.connect(direct, from, to);
@@ -139,11 +139,7 @@ unsafe fn transfer<S: Uses>(
                 if index == count {
                     break false;
                 }
-                chunk = if chunk + 1 == geometry.chunks {
-                    0
-                } else {
-                    chunk + 1
-                };
+                chunk = range.next::<S>(chunk, geometry.chunks);
             };
             control_warp.publish(failed, skip);
             if failed {

@@ -15,6 +15,30 @@ use crate::arch::nvptx::work::Fields;
 use crate::arch::nvptx::{Uses, ptx};
 
 impl<S: Uses, L: Lines, R: Reduction, F: Fields> Mover<S, L, R, F> {
+    /// Folds the local operand with what the target holds. `piece` counts within the slice.
+    #[inline(always)]
+    pub(super) unsafe fn fold_target(&self, mut own: Words, piece: u32) -> Words {
+        let (reduction, work) = (self.reduction, self.here.work);
+        // SAFETY: the primitive has a target, and in an average the weights of two operands.
+        unsafe {
+            let held = self.load_from(self.target)[0];
+            if mean::is_weighed::<R>(work) {
+                core::hint::cold_path();
+                let weight = Weights::find(work, self.role.index, self.shape.form, piece, 1).get(1);
+                unroll!(
+                    word < L::WORDS,
+                    own[word] = own[word].blend(reduction, held[word], weight)
+                );
+            } else {
+                unroll!(
+                    word < L::WORDS,
+                    own[word] = own[word].add(reduction, held[word])
+                );
+            }
+        }
+        own
+    }
+
     /// Four words of fp8 have too many totals for the registers, so a kernel that serves it reads the lines twice.
     #[inline(always)]
     pub(super) unsafe fn fold_wide(

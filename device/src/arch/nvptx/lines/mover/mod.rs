@@ -234,13 +234,18 @@ impl<S: Uses, L: Lines, R: Reduction, F: Fields> Mover<S, L, R, F> {
     /// Asks for the local operand of the unit that is next.
     #[inline(always)]
     unsafe fn load(&self) -> Burst {
-        let mut own = unit::EMPTY;
         if !self.has_source() {
-            return own;
+            return unit::EMPTY;
         }
-        let spots = self.spots(self.source);
+        // SAFETY: the caller's promise.
+        unsafe { self.load_from(self.source) }
+    }
+
+    #[inline(always)]
+    unsafe fn load_from(&self, piece: Local) -> Burst {
+        let (mut own, spots) = (unit::EMPTY, self.spots(piece));
         self.fitted(
-            self.source,
+            piece,
             #[inline(always)]
             |fit| {
                 unroll!(
@@ -342,6 +347,8 @@ impl<S: Uses, L: Lines, R: Reduction, F: Fields> Mover<S, L, R, F> {
                 };
                 if shape.is_batch() && shape.from.width > 0 {
                     own = on_wire.receive(shape.from, from, self.base, |_| [0; 4]);
+                } else if S::LOCAL_FOLDS && shape.form.has(Form::HELD) {
+                    own[0] = self.fold_target(self.scaled(own)[0], index);
                 } else if const { S::WIDE_FOLDS && R::MOST_PAIRS > 0 } && self.is_wide() {
                     own[0] = self.fold_wide(on_wire, from, self.scaled(own)[0], index);
                 } else if !shape.from.is_empty() {

@@ -15,7 +15,7 @@ fn main() {
     println!("cargo::rustc-env=ROUNDEL_BUILD_SCRIPT={}", this.display());
 
     println!(
-        "cargo::rustc-check-cfg=cfg(has_ptx, has_sm_90, has_default_targets, has_ptxas, has_namespaces, has_mounts)"
+        "cargo::rustc-check-cfg=cfg(has_ptx, has_sm_90, has_default_targets, has_ptxas, has_namespaces, has_mounts, is_thorough)"
     );
     // `roundel`'s build has already warned if there is no PTX.
     let targets = internals::build_quietly();
@@ -28,6 +28,11 @@ fn main() {
     }
     if has("sm_75") && has("sm_80") && has("sm_90") {
         println!("cargo::rustc-cfg=has_default_targets");
+    }
+
+    println!("cargo::rerun-if-env-changed=ROUNDEL_TEST_THOROUGH");
+    if env::var_os("ROUNDEL_TEST_THOROUGH").is_some() {
+        println!("cargo::rustc-cfg=is_thorough");
     }
 
     let probe = Command::new("../scripts/nodes").arg("1").output();

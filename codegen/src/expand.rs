@@ -99,6 +99,7 @@ fn expand(definition: &Definition) -> syn::Result<TokenStream> {
         reproducible,
         in_rank_order,
         rounds_once,
+        unbalanced,
         deep_chunks,
     } = report;
     let Needs {
@@ -107,6 +108,7 @@ fn expand(definition: &Definition) -> syn::Result<TokenStream> {
         switch,
         exactness,
         separate_input,
+        pairwise,
     } = program.needs();
     let collective = format_ident!("{}", format!("{:?}", program.collective));
     let (body, rust) = (
@@ -152,6 +154,7 @@ fn expand(definition: &Definition) -> syn::Result<TokenStream> {
                     reproducible: #reproducible,
                     in_rank_order: #in_rank_order,
                     rounds_once: #rounds_once,
+                    unbalanced: #unbalanced,
                     deep_chunks: #deep_chunks,
                 },
                 needs: ::roundel::__private::Needs {
@@ -160,6 +163,7 @@ fn expand(definition: &Definition) -> syn::Result<TokenStream> {
                     switch: #switch,
                     exactness: #exactness,
                     separate_input: #separate_input,
+                    pairwise: #pairwise,
                 },
                 on_request: #on_request,
                 record: ::core::option::Option::Some(::roundel::__private::record::<generated::Body>),

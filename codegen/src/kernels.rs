@@ -94,6 +94,7 @@ fn uses(program: &Program) -> TokenStream {
             "LOCAL_FOLDS",
             transfers.iter().any(|found| found.primitive.folds_target()),
         ),
+        ("PAIRWISE", program.pairwise),
         ("ONE_SIDED", program.is_one_sided()),
         ("DETOURS", needs.second || needs.hub()),
         ("NETWORK", needs.network),

@@ -186,6 +186,10 @@ fn peers(peers: &Peers) -> TokenStream {
         }
         Peers::Children => quote!(Children(at)),
         Peers::Others => quote!(Others::of(at)),
+        Peers::OthersIn(start, end) => {
+            let (start, end) = (expr(start), expr(end));
+            quote!(Around(at.rank(), Between(#start, #end)))
+        }
         Peers::Local(start, end) => {
             let (start, end) = (expr(start), expr(end));
             quote!(Local(at, Between(#start, #end)))

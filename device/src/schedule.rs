@@ -9,10 +9,12 @@ mod primitive;
 pub use self::names::{COPY, NAMED, RELAY};
 pub use self::peers::*;
 pub use self::primitive::{Buffer, Inbound, Outbound, Primitive};
-use crate::integer::{div, wrap};
+use crate::integer::wrap;
 
 /// The most peers that one primitive receives from, or sends to.
 pub const MAX_FAN: usize = 32;
+/// The most operands of one fold, in a schedule that folds pairwise.
+pub const MAX_PAIRWISE: usize = 8;
 /// The most concurrent roles.
 pub const MAX_ROLES: usize = 4;
 
@@ -51,7 +53,10 @@ impl Chunks {
     /// Those of `(first..end).step_by(stride)`, which is not empty.
     #[inline(always)]
     pub fn between(first: i32, end: i32, stride: i32) -> Self {
-        let count = div(end - first - 1, stride) + 1;
+        let count = ((end - first - 1) as u32)
+            .checked_div(stride as u32)
+            .unwrap_or(0) as i32
+            + 1;
         Self {
             first,
             count,

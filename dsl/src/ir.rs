@@ -3,7 +3,9 @@
 //! The parser has resolved names, types and default peers, so a [`Program`] is well formed. Whether it is
 //! *right* is the checker's question.
 
-pub use roundel_device::schedule::{Buffer, Inbound, MAX_FAN, MAX_ROLES, Outbound, Primitive};
+pub use roundel_device::schedule::{
+    Buffer, Inbound, MAX_FAN, MAX_PAIRWISE, MAX_ROLES, Outbound, Primitive,
+};
 use serde::{Deserialize, Serialize};
 
 /// The slots of a connection's FIFO.
@@ -69,6 +71,8 @@ pub struct Program {
     pub exact_only: bool,
     /// Whether it is right only where the input and the output do not overlap.
     pub out_of_place_only: bool,
+    /// Whether each primitive folds its operands as a balanced tree, and not from left to right.
+    pub pairwise: bool,
     /// The chunks in one pass. It uses only facts that all ranks share, and no variables.
     pub chunks: Expr,
     /// What a custom collective leaves in the output.
@@ -174,6 +178,8 @@ pub enum Peers {
     Children,
     /// `at.others`: every other rank, ascending.
     Others,
+    /// `at.others_in(start..end)`: those ranks but this one, which is among them. They do not wrap.
+    OthersIn(Expr, Expr),
     /// `at.local(start..end)`: the ranks of this node with these local ranks, which wrap.
     Local(Expr, Expr),
     /// `at.rail(start..end)`: on each of these nodes, which wrap, the rank with this one's local rank.

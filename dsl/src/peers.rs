@@ -17,6 +17,8 @@ pub struct Needs {
     pub exactness: bool,
     /// An input that the output does not overlap.
     pub separate_input: bool,
+    /// Folds that are balanced trees, which cannot weigh their operands.
+    pub pairwise: bool,
 }
 
 impl Needs {
@@ -31,6 +33,7 @@ impl Program {
     pub fn needs(&self) -> Needs {
         let mut needs = Needs {
             exactness: self.exact_only,
+            pairwise: self.pairwise,
             separate_input: self.out_of_place_only,
             ..Needs::default()
         };
@@ -81,7 +84,9 @@ impl Peers {
     pub(crate) fn sees_nodes(&self) -> bool {
         match self {
             Self::List(list) => list.iter().any(Expr::sees_nodes),
-            Self::Range(start, end) => start.sees_nodes() || end.sees_nodes(),
+            Self::Range(start, end) | Self::OthersIn(start, end) => {
+                start.sees_nodes() || end.sees_nodes()
+            }
             Self::Others => false,
             Self::Second(peers) => peers.sees_nodes(),
             Self::Children | Self::Local(..) | Self::Rail(..) => true,
@@ -127,6 +132,17 @@ impl Side<'_> {
                 self.within_fan(len - 1)?;
                 ranks.extend((0..rank).chain(rank + 1..len));
                 return Ok(Via::First);
+            }
+            Peers::OthersIn(start, end) => {
+                let (start, end) = (self.scope.value(start, site)?, self.scope.value(end, site)?);
+                if start < 0 || end as i64 > len as i64 || !(start..end).contains(&(rank as i32)) {
+                    fault!(
+                        site,
+                        "rank {rank} takes the others in {start}..{end}, which must hold it and lie within 0..{len}"
+                    );
+                }
+                self.within_fan((end - start - 1) as usize)?;
+                ranks.extend((start as usize..rank).chain(rank + 1..end as usize));
             }
             Peers::Second(peers) => return self.resolve(peers, ranks).map(|_| Via::Second),
             Peers::Network => {

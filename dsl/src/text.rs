@@ -23,6 +23,9 @@ impl Display for Program {
         if self.out_of_place_only {
             writeln!(f, "out_of_place_only")?;
         }
+        if self.pairwise {
+            writeln!(f, "pairwise")?;
+        }
         writeln!(f, "chunks({})", self.chunks)?;
         if let Some(promise) = &self.promise {
             writeln!(
@@ -131,6 +134,7 @@ impl Display for Peers {
             Self::Range(start, end) => write!(f, "{start}..{end}"),
             Self::Children => f.write_str("at.children"),
             Self::Others => f.write_str("at.others"),
+            Self::OthersIn(start, end) => write!(f, "at.others_in({start}..{end})"),
             Self::Local(start, end) => write!(f, "at.local({start}..{end})"),
             Self::Rail(start, end) => write!(f, "at.rail({start}..{end})"),
             Self::Second(peers) => write!(f, "second({peers})"),

@@ -15,6 +15,7 @@ mod one_shot_all_reduce;
 mod ordered_all_reduce;
 mod ordered_reduce;
 mod ordered_reduce_scatter;
+mod pairwise;
 mod ring_all_gather;
 mod ring_all_reduce;
 mod ring_broadcast;
@@ -46,6 +47,7 @@ pub use one_shot_all_reduce::*;
 pub use ordered_all_reduce::*;
 pub use ordered_reduce::*;
 pub use ordered_reduce_scatter::*;
+pub use pairwise::*;
 pub use ring_all_gather::*;
 pub use ring_all_reduce::*;
 pub use ring_broadcast::*;
@@ -122,6 +124,11 @@ pub fn specialised() -> Vec<crate::Algorithm> {
         nvls_reduce_scatter(),
         nvls_tree_all_reduce(),
         nvls_collnet_all_reduce(),
+        pairwise_one_shot_all_reduce(),
+        pairwise_two_shot_all_reduce(),
+        pairwise_all_reduce(),
+        pairwise_reduce_scatter(),
+        pairwise_reduce(),
     ]
 }
 

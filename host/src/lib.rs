@@ -51,6 +51,7 @@ pub use call::element::{Element, Op};
 pub use call::plugin::Plugin;
 pub use call::ptx::Ptx;
 pub use call::shared_buffer::SharedBuffer;
+pub use call::summation::invariant_sum;
 pub use comm::{
     AbortHandle, AnyCommunicator, Communicator, Config, Group, Launcher, Reducer, Transfers,
     UniqueId, cuda,

@@ -5,6 +5,7 @@ pub mod arithmetic;
 pub mod averages;
 pub mod campaign;
 pub mod custom;
+pub mod invariant;
 mod nodes;
 mod processes;
 mod ranks;
@@ -24,10 +25,7 @@ pub fn usual_built_ins() -> Vec<Algorithm> {
 
 /// The longest sweeps take one in so many of their cases: all of them under `ROUNDEL_TEST_THOROUGH`, which CI sets.
 pub fn thinning() -> usize {
-    match std::env::var_os("ROUNDEL_TEST_THOROUGH") {
-        Some(_) => 1,
-        None => 4,
-    }
+    if cfg!(is_thorough) { 1 } else { 4 }
 }
 
 /// Runs `body` for each rank on a thread of its own, and returns the results in rank order.

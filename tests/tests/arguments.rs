@@ -172,7 +172,7 @@ fn wrong_forcing() {
     let comms = Communicator::init_all(2).unwrap();
     assert_refused(
         comms[0].run(Call::barrier().algorithm("star")),
-        "all_reduce has no algorithm `star`; it has ring, tree, one_shot, two_shot, ordered, wide, halving_doubling, two_level, collnet_direct, collnet_chain, nvls, nvls_tree, nvls_collnet",
+        "all_reduce has no algorithm `star`; it has ring, tree, one_shot, two_shot, ordered, wide, halving_doubling, two_level, collnet_direct, collnet_chain, nvls, nvls_tree, nvls_collnet, pairwise_one_shot, pairwise_two_shot, pairwise",
     );
     assert_refused(
         comms[0].run(Call::barrier().channels(0)),

@@ -195,6 +195,26 @@ impl Peers for Others {
     }
 }
 
+/// The ranks of a range but the one within it, ascending.
+#[derive(Clone, Copy)]
+pub struct Around(pub i32, pub Between);
+
+impl Peers for Around {
+    const MOST: usize = MAX_FAN;
+    const IS_IN_RANGE: bool = true;
+
+    #[inline(always)]
+    fn count(self) -> i32 {
+        self.1.count() - 1
+    }
+
+    #[inline(always)]
+    fn get(self, index: i32) -> i32 {
+        let rank = self.1.get(index);
+        rank + i32::from(rank >= self.0)
+    }
+}
+
 /// The ranks of this node whose local ranks, which wrap, are in a range.
 pub struct Local<'a, P>(pub &'a P, pub Between);
 

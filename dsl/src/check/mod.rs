@@ -37,11 +37,32 @@ pub struct Report {
     pub in_rank_order: bool,
     /// Whether every result is one wide fold of the inputs, in any order.
     pub rounds_once: bool,
+    /// A bit for each rank count with which some result is not the balanced tree over the ranks. Counts past those that are
+    /// always checked share two bits: one for the powers of two, and one for the rest. [`Self::is_balanced`] reads it.
+    pub unbalanced: u32,
     /// Whether it is free of deadlock even when each transfer fills [`DEEP_CHUNK_SLOTS`] slots.
     pub deep_chunks: bool,
 }
 
+fn bit_of(ranks: usize) -> u32 {
+    1 << ranks.min(ALWAYS_UP_TO + 1 + usize::from(ranks.is_power_of_two() && ranks > ALWAYS_UP_TO))
+}
+
 impl Report {
+    /// Whether every result of so many ranks is the balanced tree over them in order, rounded after each operation.
+    ///
+    /// A large count is taken to go as the small ones do: all of them, or for a power of two the other powers.
+    pub fn is_balanced(self, ranks: usize) -> bool {
+        let alike = match ranks {
+            ..=ALWAYS_UP_TO => 0,
+            _ if ranks.is_power_of_two() => {
+                (1..=ALWAYS_UP_TO.ilog2()).map(|log| bit_of(1 << log)).sum()
+            }
+            _ => u32::MAX,
+        };
+        self.unbalanced & (alike | bit_of(ranks)) == 0
+    }
+
     /// What both say.
     #[must_use]
     pub fn and(self, other: Self) -> Self {
@@ -49,6 +70,7 @@ impl Report {
             reproducible: self.reproducible && other.reproducible,
             in_rank_order: self.in_rank_order && other.in_rank_order,
             rounds_once: self.rounds_once && other.rounds_once,
+            unbalanced: self.unbalanced | other.unbalanced,
             deep_chunks: self.deep_chunks && other.deep_chunks,
         }
     }
@@ -237,6 +259,7 @@ impl Checker {
                 reproducible: true,
                 in_rank_order: true,
                 rounds_once: true,
+                unbalanced: 0,
                 deep_chunks: true,
             },
             common_forms: BTreeMap::new(),
@@ -326,7 +349,7 @@ impl Checker {
             })?;
         }
         if collective.reduces() {
-            self.judge_order(&results);
+            self.judge_order(&results, case.layout.ranks());
             self.report.reproducible &= !case.program.needs().switch;
         }
         if collective.reduces() && case.program.exact_only {
@@ -336,21 +359,27 @@ impl Checker {
                 reproducible: false,
                 in_rank_order: false,
                 rounds_once: false,
+                unbalanced: u32::MAX,
                 deep_chunks,
             };
         }
         Ok(results)
     }
 
-    fn judge_order(&mut self, results: &[Outcome]) {
+    fn judge_order(&mut self, results: &[Outcome], ranks: usize) {
         for alike in results.chunk_by(|a, b| a.rows == b.rows) {
             let rows = &alike[0].rows;
-            let rank_order = self.values.rank_order(rows);
+            let (rank_order, balanced) = (self.values.rank_order(rows), self.values.balanced(rows));
             for value in alike.iter().filter_map(|outcome| outcome.value) {
                 let form = self.values.form(value);
                 self.report.reproducible &=
                     *self.common_forms.entry(rows.clone()).or_insert(form) == form;
                 self.report.in_rank_order &= Some(form) == rank_order;
+                self.report.unbalanced |= if Some(form) == balanced {
+                    0
+                } else {
+                    bit_of(ranks)
+                };
                 self.report.rounds_once &= self.values.rounds_once(value);
             }
         }

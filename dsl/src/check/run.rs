@@ -237,6 +237,7 @@ fn compute(
             }
             let value = match operands[..] {
                 [only] if !resumes => only,
+                _ if case.program.pairwise => values.fold_pairwise(&operands),
                 _ => values.fold(&operands, wide || resumes),
             };
             if let Some(target) = target {

@@ -51,6 +51,13 @@ pub(super) struct Values {
     operations: BTreeMap<(Form, Form, bool), usize>,
 }
 
+/// Parts several operands at the largest power of two below their count.
+fn halves<T>(operands: &[T]) -> [&[T]; 2] {
+    operands
+        .split_at(operands.len().next_power_of_two() / 2)
+        .into()
+}
+
 impl Values {
     /// Combines one or more operands from left to right.
     pub(super) fn fold(&mut self, operands: &[Value], wide: bool) -> Value {
@@ -70,6 +77,15 @@ impl Values {
             form,
         });
         Value::Fold(self.folds.len() - 1)
+    }
+
+    /// Combines one or more operands as a balanced tree.
+    pub(super) fn fold_pairwise(&mut self, operands: &[Value]) -> Value {
+        if let [only] = operands {
+            return *only;
+        }
+        let parts = halves(operands).map(|part| self.fold_pairwise(part));
+        self.fold(&parts, false)
     }
 
     /// Combines operands in an order that nobody knows.
@@ -93,6 +109,15 @@ impl Values {
     pub(super) fn rank_order(&mut self, rows: &[usize]) -> Option<Form> {
         let inputs = rows.iter().map(|&row| Form::Input(row));
         inputs.reduce(|form, input| self.operation(form, input, true))
+    }
+
+    /// The form of the balanced tree over some inputs, rounded after each operation.
+    pub(super) fn balanced(&mut self, rows: &[usize]) -> Option<Form> {
+        if let [] | [_] = rows {
+            return rows.first().map(|&row| Form::Input(row));
+        }
+        let [left, right] = halves(rows).map(|part| self.balanced(part));
+        Some(self.operation(left?, right?, true))
     }
 
     /// Whether it is one wide fold of inputs.

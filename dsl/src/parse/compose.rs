@@ -219,6 +219,12 @@ impl Parser {
             );
             return None;
         }
+        if callee.pairwise && callee.collective.reduces() && !self.pairwise {
+            self.error(
+                name,
+                format!("`{name}` is `pairwise`, so mark this collective so too"),
+            );
+        }
         let len = match &group {
             Some(group) => group.len.clone(),
             None => self.seen(name, Fact::Len),

@@ -79,6 +79,7 @@ impl Parser {
             shape: self.shape,
             preconditions,
             exact_only: false,
+            pairwise: false,
             out_of_place_only: false,
             chunks,
             promise: promise.flatten(),

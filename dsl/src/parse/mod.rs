@@ -83,6 +83,7 @@ pub fn function(
     let signature = signature::parse(attr, &function)?;
     let mut parser = Parser {
         collective: signature.collective,
+        pairwise: signature.pairwise && signature.collective.reduces(),
         shape: signature.shape,
         root: signature
             .collective
@@ -109,6 +110,7 @@ pub fn function(
     };
     let program = Program {
         exact_only: signature.exact_only,
+        pairwise: parser.pairwise,
         out_of_place_only: signature.out_of_place_only && !signature.collective.permutes(),
         ..parser.program(signature.name, signature.collective, &function)
     };
@@ -192,6 +194,7 @@ fn gather(errors: Vec<syn::Error>) -> syn::Result<()> {
 /// The state of lowering one body. After an error it goes on with a placeholder, to find the others.
 struct Parser {
     collective: Collective,
+    pairwise: bool,
     /// This and the next three are those of the innermost collective, where one runs another.
     shape: Shape,
     root: Option<Expr>,

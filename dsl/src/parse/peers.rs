@@ -6,7 +6,7 @@ use super::value::Value;
 use super::{Parser, as_call, as_ident, bare};
 use crate::ir::{Buffer, Expr, Fact, Inbound, MAX_FAN, Outbound, Peers, Shape, Transfer};
 
-const METHODS: [&str; 3] = ["local", "rail", "switch_of"];
+const METHODS: [&str; 4] = ["others_in", "local", "rail", "switch_of"];
 
 impl Parser {
     pub(super) fn peers(&mut self, argument: &syn::Expr) -> Peers {
@@ -88,10 +88,10 @@ impl Parser {
             [local] if name == "switch_of" => Peers::SwitchOf(self.int(local)),
             [syn::Expr::Range(range)] => {
                 let (start, end) = self.range(range);
-                if name == "local" {
-                    Peers::Local(start, end)
-                } else {
-                    Peers::Rail(start, end)
+                match name.to_string().as_str() {
+                    "others_in" => Peers::OthersIn(start, end),
+                    "local" => Peers::Local(start, end),
+                    _ => Peers::Rail(start, end),
                 }
             }
             _ => {

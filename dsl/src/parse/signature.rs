@@ -23,6 +23,7 @@ pub(super) struct Signature {
     pub on_request: bool,
     pub exact_only: bool,
     pub out_of_place_only: bool,
+    pub pairwise: bool,
     /// Errors that leave the body's meaning clear.
     pub errors: Vec<Error>,
 }
@@ -34,6 +35,7 @@ struct Options {
     on_request: bool,
     exact_only: bool,
     out_of_place_only: bool,
+    pairwise: bool,
 }
 
 pub(super) fn parse(attr: TokenStream, function: &syn::ItemFn) -> syn::Result<Signature> {
@@ -89,6 +91,7 @@ pub(super) fn parse(attr: TokenStream, function: &syn::ItemFn) -> syn::Result<Si
         on_request: options.on_request,
         exact_only: options.exact_only,
         out_of_place_only: options.out_of_place_only,
+        pairwise: options.pairwise,
         errors,
     })
 }
@@ -107,6 +110,7 @@ fn options(input: ParseStream<'_>) -> syn::Result<Options> {
         on_request: false,
         exact_only: false,
         out_of_place_only: false,
+        pairwise: false,
     };
     while !input.is_empty() {
         input.parse::<Token![,]>()?;
@@ -123,6 +127,7 @@ fn options(input: ParseStream<'_>) -> syn::Result<Options> {
             "on_request" => std::mem::replace(&mut options.on_request, true),
             "exact_only" => std::mem::replace(&mut options.exact_only, true),
             "out_of_place_only" => std::mem::replace(&mut options.out_of_place_only, true),
+            "pairwise" => std::mem::replace(&mut options.pairwise, true),
             other => {
                 return Err(Error::new(
                     option.span(),
@@ -135,6 +140,7 @@ fn options(input: ParseStream<'_>) -> syn::Result<Options> {
                             "on_request",
                             "exact_only",
                             "out_of_place_only",
+                            "pairwise",
                         ],
                     ),
                 ));

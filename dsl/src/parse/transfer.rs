@@ -60,6 +60,10 @@ impl Parser {
             self.check_accumulator(&transfer, name);
         }
         self.check_hubs(&transfer, name);
+        let is_wide = transfer.primitive.wide || transfer.primitive.uses(Buffer::Accumulator);
+        if self.pairwise && (is_wide || transfer.from.is_hub() || transfer.to.is_hub()) {
+            self.error(name, "a `pairwise` collective rounds each operation, so it has no wide fold, accumulator or hub");
+        }
         let lacks = |modifier| !given.iter().any(|method| method == modifier);
         if primitive.receives() && lacks("from") {
             transfer.from = self.default_peer(name, "from", Fact::Prev, 0);

@@ -56,7 +56,9 @@ pub(super) fn size(expr: &Expr) -> usize {
 fn peers_size(peers: &Peers) -> usize {
     match peers {
         Peers::List(list) => list.iter().map(size).sum(),
-        Peers::Range(a, b) | Peers::Local(a, b) | Peers::Rail(a, b) => size(a) + size(b),
+        Peers::Range(a, b) | Peers::OthersIn(a, b) | Peers::Local(a, b) | Peers::Rail(a, b) => {
+            size(a) + size(b)
+        }
         Peers::Second(peers) => peers_size(peers),
         Peers::SwitchOf(local) => size(local),
         Peers::Children | Peers::Others | Peers::Network | Peers::Switch => 1,

@@ -163,7 +163,7 @@ impl Peers {
     fn uses(&self, names: &[&str]) -> bool {
         match self {
             Self::List(list) => list.iter().any(|peer| peer.uses(names)),
-            Self::Range(a, b) | Self::Local(a, b) | Self::Rail(a, b) => {
+            Self::Range(a, b) | Self::OthersIn(a, b) | Self::Local(a, b) | Self::Rail(a, b) => {
                 a.uses(names) || b.uses(names)
             }
             Self::Second(peers) => peers.uses(names),

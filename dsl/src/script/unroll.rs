@@ -10,7 +10,7 @@ use super::{Chunks, Script, Step, Strand};
 use crate::case::Case;
 use crate::error::{Fault, fault};
 use crate::eval::{Scope, wrap};
-use crate::ir::{Expr, MAX_RANGE, Primitive, Site, Statement, Transfer, Via};
+use crate::ir::{Expr, MAX_PAIRWISE, MAX_RANGE, Primitive, Site, Statement, Transfer, Via};
 use crate::peers::Side;
 
 /// The most loop iterations and primitives, together, in one rank's pass.
@@ -66,6 +66,7 @@ impl Script {
             let mut unroller = Unroller {
                 scope: Scope::new(layout, rank, case.root),
                 chunks: builder.script.chunks,
+                pairwise: program.pairwise,
                 work: 0,
                 values: 0,
                 peers: Default::default(),
@@ -167,6 +168,7 @@ impl Builder {
 struct Unroller<'a, 'b> {
     scope: Scope<'a>,
     chunks: usize,
+    pairwise: bool,
     work: usize,
     values: usize,
     /// Room for a step's senders and receivers, which saves two allocations on each.
@@ -352,6 +354,13 @@ impl<'a> Unroller<'a, '_> {
                 site,
                 "rank {rank} receives from {} peers with a primitive that does not reduce",
                 from.len()
+            );
+        }
+        if self.pairwise && from.len() >= MAX_PAIRWISE {
+            fault!(
+                site,
+                "rank {rank} folds {} operands at once; the limit of a `pairwise` collective is {MAX_PAIRWISE}, so fold in stages or `require` fewer ranks",
+                from.len() + 1
             );
         }
         let sides = [(&from[..], inbound), (&to[..], outbound)];

@@ -9,6 +9,7 @@ mod local;
 mod manual;
 mod mutation;
 mod one_sided;
+mod pairwise;
 mod promises;
 mod rejected;
 mod reuse;

@@ -38,7 +38,7 @@ pub(crate) struct Choices {
     /// The root's rank, or all
     #[arg(short = 'r', long, default_value = "0", value_parser = values::root)]
     root: Choice<usize>,
-    /// How floats are combined: fastest, reproducible or wide [default: fastest for perf, else ROUNDEL_SUMMATION]
+    /// How floats are combined: fastest, reproducible, invariant or wide [default: fastest for perf, else ROUNDEL_SUMMATION]
     #[arg(long, value_name = "NAME", value_parser = values::summation)]
     pub summation: Option<Summation>,
     /// Force an algorithm, such as ring, tree, one_shot or two_shot

@@ -118,7 +118,7 @@ fn verdict(
             Err(reason) => lines += &format!("  the job: does not run there, since {reason}\n"),
         }
     }
-    Ok(lines + &properties(program, report))
+    Ok(lines + &properties(program, report, &coverage.thorough))
 }
 
 fn covered(program: &Program, coverage: &Coverage) -> String {
@@ -142,7 +142,7 @@ fn covered(program: &Program, coverage: &Coverage) -> String {
         + &line("sampled", &coverage.sampled, ", four roots")
 }
 
-fn properties(program: &Program, report: Report) -> String {
+fn properties(program: &Program, report: Report, counts: &[usize]) -> String {
     let reproducible = match (report.reproducible, program.collective.reduces()) {
         (true, true) if report.in_rank_order => {
             "yes, and in rank order, so it serves reproducible summation"
@@ -158,7 +158,21 @@ fn properties(program: &Program, report: Report) -> String {
     } else {
         ""
     };
-    format!("  reproducible: {reproducible}{wide}")
+    // Two ranks have only one tree, and three have that of rank order.
+    let counts = Vec::from_iter(
+        counts
+            .iter()
+            .copied()
+            .filter(|&ranks| report.is_balanced(ranks)),
+    );
+    let invariant = match program.collective.reduces() && counts.iter().any(|&ranks| ranks > 3) {
+        true => format!(
+            "\n  balanced: with {} ranks, where it serves invariant summation",
+            runs(&counts)
+        ),
+        false => String::new(),
+    };
+    format!("  reproducible: {reproducible}{wide}{invariant}")
 }
 
 /// Such as "2 to 6, 8, 16".

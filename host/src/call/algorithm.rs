@@ -109,10 +109,10 @@ impl Algorithm {
         self.0.report.reproducible
     }
 
-    /// Whether it combines floats as a summation asks. [`Summation::Reproducible`] asks for rank order, which is
+    /// Whether it combines floats as a summation asks, with any number of ranks. [`Summation::Reproducible`] asks for rank order, which is
     /// more than [`Self::is_reproducible`].
     pub fn serves(self, summation: Summation) -> bool {
-        super::summation::unmet_by(summation, self.0.report).is_none()
+        super::summation::unmet_by(summation, self.0.report, None).is_none()
     }
 
     /// Whether it runs only if it is forced, or if a call's summation needs what it offers.

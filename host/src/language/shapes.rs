@@ -40,6 +40,8 @@ impl Mesh {
     signatures! {
         /// The rank at a place on a node.
         fn rank_of(&self, node: i32, local_rank: i32) -> i32;
+        /// Those ranks but this one, which must be among them. They do not wrap.
+        fn others_in(&self, ranks: impl Into<Range>) -> Peers;
         /// The ranks at those places on this node.
         fn local(&self, places: impl Into<Range>) -> Peers;
         /// The ranks at this rank's place on those nodes.

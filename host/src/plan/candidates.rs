@@ -170,7 +170,11 @@ fn objection(
         return Ok(Some(exclusion));
     }
     registry.check_root(index, problem.root)?;
-    let need = unmet_by(problem.summation, registry.report(index, problem.root));
+    let need = unmet_by(
+        problem.summation,
+        registry.report(index, problem.root),
+        Some(problem.links.ranks),
+    );
     Ok(need.map(|need| Exclusion::Summation(problem.summation, need)))
 }
 

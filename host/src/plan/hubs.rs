@@ -68,6 +68,9 @@ impl Hubs {
             Folding::Custom if needs.hub() => {
                 "the network and the switch cannot run a user's function"
             }
+            Folding::Mean if needs.pairwise => {
+                "it is `pairwise`, and so cannot keep a running mean of f16, bf16 or fp8"
+            }
             Folding::Mean if needs.switch => {
                 "the switch can only sum, and f16, bf16 and fp8 cannot hold every sum"
             }

@@ -374,6 +374,29 @@ mod tests {
 
     use super::*;
 
+    /// A last block of one rank, and more ranks than one transfer has chunks.
+    #[test]
+    fn the_pairwise_built_ins_are_balanced_in_large_jobs() {
+        use crate::collectives::{pairwise_all_reduce, pairwise_reduce, pairwise_reduce_scatter};
+        for algorithm in [
+            pairwise_all_reduce(),
+            pairwise_reduce_scatter(),
+            pairwise_reduce(),
+        ] {
+            for (ranks, size) in [(100, 4), (256, 2), (513, 8)] {
+                let topology =
+                    Topology::across(&Vec::from_iter((0..ranks).map(|rank| rank / size)));
+                let (program, claimed) = (algorithm.program().unwrap(), algorithm.0.report);
+                assert_eq!(
+                    topology.check(&program, claimed).unwrap().0,
+                    claimed,
+                    "{algorithm} with {ranks} ranks"
+                );
+                assert!(claimed.is_balanced(ranks));
+            }
+        }
+    }
+
     #[test]
     fn built_ins_are_right_beyond_the_shapes_that_the_compiler_checks() {
         for algorithm in crate::collectives::every()
@@ -401,9 +424,16 @@ mod tests {
                     let report = check_layout(&program, layout)
                         .unwrap_or_else(|error| panic!("{algorithm}: {error}"));
                     let claimed = algorithm.0.report;
+                    let here = claimed.and(report);
                     assert_eq!(
-                        claimed.and(report),
-                        claimed,
+                        (
+                            Report {
+                                unbalanced: claimed.unbalanced,
+                                ..here
+                            },
+                            here.is_balanced(ranks)
+                        ),
+                        (claimed, claimed.is_balanced(ranks)),
                         "{algorithm} with {ranks} ranks"
                     );
                 }

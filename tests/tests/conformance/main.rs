@@ -6,6 +6,7 @@ mod exchanges;
 mod extensions;
 mod gallery;
 mod groups;
+mod invariant;
 mod processes;
 mod properties;
 mod shared;

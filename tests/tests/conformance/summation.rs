@@ -18,7 +18,7 @@ fn on_loopback() -> Config {
 }
 
 /// With each rank on the node of its letter.
-fn placed(nodes: &str) -> Ranks {
+pub(crate) fn placed(nodes: &str) -> Ranks {
     let id = on_loopback().unique_id().unwrap();
     Ranks::Cpu(thread::scope(|scope| {
         let join = |(rank, node): (usize, char)| {
@@ -116,7 +116,7 @@ fn wide_sums_cross_nodes() {
     }
 }
 
-fn chosen(comm: &Communicator, call: Call<'_>) -> roundel::Algorithm {
+pub(crate) fn chosen(comm: &Communicator, call: Call<'_>) -> roundel::Algorithm {
     comm.plan(&call).unwrap().unwrap().algorithm()
 }
 

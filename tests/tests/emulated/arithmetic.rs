@@ -1,7 +1,7 @@
 //! The known answers that the CPU gives, on GPUs.
 
 use roundel::Protocol;
-use roundel_tests::{How, Ranks, arithmetic, averages};
+use roundel_tests::{How, Ranks, arithmetic, averages, invariant};
 
 use crate::support::{config, emulator, with_buffers};
 
@@ -134,5 +134,40 @@ fn summations_win_over_a_list_of_algorithms_and_serve_a_rooted_reduce() {
     emulator().run(|| {
         arithmetic::a_summation_wins_over_a_list_of_algorithms(with_variables(4));
         arithmetic::summations_serve_a_rooted_reduce(&ranks(3));
+    });
+}
+
+/// Short and long calls take different paths through a kernel, and so do direct links.
+#[test]
+#[cfg_attr(not(has_default_targets), ignore = "needs the default PTX")]
+fn invariant_sums_are_the_tree_of_their_pieces() {
+    emulator().run(|| {
+        for (count, direct) in [(4, false), (6, true), (8, false), (8, true)] {
+            let ranks = Ranks::on_gpus(&with_buffers(config().direct(direct), 16 << 10), count);
+            for algorithm in ["pairwise_one_shot", "pairwise_two_shot"]
+                .into_iter()
+                .skip(direct.into())
+            {
+                for way in ways(count) {
+                    let how = How {
+                        algorithm: Some(algorithm),
+                        scatters: false,
+                        offset: 0,
+                        ..way
+                    };
+                    for block in [19, 601] {
+                        invariant::a_sum_is_the_tree_of_its_pieces(&ranks, how, block);
+                    }
+                    invariant::a_scaled_sum_is_the_tree_of_its_products(&ranks, how, 19);
+                }
+            }
+        }
+        let eleven = Ranks::on_gpus(&with_buffers(config(), 16 << 10), 11);
+        for how in ways(0).chain([How {
+            root: Some(9),
+            ..How::default()
+        }]) {
+            invariant::a_sum_is_the_tree_of_its_pieces(&eleven, how, 19);
+        }
     });
 }

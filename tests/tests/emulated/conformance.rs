@@ -35,7 +35,7 @@ macro_rules! conform {
     ($($algorithm:ident: $on_sm_75:expr, $on_sm_90:expr;)*) => {
         $(mod $algorithm {
             #[test]
-            #[cfg_attr(not(has_default_targets), ignore = "needs the default PTX")]
+            #[cfg_attr(not(all(has_default_targets, is_thorough)), ignore = "needs the default PTX, and ROUNDEL_TEST_THOROUGH")]
             fn sm_75() {
                 super::passes(super::$algorithm(), 75, &$on_sm_75);
             }

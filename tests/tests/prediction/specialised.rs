@@ -22,7 +22,9 @@ fn every_one_is_predicted() {
         roundel_extensions::prefix_scan(),
     ];
     for algorithm in roundel::collectives::specialised().into_iter().chain(own) {
-        let nodes = if matches!(algorithm.name(), "nvls" | "all_pairs") {
+        let nodes = if matches!(algorithm.name(), "nvls" | "all_pairs")
+            || algorithm.name().ends_with("_shot")
+        {
             1
         } else {
             3

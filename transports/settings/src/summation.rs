@@ -17,11 +17,20 @@ pub enum Summation {
     /// f16, bf16 and fp8 travel as they are, and are combined in f32 and rounded once. Wider types run as under
     /// [`Self::Fastest`].
     Wide,
+    /// `(x0 + x1) + (x2 + x3)` and so on: a balanced tree over the ranks in order, parted at the largest power of two
+    /// below their count. If each rank sums its own pieces by the same tree, the bits do not depend on how a power of
+    /// two of pieces is shared among a power of two of ranks.
+    Invariant,
 }
 
 impl Summation {
     /// Every summation.
-    pub const ALL: &[Self] = &[Self::Fastest, Self::Reproducible, Self::Wide];
+    pub const ALL: &[Self] = &[
+        Self::Fastest,
+        Self::Reproducible,
+        Self::Wide,
+        Self::Invariant,
+    ];
 
     /// Its name in lower case.
     pub const fn name(self) -> &'static str {
@@ -29,6 +38,7 @@ impl Summation {
             Self::Fastest => "fastest",
             Self::Reproducible => "reproducible",
             Self::Wide => "wide",
+            Self::Invariant => "invariant",
         }
     }
 }

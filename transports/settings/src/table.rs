@@ -69,7 +69,7 @@ pub const VARIABLES: &[Variable] = &[
         twin: None,
         scope: Scope::Communicator,
         default: "`fastest`",
-        meaning: "`reproducible` or `wide`: the [summation](arithmetic.md#summations) of calls that choose none",
+        meaning: "`reproducible`, `invariant` or `wide`: the [summation](arithmetic.md#summations) of calls that choose none",
     },
     Variable {
         name: "ROUNDEL_TUNING",

@@ -28,6 +28,8 @@ pub struct Work {
     pub arithmetic: Arithmetic,
     /// The functions for that arithmetic.
     pub folds: Folds,
+    /// Whether each fold is a balanced tree.
+    pub is_pairwise: bool,
     /// What every header must hold.
     pub digest: u64,
     /// Whether direct primitives skip the FIFO where they can. Only under Simple, and unscaled.

@@ -32,6 +32,7 @@ mod lines;
 mod mean;
 mod multimem;
 mod one_sided;
+mod pairwise;
 mod peers;
 mod ptx;
 mod range;
@@ -71,6 +72,8 @@ pub trait Uses {
     const STRIDES: bool = false;
     /// A fold of one of the rank's buffers into another.
     const LOCAL_FOLDS: bool = false;
+    /// Whether every fold is a balanced tree. It then has no wide fold, hub or weights.
+    const PAIRWISE: bool = false;
     /// The accumulator, which implies wide folds.
     const ACCUMULATOR: bool = false;
     /// A peer that is no [`Rank`](crate::schedule::Peer::Rank). The next two imply it.

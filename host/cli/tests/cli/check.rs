@@ -72,3 +72,12 @@ fn a_file_that_cannot_be_checked_is_refused() {
     Outcome::of(&mut roundel("check /dev/zero")).refusal("larger than 16 MiB");
     Outcome::of(&mut roundel("check .")).refusal("cannot read .");
 }
+
+#[test]
+fn the_verdict_lists_the_counts_at_which_a_sum_is_balanced() {
+    let verdict = with_file("check mine.rs", built_in("halving_doubling_all_reduce.rs")).success();
+    assert!(
+        verdict.contains("balanced: with 4, 8, 16 ranks"),
+        "{verdict}"
+    );
+}

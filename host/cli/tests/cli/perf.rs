@@ -193,3 +193,17 @@ fn a_summation_chooses_the_algorithm_and_is_checked() {
         assert_eq!(found["wrong"], 0);
     }
 }
+
+#[test]
+fn an_invariant_sum_is_checked_against_its_tree() {
+    for collective in ["all_reduce", "reduce_scatter", "reduce"] {
+        let found = document(&format!(
+            "{collective} --summation invariant --ranks 7 -b 7K -e 7K -n 1 -d bf16"
+        ));
+        let algorithm = found["rows"][0]["plan"]["algo"].as_str().unwrap();
+        assert!(
+            algorithm.starts_with("pairwise") && found["wrong"] == 0,
+            "{found}"
+        );
+    }
+}

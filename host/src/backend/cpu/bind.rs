@@ -61,6 +61,7 @@ impl Cpu {
                 || Folds::new(arithmetic.data_type, arithmetic.fold),
                 Custom::folds,
             ),
+            is_pairwise: plan.is_some_and(|plan| plan.algorithm.0.needs.pairwise),
             digest: 0,
             direct: plan.is_some_and(|plan| plan.direct),
             ipc_registrations: plan

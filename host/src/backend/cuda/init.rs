@@ -100,6 +100,8 @@ impl Cuda {
                 || registry.is_named(*algorithm)
                 || capabilities.shares_context
                 || usual != Summation::Fastest && algorithm.serves(usual)
+                // Its averages of narrow floats run so.
+                || usual == Summation::Invariant && algorithm.serves(Summation::Reproducible)
         };
         let usable = registry.usable(capabilities.links(Lane::COLLECTIVES, &endpoint).hubs);
         let preferred =

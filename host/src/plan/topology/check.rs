@@ -46,8 +46,15 @@ impl Topology {
                 topology.check_root(program, report, root)
             })
         };
-        let report = check(self);
-        if program.shape != Shape::Tree || report.as_ref().is_ok_and(|report| *report == claimed) {
+        let (report, ranks) = (check(self), self.ranks());
+        let keeps_all = |here: &Report| {
+            Report {
+                unbalanced: claimed.unbalanced,
+                ..*here
+            } == claimed
+                && here.is_balanced(ranks) == claimed.is_balanced(ranks)
+        };
+        if program.shape != Shape::Tree || report.as_ref().is_ok_and(keeps_all) {
             return Ok((report?, None));
         }
         // A tree may count on leaving each node by its first rank, as in all the layouts that the compiler checks.

@@ -281,6 +281,7 @@ impl<'a> Generator<'a> {
             let Arithmetic { fold, is_mean, .. } = reduction.arithmetic(data_type, 2);
             let needs = self.suite.algorithm.0.needs;
             (!needs.switch || fold.is_in_switch(data_type) && !is_mean)
+                && !(needs.pairwise && is_mean)
                 && (!needs.exactness || Folding::BuiltIn(data_type, fold).is_exact())
                 && (reduction != Reduction::Avg || !self.collective().is_custom())
         };

@@ -383,8 +383,23 @@ impl Oracle {
         match self.workload.is_bounded() || self.workload.is_mean() && summation == Summation::Wide
         {
             true => self.scalar.wide_average(column.iter().copied(), ranks),
+            false if summation == Summation::Invariant && !self.workload.is_mean() => {
+                self.balanced(column)
+            }
             false => self.fold(false, column.iter().map(|&term| (term, 1))),
         }
+    }
+
+    /// Sums neighbours, level by level. One that is left over waits for a later level.
+    fn balanced(&self, column: &[u64]) -> u64 {
+        let mut level = column.to_vec();
+        while level.len() > 1 {
+            let pairs = level
+                .chunks(2)
+                .map(|pair| self.fold(false, pair.iter().map(|&term| (term, 1))));
+            level = pairs.collect();
+        }
+        level[0]
     }
 
     /// The table of results.

@@ -7,6 +7,7 @@ mod format;
 mod kernel;
 mod minifloat;
 mod number;
+mod pairwise;
 mod simd;
 mod table;
 #[cfg(test)]

@@ -379,19 +379,19 @@ impl<const OPERANDS: usize> Slice<'_, OPERANDS> {
             // SAFETY: as below.
             unsafe { self.fold_in_f32(&sources, &targets, len, at / self.pitch()) };
         } else if !targets.is_empty() {
+            let mode = Mode {
+                wide: step.primitive.wide,
+                streamed,
+                looks_ahead: work.looks_ahead,
+            };
             // SAFETY: each pointer was checked to hold `len` bytes. The checker has shown that nobody else
             // touches them now, and the same chunk of two buffers either coincides or is disjoint.
             unsafe {
-                work.folds.fold(
-                    &sources,
-                    &targets,
-                    len,
-                    Mode {
-                        wide: step.primitive.wide,
-                        streamed,
-                        looks_ahead: work.looks_ahead,
-                    },
-                )
+                // A tree of three is the fold from left to right.
+                match sources.len() > 3 && work.is_pairwise {
+                    true => work.folds.fold_pairwise(&sources, &targets, len, mode),
+                    false => work.folds.fold(&sources, &targets, len, mode),
+                }
             };
         }
         if !is_simple && !self.to().is_empty() {

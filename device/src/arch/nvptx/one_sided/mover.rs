@@ -3,11 +3,12 @@
 use core::hint::select_unpredictable;
 
 use crate::arch::nvptx::mean::Weights;
-use crate::arch::nvptx::multimem;
+use crate::arch::nvptx::pairwise::{self, OneByOne};
 use crate::arch::nvptx::ptx::{self, WARP};
 use crate::arch::nvptx::reduction::{Reduction, Total};
 use crate::arch::nvptx::word::{self, WORD, from_lane};
 use crate::arch::nvptx::work::{self, Fields, InShared, field};
+use crate::arch::nvptx::{Uses, multimem};
 use crate::geometry::PACK;
 
 /// The bytes that a warp moves in one instruction.
@@ -58,18 +59,24 @@ impl Term {
         }
     }
 
+    #[inline(always)]
+    fn scale(self, reduction: impl Reduction, word: u64) -> u64 {
+        match self {
+            Self::Scaled(factor) => reduction.multiply(word, factor),
+            _ => word,
+        }
+    }
+
     /// Brings a word of the operand into a total, or starts one if it `is_first`.
     #[inline(always)]
     unsafe fn join<T: Total>(
         self,
         reduction: impl Reduction,
         total: T,
-        mut word: u64,
+        word: u64,
         is_first: bool,
     ) -> T {
-        if let Self::Scaled(factor) = self {
-            word = reduction.multiply(word, factor);
-        }
+        let word = self.scale(reduction, word);
         match self {
             _ if is_first => T::start(reduction, word),
             // SAFETY: the caller vouches for the weight's address.
@@ -88,7 +95,13 @@ impl Term {
 /// If it `HAS_TERMS`, `terms` has a bit for each source that is scaled, and that source's factor in its lane. With no bit,
 /// the lanes hold the addresses of the sources' weights.
 #[inline(never)]
-pub unsafe fn fold_and_copy<R: Reduction, T: Total, const ROWS: usize, const HAS_TERMS: bool>(
+pub unsafe fn fold_and_copy<
+    S: Uses,
+    R: Reduction,
+    T: Total,
+    const ROWS: usize,
+    const HAS_TERMS: bool,
+>(
     sources: (u32, u64),
     targets: (u32, u64),
     (pull, cast): (u64, u64),
@@ -109,7 +122,7 @@ pub unsafe fn fold_and_copy<R: Reduction, T: Total, const ROWS: usize, const HAS
     if warp == 0 && packed < len {
         core::hint::cold_path();
         // SAFETY: the caller's promise.
-        unsafe { tail::<R, T>(sources, targets, term, packed, (len - packed) as i32) };
+        unsafe { tail::<S, R, T>(sources, targets, term, packed, (len - packed) as i32) };
     }
     // Each rank turns first to the one after it, or they would all queue for one link.
     let rank = field!(InShared, work.routes.rank) as u32;
@@ -145,7 +158,9 @@ pub unsafe fn fold_and_copy<R: Reduction, T: Total, const ROWS: usize, const HAS
             };
             packs = if const { R::FOLDS } {
                 // SAFETY: the caller's promise.
-                unsafe { fold::<R, T, ROWS, HAS_TERMS>(reduction, sources.0, rank + 1, load, term) }
+                unsafe {
+                    fold::<S, R, T, ROWS, HAS_TERMS>(reduction, sources.0, rank + 1, load, term)
+                }
             } else {
                 load(0)
             };
@@ -174,7 +189,7 @@ pub unsafe fn fold_and_copy<R: Reduction, T: Total, const ROWS: usize, const HAS
 
 /// The fold, in order, of so many operands' packs. It may ask for the `earliest` first.
 #[inline(always)]
-unsafe fn fold<R: Reduction, T: Total, const ROWS: usize, const HAS_TERMS: bool>(
+unsafe fn fold<S: Uses, R: Reduction, T: Total, const ROWS: usize, const HAS_TERMS: bool>(
     reduction: R,
     count: u32,
     earliest: u32,
@@ -187,6 +202,7 @@ unsafe fn fold<R: Reduction, T: Total, const ROWS: usize, const HAS_TERMS: bool>
     let skew = if is_plain { earliest } else { 0 };
     // Outside `const`, a repeat would be a loop, and put the array on the stack.
     let (mut totals, mut first) = (const { [[T::ZERO; 2]; ROWS] }, 0);
+    let mut tree = const { [[0; 2]; ROWS] };
     while first < count {
         let mut group = const { [[[0; 2]; ROWS]; GROUP] };
         unroll!(
@@ -196,6 +212,33 @@ unsafe fn fold<R: Reduction, T: Total, const ROWS: usize, const HAS_TERMS: bool>
             }
         );
         group = rotated(group, width, skew);
+        if S::PAIRWISE {
+            let is_taken = |place: usize| place < width && first + (place as u32) < count;
+            unroll!(
+                place < GROUP,
+                if HAS_TERMS && place < width {
+                    let term = term(first + place as u32);
+                    group[place] = each(
+                        group[place],
+                        #[inline(always)]
+                        |word, _, _| term.scale(reduction, word),
+                    );
+                }
+            );
+            let add = #[inline(always)]
+            |left, right: [[u64; 2]; ROWS]| {
+                each(
+                    left,
+                    #[inline(always)]
+                    |word, row, half| reduction.fold(word, right[row][half]),
+                )
+            };
+            // There are at most two groups, and the first of two has four operands.
+            let part = pairwise::at_once(group, is_taken, add);
+            tree = if first == 0 { part } else { add(tree, part) };
+            first += width as u32;
+            continue;
+        }
         unroll!(
             index < GROUP,
             if index < width && first + (index as u32) < count {
@@ -213,12 +256,27 @@ unsafe fn fold<R: Reduction, T: Total, const ROWS: usize, const HAS_TERMS: bool>
         );
         first += width as u32;
     }
-    let mut packs = [[0; 2]; ROWS];
+    if S::PAIRWISE {
+        return tree;
+    }
+    each(
+        tree,
+        #[inline(always)]
+        |_, row, half| totals[row][half].finish(reduction),
+    )
+}
+
+/// Replaces each word of some packs, given its row and its half.
+#[inline(always)]
+fn each<const ROWS: usize>(
+    mut packs: [[u64; 2]; ROWS],
+    word: impl Fn(u64, usize, usize) -> u64,
+) -> [[u64; 2]; ROWS] {
     unroll!(
         row < ROWS,
         unroll!(
             half < 2,
-            packs[row][half] = totals[row][half].finish(reduction)
+            packs[row][half] = word(packs[row][half], row, half)
         )
     );
     packs
@@ -250,7 +308,7 @@ fn rotated<const ROWS: usize>(
 
 /// Moves the `len` bytes from `start`, which are less than a pack.
 #[inline(always)]
-unsafe fn tail<R: Reduction, T: Total>(
+unsafe fn tail<S: Uses, R: Reduction, T: Total>(
     sources: (u32, u64),
     targets: (u32, u64),
     term: impl Fn(u32) -> Term,
@@ -259,7 +317,7 @@ unsafe fn tail<R: Reduction, T: Total>(
 ) {
     let (reduction, skip) = (R::new(), ptx::lane() * WORD);
     let (at, left) = (start + u64::from(skip), len - skip as i32);
-    let mut total = T::ZERO;
+    let (mut total, mut tree) = (T::ZERO, OneByOne::new(0));
     // SAFETY: the ranges have `left` more bytes.
     unsafe {
         // Each lane fetches its own source's two words, so that the round trips overlap.
@@ -269,7 +327,16 @@ unsafe fn tail<R: Reduction, T: Total>(
         for index in 0..sources.0 {
             let words = [from_lane(first, index), from_lane(second, index)];
             let word = if skip == 0 { words[0] } else { words[1] };
-            total = term(index).join(reduction, total, word, index == 0);
+            total = if S::PAIRWISE {
+                let add = #[inline(always)]
+                |left, right| reduction.fold(left, right);
+                T::start(
+                    reduction,
+                    tree.push(index, sources.0, term(index).scale(reduction, word), add),
+                )
+            } else {
+                term(index).join(reduction, total, word, index == 0)
+            };
         }
         let word = total.finish(reduction);
         for index in 0..targets.0 {

@@ -210,7 +210,7 @@ impl<S: Uses, R: Reduction> Primitives for Runner<S, R> {
             ($total:ty, $rows:literal, $has_terms:literal, $switch:expr, $terms:expr) => {
                 // SAFETY: every rank has lent buffers of the call's length, and the chunk lies within them.
                 unsafe {
-                    mover::fold_and_copy::<R, $total, $rows, $has_terms>(sources, targets, $switch, $terms, len, self.blocks)
+                    mover::fold_and_copy::<S, R, $total, $rows, $has_terms>(sources, targets, $switch, $terms, len, self.blocks)
                 }
             };
         }

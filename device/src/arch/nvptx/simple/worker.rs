@@ -1,10 +1,13 @@
 //! A role's workers, which fold one piece from its operands into its destinations.
 
+use core::hint::select_unpredictable as select;
+
 use super::block::{Manifest, manifest};
 use super::copy::reduce_copy;
 use crate::arch::nvptx::Uses;
 use crate::arch::nvptx::form::Form;
 use crate::arch::nvptx::mean;
+use crate::arch::nvptx::pairwise;
 use crate::arch::nvptx::ptx::{WARP, afresh};
 use crate::arch::nvptx::reduction::{Reduction, Total, Wide};
 use crate::arch::nvptx::role::Role;
@@ -31,6 +34,7 @@ pub unsafe fn work<S: Uses, R: Reduction>(role: Role) {
             scaled: R::FOLDS && manifest.form.get().is_scaled(InShared),
             is_mean: mean::is_weighed::<R>(InShared),
             fans: S::FANS,
+            is_pairwise: false,
             pulls: S::SWITCH && R::FOLDS && manifest.form.get().has(Form::PULLS),
             casts: S::SWITCH && manifest.form.get().has(Form::CASTS),
             resumed: 0,
@@ -45,6 +49,18 @@ pub unsafe fn work<S: Uses, R: Reduction>(role: Role) {
                     reduce_copy::<R, Wide, 4>(operands.with_accumulator::<S>())
                 } else {
                     reduce_copy::<R, Wide, 8>(operands)
+                }
+            } else if S::PAIRWISE
+                && operands.from_count + u32::from(operands.source != 0) > pairwise::IN_ORDER
+            {
+                let operands = ReduceCopy {
+                    is_pairwise: true,
+                    ..operands
+                };
+                if const { R::IS_INLINE } {
+                    reduce_copy::<R, u64, 4>(operands)
+                } else {
+                    reduce_copy::<R, u64, 2>(operands)
                 }
             } else {
                 reduce_copy::<R, u64, 8>(operands)
@@ -72,6 +88,8 @@ pub struct ReduceCopy<R> {
     is_mean: bool,
     /// A constant: whether a side can have several peers.
     fans: bool,
+    /// A constant: whether it folds at least four operands as a tree.
+    is_pairwise: bool,
     /// Whether the inbound port has a multicast address, and the outbound.
     pub pulls: bool,
     pub casts: bool,
@@ -126,6 +144,9 @@ impl<R: Reduction> ReduceCopy<R> {
         local: impl Fn() -> [u64; N],
         mut receive: impl FnMut(u64) -> [u64; N],
     ) -> [u64; N] {
+        if self.is_pairwise {
+            return self.fold_pairwise(receive);
+        }
         let reduction = self.reduction;
         // Every fold is commutative, so the second place is as good as the first.
         let local_leads = self.source != 0 && self.place < 2;
@@ -176,6 +197,38 @@ impl<R: Reduction> ReduceCopy<R> {
         }
         unroll!(word < N, words[word] = totals[word].finish(reduction));
         words
+    }
+
+    /// Asks for four operands together. Only a primitive with a local operand has so many.
+    #[inline(always)]
+    fn fold_pairwise<const N: usize>(&self, mut load: impl FnMut(u64) -> [u64; N]) -> [u64; N] {
+        let add = #[inline(always)]
+        |left, right| pairwise::add(self.reduction, left, right);
+        let (mut total, mut first) = (const { [0; N] }, 0);
+        while first <= self.from_count {
+            let mut four = const { [[0; N]; 4] };
+            unroll!(place < 4, {
+                // A place that is not taken reads the last operand again.
+                let index = (first + place as u32).min(self.from_count);
+                let peer = index.saturating_sub((index >= self.place).into());
+                let slot = self.manifest.from(peer).get();
+                four[place] = load(select(index == self.place, self.source, slot));
+            });
+            if self.scaled {
+                core::hint::cold_path();
+                unroll!(
+                    place < 4,
+                    if first + place as u32 == self.place {
+                        four[place] = self.scale(four[place])
+                    }
+                );
+            }
+            let part =
+                pairwise::at_once(four, |place| first + place as u32 <= self.from_count, add);
+            total = if first == 0 { part } else { add(total, part) };
+            first += 4;
+        }
+        total
     }
 
     /// Folds in the words of an operand: 0 for the local one, and then each peer's.

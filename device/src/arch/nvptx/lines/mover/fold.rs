@@ -10,7 +10,8 @@ use crate::arch::nvptx::lines::format::{Lines, SECOND, Words};
 use crate::arch::nvptx::lines::local;
 use crate::arch::nvptx::lines::unit::OnWire;
 use crate::arch::nvptx::mean::{self, Weights};
-use crate::arch::nvptx::reduction::{Reduction, Total, Wide};
+use crate::arch::nvptx::pairwise::{self, OneByOne};
+use crate::arch::nvptx::reduction::{Reduction, Total};
 use crate::arch::nvptx::work::Fields;
 use crate::arch::nvptx::{Uses, ptx};
 
@@ -30,18 +31,69 @@ impl<S: Uses, L: Lines, R: Reduction, F: Fields> Mover<S, L, R, F> {
                     own[word] = own[word].blend(reduction, held[word], weight)
                 );
             } else {
-                unroll!(
-                    word < L::WORDS,
-                    own[word] = own[word].add(reduction, held[word])
-                );
+                own = self.add(own, held, L::WORDS);
             }
         }
         own
     }
 
-    /// Four words of fp8 have too many totals for the registers, so a kernel that serves it reads the lines twice.
+    /// Folds the first `count` words.
     #[inline(always)]
-    pub(super) unsafe fn fold_wide(
+    fn add(&self, mut left: Words, right: Words, count: usize) -> Words {
+        unroll!(
+            word < L::WORDS,
+            left[word] = if word < count {
+                self.reduction.fold(left[word], right[word])
+            } else {
+                0
+            }
+        );
+        left
+    }
+
+    /// Polls one peer after another, and folds their words and the local operand as a tree: `width` words, of the
+    /// second half if it `is_second`.
+    #[inline(always)]
+    unsafe fn fold_pairwise(
+        &self,
+        on_wire: OnWire<L, F>,
+        from: End,
+        own: Words,
+        (width, is_second): (usize, bool),
+    ) -> Words {
+        let (fan, has_source) = (self.shape.from, self.has_source());
+        let place = select(has_source, self.shape.place, u32::MAX);
+        let (count, mut tree, mut index) =
+            (fan.count + u32::from(has_source), OneByOne::new([0; 4]), 0);
+        loop {
+            let mut words = own;
+            if index != place {
+                let peer = index - u32::from(index > place);
+                // SAFETY: the ends are open.
+                let [a, b, c, d] = unsafe { on_wire.receive(fan, from, peer, |_| [0; 4])[0] };
+                words = [select(is_second, c, a), select(is_second, d, b), c, d];
+            }
+            words = tree.push(
+                index,
+                count,
+                words,
+                #[inline(always)]
+                |left, right| self.add(left, right, width),
+            );
+            index += 1;
+            if index == count {
+                return words;
+            }
+        }
+    }
+
+    /// Whether four words have too many totals for the registers, in a wide or a pairwise fold. A loop over
+    /// a range takes the few that a tree would need.
+    pub(super) const IS_CRAMPED: bool = L::WORDS > 1 && (!R::IS_INLINE || S::PAIRWISE && S::RANGES);
+
+    /// Folds all the thread's words. A kernel that [is cramped](Self::IS_CRAMPED) reads the lines twice.
+    #[inline(always)]
+    pub(super) unsafe fn fold_sparingly<T: Total>(
         &self,
         on_wire: OnWire<L, F>,
         from: End,
@@ -50,13 +102,13 @@ impl<S: Uses, L: Lines, R: Reduction, F: Fields> Mover<S, L, R, F> {
     ) -> Words {
         // SAFETY: the caller's promise.
         unsafe {
-            if R::IS_INLINE || L::WORDS == 1 {
-                return self.fold::<Wide>(on_wire, from, || own, piece, None);
+            if !Self::IS_CRAMPED {
+                return self.fold::<T>(on_wire, from, || own, piece, None);
             }
             // The half that is next comes first, and its result goes last.
             let (mut words, mut half) = (own, 0);
             while half < 2 {
-                let folded = self.fold::<Wide>(on_wire, from, || words, piece, Some(half == 1));
+                let folded = self.fold::<T>(on_wire, from, || words, piece, Some(half == 1));
                 (words, half) = (
                     [words[2], words[3], folded[0], folded[1]],
                     ptx::afresh(half + 1),
@@ -150,12 +202,26 @@ impl<S: Uses, L: Lines, R: Reduction, F: Fields> Mover<S, L, R, F> {
                         words
                     };
                     let got = on_wire.receive(shape.from, from, base, stand_in);
-                    unroll!(
-                        index < L::WIDTH,
-                        if index < shape.from.width as usize {
-                            add(got[index], 0);
-                        }
-                    );
+                    if S::PAIRWISE {
+                        // There are at most two groups, and the first of two has four places.
+                        let is_taken = |place| place < shape.from.width as usize;
+                        add(
+                            pairwise::at_once(
+                                got,
+                                is_taken,
+                                #[inline(always)]
+                                |left, right| self.add(left, right, count),
+                            ),
+                            0,
+                        );
+                    } else {
+                        unroll!(
+                            index < L::WIDTH,
+                            if index < shape.from.width as usize {
+                                add(got[index], 0);
+                            }
+                        );
+                    }
                     if !shape.from.goes_beyond(base) {
                         break;
                     }
@@ -169,6 +235,8 @@ impl<S: Uses, L: Lines, R: Reduction, F: Fields> Mover<S, L, R, F> {
                     add(own(), 0);
                 }
                 add(got, 1);
+            } else if S::PAIRWISE {
+                return self.fold_pairwise(on_wire, from, own(), (count, is_second));
             } else {
                 let (own, mut index) = (own(), 0);
                 loop {

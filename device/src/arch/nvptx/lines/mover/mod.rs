@@ -13,7 +13,7 @@ use super::local::{self, Fit};
 use super::unit::{self, Burst, OnWire};
 use crate::arch::nvptx::form::Form;
 use crate::arch::nvptx::ptx::{self, WARP};
-use crate::arch::nvptx::reduction::Reduction;
+use crate::arch::nvptx::reduction::{Reduction, Wide};
 use crate::arch::nvptx::role::Role;
 use crate::arch::nvptx::work::{self, Fields, Here, field};
 use crate::arch::nvptx::{Uses, word};
@@ -350,7 +350,12 @@ impl<S: Uses, L: Lines, R: Reduction, F: Fields> Mover<S, L, R, F> {
                 } else if S::LOCAL_FOLDS && shape.form.has(Form::HELD) {
                     own[0] = self.fold_target(self.scaled(own)[0], index);
                 } else if const { S::WIDE_FOLDS && R::MOST_PAIRS > 0 } && self.is_wide() {
-                    own[0] = self.fold_wide(on_wire, from, self.scaled(own)[0], index);
+                    own[0] = self.fold_sparingly::<Wide>(on_wire, from, self.scaled(own)[0], index);
+                } else if const { S::PAIRWISE && S::FANS && Self::IS_CRAMPED }
+                    && !shape.is_inlined()
+                    && !shape.from.is_empty()
+                {
+                    own[0] = self.fold_sparingly::<u64>(on_wire, from, self.scaled(own)[0], index);
                 } else if !shape.from.is_empty() {
                     let operand = #[inline(always)]
                     || self.scaled(own)[0];

@@ -28,3 +28,16 @@ pub mod __private {
         crate::Ptx
     }
 }
+
+#[derive(PartialEq)]
+pub struct Collective;
+
+impl Algorithm {
+    pub fn collective(&self) -> Collective {
+        Collective
+    }
+
+    pub fn name(&self) -> &str {
+        ""
+    }
+}

@@ -40,6 +40,16 @@ conda_install() {
     return 1
 }
 
+# Puts a file of distilbert/distilgpt2 in the cache folder, unless it is there.
+download_distilgpt2() {
+    local file=$cache/distilgpt2/$1
+    [[ ! -f $file ]] || return 0
+    say "downloading $1 of distilbert/distilgpt2 to $file"
+    curl --fail --silent --show-error --location --retry 3 --speed-limit 1024 --speed-time 120 --create-dirs \
+        --output "$file.part" "https://huggingface.co/distilbert/distilgpt2/resolve/main/$1"
+    mv "$file.part" "$file"
+}
+
 # Succeeds if cargo runs and rustc is as new as the workspace asks.
 rust_is_usable() {
     local version

@@ -66,8 +66,7 @@ pub(crate) fn ptx_table(cpu_only: bool) -> TokenStream {
 
 /// The name of the constant that holds a collective's PTX.
 pub(crate) fn ptx_name(function: &syn::Ident) -> syn::Ident {
-    let name = syn::ext::IdentExt::unraw(function).to_string();
-    format_ident!("{}_PTX", name.to_uppercase())
+    format_ident!("{}_PTX", crate::marked::label(function).to_uppercase())
 }
 
 /// Keeps the function's name defined, so that its users add no errors of their own.
@@ -101,7 +100,12 @@ fn expand(definition: &Definition) -> syn::Result<TokenStream> {
         rounds_once,
         unbalanced,
         deep_chunks,
+        uncodable,
     } = report;
+    let uncodable = uncodable.map_or(quote!(None), |why| {
+        let why = format_ident!("{}", format!("{why:?}"));
+        quote!(Some(::roundel::__private::Uncodable::#why))
+    });
     let Needs {
         second,
         network,
@@ -156,6 +160,7 @@ fn expand(definition: &Definition) -> syn::Result<TokenStream> {
                     rounds_once: #rounds_once,
                     unbalanced: #unbalanced,
                     deep_chunks: #deep_chunks,
+                    uncodable: #uncodable,
                 },
                 needs: ::roundel::__private::Needs {
                     second: #second,

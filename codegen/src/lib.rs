@@ -7,10 +7,13 @@ pub mod editor;
 pub mod expand;
 #[doc(hidden)]
 pub mod kernels;
+mod marked;
 #[doc(hidden)]
 pub mod reduction;
 #[doc(hidden)]
 pub mod schedule;
+#[doc(hidden)]
+pub mod stage;
 
 pub use build::{Error, build, compile};
 

@@ -125,4 +125,32 @@ pub struct Arithmetic {
     pub scaled: bool,
     /// Whether each fold [weighs](crate::mean) its operands.
     pub is_mean: bool,
+    /// How elements travel. With a codec, `scale` is an `f32`.
+    pub packing: Packing,
+}
+
+/// How many bytes of a slot a piece takes. Only Simple has other than [`Packing::PLAIN`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[repr(C)]
+pub struct Packing {
+    /// A codec's block stands for two to the power of this many bytes of elements.
+    pub shift: u8,
+    /// The bytes of that block.
+    pub len: u8,
+}
+
+impl Packing {
+    /// With no codec.
+    pub const PLAIN: Self = Self { shift: 0, len: 1 };
+
+    /// The bytes that carry so many of elements.
+    #[inline(always)]
+    pub const fn on_wire(self, len: u32) -> u32 {
+        ((len + (1 << self.shift) - 1) >> self.shift) * self.len as u32
+    }
+
+    /// The bytes on the wire for each byte of elements.
+    pub fn ratio(self) -> f64 {
+        f64::from(self.len) / f64::from(1 << self.shift)
+    }
 }

@@ -24,6 +24,8 @@ pub mod integer;
 pub mod launch;
 pub mod mean;
 pub mod schedule;
+#[cfg(not(target_arch = "nvptx64"))]
+pub mod stage;
 pub mod wire;
 
 /// The folder that holds this crate's `lib.rs`, for compiling it to PTX.

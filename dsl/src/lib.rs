@@ -17,8 +17,8 @@ pub mod script;
 mod text;
 
 pub use check::{
-    Combination, Coverage, Report, check, check_covering, check_layout, check_layout_briefly,
-    check_roots, combinations, is_covered, sampled_roots,
+    Combination, Coverage, Report, Uncodable, check, check_covering, check_layout,
+    check_layout_briefly, check_roots, combinations, encodings, is_covered, sampled_roots,
 };
 pub use error::CheckError;
 pub use interpret::OneWayTurn;

@@ -34,11 +34,17 @@ extern crate self as roundel;
 // These are layers, in the order that `docs/architecture.md` gives. Each uses only those below it.
 mod backend;
 mod call;
+#[path = "../stages/codecs.rs"]
+pub mod codecs;
 #[path = "../collectives/mod.rs"]
 pub mod collectives;
 mod comm;
+#[path = "../stages/epilogues.rs"]
+pub mod epilogues;
 mod error;
 pub mod language;
+#[path = "../stages/local_sum.rs"]
+mod local_sum;
 mod plan;
 #[cfg(feature = "tools")]
 mod tools;
@@ -51,6 +57,8 @@ pub use call::element::{Element, Op};
 pub use call::plugin::Plugin;
 pub use call::ptx::Ptx;
 pub use call::shared_buffer::SharedBuffer;
+pub use call::stage::codec::Codec;
+pub use call::stage::epilogue::Epilogue;
 pub use call::summation::invariant_sum;
 pub use comm::{
     AbortHandle, AnyCommunicator, Communicator, Config, Group, Launcher, Reducer, Transfers,
@@ -61,9 +69,11 @@ pub use float8::{F8E4M3, F8E5M2};
 pub use half::{bf16, f16};
 pub use plan::Plan;
 pub use roundel_device::element::DataType;
+pub use roundel_device::stage::epilogue::Row;
+pub use roundel_device::stage::float::Float;
 pub use roundel_device::wire::Protocol;
 pub use roundel_dsl::ir::Collective;
-pub use roundel_macros::{collective, helper, reduction};
+pub use roundel_macros::{codec, collective, epilogue, helper, reduction};
 pub use roundel_settings::Summation;
 pub use roundel_transports::{ErrorKind, Transport};
 #[cfg(feature = "tools")]
@@ -80,6 +90,7 @@ pub mod raw {
     pub use crate::call::element::{Factor, Reduction};
     pub use crate::call::plugin::file as plugin_file;
     pub use crate::call::ptx::leak_ptx;
+    pub use crate::call::stage::Operand;
     pub use crate::call::untyped::Buffer;
     pub use crate::comm::Rank;
     #[cfg(feature = "tools")]
@@ -92,10 +103,13 @@ pub mod __private {
     pub use bytemuck;
     pub use roundel_device as device;
     pub use roundel_device::arch::cpu::reduce::Combine;
-    pub use roundel_dsl::{Needs, Report};
+    pub use roundel_device::stage;
+    pub use roundel_dsl::{Needs, Report, Uncodable};
 
     pub use crate::call::algorithm::{Definition, record};
     pub use crate::call::custom::{Combiner, carrier_of, size_of_plain};
     pub use crate::call::element::sealed::Sealed;
-    pub use crate::call::ptx::find_ptx;
+    pub use crate::call::ptx::{PtxTable, find_ptx};
+    pub use crate::call::stage::codec::CodecVariant;
+    pub use crate::call::stage::epilogue::{EpilogueVariant, Parameter};
 }

@@ -9,6 +9,7 @@ pub mod invariant;
 mod nodes;
 mod processes;
 mod ranks;
+pub mod stages;
 
 pub use allocations::Counting;
 pub use nodes::Nodes;
@@ -61,6 +62,7 @@ pub fn on_threads<R: Send>(
 #[doc = include_str!("../../docs/network.md")]
 #[doc = include_str!("../../docs/plugins.md")]
 #[doc = include_str!("../../docs/simulator.md")]
+#[doc = include_str!("../../docs/stages.md")]
 #[doc = include_str!("../../docs/testing.md")]
 #[doc = include_str!("../../docs/tuning.md")]
 #[doc = include_str!("../../docs/tutorial.md")]

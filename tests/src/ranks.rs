@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use roundel::cuda::cudarc::driver::{CudaStream, DeviceRepr};
-use roundel::{Call, Communicator, Config, Element, Group, Op, Protocol, Summation, cuda};
+use roundel::{Call, Codec, Communicator, Config, Element, Group, Op, Protocol, Summation, cuda};
 
 /// How a reduction runs.
 #[derive(Clone, Copy, Debug, Default)]
@@ -19,6 +19,7 @@ pub struct How {
     pub algorithm: Option<&'static str>,
     pub protocol: Option<Protocol>,
     pub channels: Option<usize>,
+    pub codec: Option<Codec>,
 }
 
 /// Makes the same call with either backend's `Call`.
@@ -37,6 +38,9 @@ macro_rules! call {
         }
         if let Some(channels) = $how.channels {
             call = call.channels(channels);
+        }
+        if let Some(codec) = $how.codec {
+            call = call.codec(codec);
         }
         call.summation($how.summation)
     }};

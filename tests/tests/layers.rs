@@ -7,10 +7,13 @@ use std::path::{Path, PathBuf};
 use proc_macro2::{TokenStream, TokenTree};
 
 /// Lowest first.
-const HOST: [&str; 9] = [
+const HOST: [&str; 12] = [
     "error",
     "call",
     "collectives",
+    "codecs",
+    "epilogues",
+    "local_sum",
     "language",
     "plan",
     "trace",

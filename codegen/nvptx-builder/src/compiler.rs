@@ -26,6 +26,7 @@ pub struct Compiler {
     rustc: Rustc,
     core: Core,
     build_dir: PathBuf,
+    unrolls: bool,
 }
 
 /// A crate compiled for one target, for kernels to use. Dropping it deletes its files.
@@ -47,6 +48,7 @@ impl Compiler {
             rustc,
             core,
             build_dir: cache_dir.to_owned(),
+            unrolls: false,
         })
     }
 
@@ -55,6 +57,15 @@ impl Compiler {
     pub fn building_core_in(self, dir: &Path) -> Self {
         Self {
             build_dir: dir.to_owned(),
+            ..self
+        }
+    }
+
+    /// Has [`Self::kernels`] unroll even long loops of a constant count, so that the arrays they index stay in registers.
+    #[must_use]
+    pub fn unrolling(self) -> Self {
+        Self {
+            unrolls: true,
             ..self
         }
     }
@@ -102,6 +113,10 @@ impl Compiler {
         command.args(["--crate-type=staticlib", "-Clto=fat", "--emit=asm,link"]);
         // A GPU fetches instructions in order, and LLVM would leave a loop's cold blocks in the midst of it.
         command.arg("-Cllvm-args=-force-loop-cold-block");
+        command.args(
+            self.unrolls
+                .then_some("-Cllvm-args=-unroll-threshold=10000"),
+        );
         for library in libraries {
             let mut location = OsString::from(format!("{}=", library.name));
             location.push(library.dir.path().join(format!("lib{}.rlib", library.name)));

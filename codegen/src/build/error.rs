@@ -29,6 +29,16 @@ pub enum Error {
         /// What is wrong.
         why: String,
     },
+    /// A user's epilogue or codec cannot run on a GPU.
+    #[error("{kind} `{name}` cannot run on a GPU, so change it or mark it `cpu_only`: {why}")]
+    Stage {
+        /// Which of the two it is.
+        kind: &'static str,
+        /// Its name.
+        name: String,
+        /// What is wrong.
+        why: String,
+    },
     /// A plugin's reduction did not compile for the CPU.
     #[error(
         "reduction `{name}` does not compile; a plugin's may use only `std`, `f16`, `bf16` and what is marked with it: {why}"

@@ -5,9 +5,9 @@ mod error;
 mod output;
 mod pipeline;
 mod plugin;
-mod reductions;
 mod scan;
 mod settings;
+mod units;
 mod watch;
 
 use std::collections::HashSet;
@@ -63,20 +63,27 @@ pub fn compile(program: &Program, target: &str) -> Result<String, Error> {
             program.name
         ))
     })?;
-    let fallback = tempfile::tempdir().map_err(Error::at(&std::env::temp_dir()))?;
-    let pipeline = Pipeline::new(cache_dir()?.as_deref(), fallback.path())?;
+    let (pipeline, _fallback) = pipeline_outside_cargo()?;
     let source = kernels::source(program);
     let compilation = Compilation {
         name: &program.name,
         source: &source,
         target,
+        is_unit: false,
     };
     Ok(pipeline.run(&[compilation])?.remove(0).text)
 }
 
+/// It works in the temporary folder if there is no cache.
+fn pipeline_outside_cargo() -> Result<(Pipeline, tempfile::TempDir), Error> {
+    let fallback = tempfile::tempdir().map_err(Error::at(&std::env::temp_dir()))?;
+    let pipeline = Pipeline::new(cache_dir()?.as_deref(), fallback.path())?;
+    Ok((pipeline, fallback))
+}
+
 /// The targets for which a build would make PTX here and now, or why it could not.
 pub fn check_toolchain() -> Result<Vec<Target>, Error> {
-    let ((targets, _), cache_dir) = (settings::wishes()?, cache_dir()?);
+    let ((targets, _), cache_dir) = (settings::targets_and_requirement()?, cache_dir()?);
     if !targets.is_empty() {
         Compiler::find(&cache_dir.unwrap_or_else(std::env::temp_dir))?;
     }
@@ -117,11 +124,8 @@ fn try_build(warn: impl Fn(String)) -> Result<Vec<Target>, Error> {
             rerun_when_created("sources", &sources.absent);
             let definitions = sources.files.iter().flat_map(|file| gpu_definitions(file));
             let mut built = compile_all(&pipeline, definitions, &settings.targets)?;
-            built.extend(reductions::compile_all(
-                &pipeline,
-                &reductions::in_files(&sources.files),
-                &settings.targets,
-            )?);
+            let units = units::in_files(&sources.files);
+            built.extend(units::compile_all(&pipeline, units, &settings.targets)?);
             output::write(&settings, &built)?;
             println!("cargo::rustc-cfg=roundel_has_ptx");
             Ok(settings.targets)
@@ -178,6 +182,7 @@ fn compile_all(
             name: &program.name,
             source,
             target,
+            is_unit: false,
         }));
     }
     let mut results = pipeline.run(&compilations)?.into_iter();

@@ -41,6 +41,8 @@ pub(super) struct Compilation<'a> {
     pub name: &'a str,
     pub source: &'a str,
     pub target: Target,
+    /// Whether it is a user's code, which uses nothing of the device crate, and whose loops are to be unrolled.
+    pub is_unit: bool,
 }
 
 pub(super) struct Pipeline {
@@ -90,6 +92,7 @@ impl Pipeline {
             misses.sort_by_key(|&index| std::cmp::Reverse(compilations[index].source.len()));
             let targets: BTreeSet<_> = misses
                 .iter()
+                .filter(|&&index| !compilations[index].is_unit)
                 .map(|&index| compilations[index].target)
                 .collect();
             let devices = self.compile_device(&Vec::from_iter(targets))?;
@@ -136,11 +139,15 @@ impl Pipeline {
             name,
             source,
             target,
+            is_unit,
         } = compilation;
+        let compiler = match is_unit {
+            true => &self.compiler.clone().unrolling(),
+            false => &self.compiler,
+        };
         let device = devices.iter().filter(|(built_for, _)| *built_for == target);
         let libraries: Vec<_> = device.map(|(_, library)| library).collect();
-        let raw = self
-            .compiler
+        let raw = compiler
             .kernels(source, &libraries, target, max_threads)
             .map_err(|cause| Error::Kernels {
                 name: name.to_owned(),

@@ -7,8 +7,7 @@ use std::{env, fs};
 use miniz_oxide::deflate::compress_to_vec_zlib;
 use roundel_dsl::parse::Definition;
 
-use super::pipeline::Pipeline;
-use super::{Error, cache_dir, compile_all, reductions, settings};
+use super::{Error, compile_all, pipeline_outside_cargo, settings, units};
 use crate::reduction::Reductions;
 
 /// A plugin's code. Each module and library is compressed with zlib.
@@ -32,17 +31,17 @@ pub fn compile_plugin(definitions: &[Definition], all: &[Reductions]) -> Result<
                 .push((name, function.hash, compress_to_vec_zlib(&library, 6)));
         }
     }
-    let (targets, _) = settings::wishes()?;
+    let (targets, _) = settings::targets_and_requirement()?;
     if targets.is_empty() {
         return Ok(compiled);
     }
-    let fallback = tempfile::tempdir().map_err(Error::at(&env::temp_dir()))?;
-    let pipeline = Pipeline::new(cache_dir()?.as_deref(), fallback.path())?;
+    let (pipeline, _fallback) = pipeline_outside_cargo()?;
     let for_gpus = definitions
         .iter()
         .filter(|definition| !definition.cpu_only)
         .cloned();
-    let mut built = reductions::compile_all(&pipeline, all, &targets)?;
+    let units = all.iter().flat_map(Reductions::units).collect();
+    let mut built = units::compile_all(&pipeline, units, &targets)?;
     built.extend(compile_all(&pipeline, for_gpus, &targets)?);
     for owner in built {
         let modules = owner.ptx.into_iter();

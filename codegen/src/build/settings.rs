@@ -28,7 +28,7 @@ pub(super) struct Settings {
 }
 
 /// The targets, and whether they are required.
-pub(super) fn wishes() -> Result<(Vec<Target>, bool), Error> {
+pub(super) fn targets_and_requirement() -> Result<(Vec<Target>, bool), Error> {
     let targets = parse_targets(&text(TARGETS))?;
     let require_ptx = require_ptx(Variables::REAL)?;
     if require_ptx && targets.is_empty() {
@@ -41,7 +41,7 @@ pub(super) fn wishes() -> Result<(Vec<Target>, bool), Error> {
 
 impl Settings {
     pub(super) fn from_env() -> Result<Self, Error> {
-        let (targets, require_ptx) = wishes()?;
+        let (targets, require_ptx) = targets_and_requirement()?;
         let from_cargo = |name| {
             path(name).ok_or_else(|| {
                 Error::Setting(format!("{name} is not set; call `build` from a build.rs"))

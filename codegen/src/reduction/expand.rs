@@ -1,7 +1,7 @@
 //! What the `reduction` attribute expands to.
 
 use proc_macro2::{Ident, TokenStream};
-use quote::{ToTokens, format_ident, quote};
+use quote::{ToTokens, quote};
 use syn::Item;
 
 use super::{Function, Reductions};
@@ -44,7 +44,7 @@ fn operation(function: &Function, cpu_only: bool) -> TokenStream {
         hash,
     } = function;
     let (label, table) = (function.label(), ptx_table(cpu_only));
-    let constant = format_ident!("{}", label.to_uppercase(), span = name.span());
+    let constant = crate::marked::constant(name);
     let doc = format!("The reduction by [`{label}`].");
     quote! {
         #[doc = #doc]

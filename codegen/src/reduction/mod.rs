@@ -8,11 +8,12 @@ mod halves_tests;
 mod record;
 mod source;
 
-use proc_macro2::{Delimiter, Ident, TokenStream, TokenTree};
+use proc_macro2::{Ident, TokenStream};
 use quote::ToTokens;
 use syn::{Error, FnArg, Item, ItemFn, ReturnType, Type, Visibility};
 
 pub use self::expand::expand;
+use crate::marked::{self, bare, canonical};
 
 const SIGNATURE: &str = "a reduction is a plain `fn(T, T) -> T`";
 
@@ -37,12 +38,7 @@ pub(crate) struct Function {
 impl Reductions {
     /// Each of a Rust file's, or why it does not parse. A file that is not Rust has none.
     pub fn all_in(source: &str) -> Vec<syn::Result<Self>> {
-        let marked = roundel_dsl::parse::marked(source, "reduction").unwrap_or_default();
-        Vec::from_iter(
-            marked
-                .into_iter()
-                .map(|marked| Self::parse(marked.arguments, marked.item)),
-        )
+        marked::all_in(source, "reduction", Self::parse)
     }
 
     /// The names of its functions.
@@ -51,16 +47,7 @@ impl Reductions {
     }
 
     pub(crate) fn parse(attribute: TokenStream, item: TokenStream) -> syn::Result<Self> {
-        let cpu_only = match syn::parse2::<Option<Ident>>(attribute.clone()) {
-            Ok(None) => false,
-            Ok(Some(option)) if option == "cpu_only" => true,
-            _ => {
-                return Err(Error::new_spanned(
-                    attribute,
-                    "the only option is `cpu_only`",
-                ));
-            }
-        };
+        let cpu_only = marked::is_cpu_only(attribute)?;
         let item: Item = syn::parse2(item)?;
         let code = canonical(bare(&item));
         let functions = match &item {
@@ -106,7 +93,7 @@ impl Reductions {
 
 impl Function {
     pub(crate) fn label(&self) -> String {
-        syn::ext::IdentExt::unraw(&self.name).to_string()
+        marked::label(&self.name)
     }
 
     fn of(function: &ItemFn, code: &str) -> Option<Self> {
@@ -116,10 +103,7 @@ impl Function {
         else {
             return None;
         };
-        let is_plain = signature.asyncness.is_none()
-            && signature.safety.to_token_stream().is_empty()
-            && signature.abi.is_none()
-            && signature.generics.params.is_empty();
+        let is_plain = marked::is_plain(signature) && signature.generics.params.is_empty();
         let is_element = |given: &Type| {
             canonical(given.to_token_stream()) == canonical(element.to_token_stream())
         };
@@ -130,41 +114,6 @@ impl Function {
             hash: xxhash_rust::xxh3::xxh3_64(format!("{} {code}", signature.ident).as_bytes()),
         })
     }
-}
-
-/// Without its attributes, some of which the compiler consumes before the macro runs.
-fn bare(item: &Item) -> TokenStream {
-    let mut item = item.clone();
-    if let Item::Fn(ItemFn { attrs, vis, .. }) | Item::Mod(syn::ItemMod { attrs, vis, .. }) =
-        &mut item
-    {
-        attrs.clear();
-        *vis = Visibility::Inherited;
-    }
-    item.into_token_stream()
-}
-
-/// Text that is the same whether the compiler or the build script has split the tokens, and has no documentation.
-fn canonical(tokens: TokenStream) -> String {
-    let is_doc = |group: &proc_macro2::Group| matches!(group.stream().into_iter().next(), Some(TokenTree::Ident(name)) if name == "doc");
-    let mut text = String::new();
-    for token in tokens {
-        match token {
-            TokenTree::Group(group) if group.delimiter() == Delimiter::None => {
-                text += &canonical(group.stream())
-            }
-            TokenTree::Group(group)
-                if is_doc(&group) && (text.ends_with("# ") || text.ends_with("# ! ")) =>
-            {
-                text.truncate(text.rfind('#').unwrap_or(0));
-            }
-            TokenTree::Group(group) => {
-                text += &format!("{:?}({}) ", group.delimiter(), canonical(group.stream()))
-            }
-            other => text += &format!("{other} "),
-        }
-    }
-    text
 }
 
 #[cfg(test)]

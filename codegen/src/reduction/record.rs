@@ -2,10 +2,10 @@
 
 use proc_macro2::{Ident, TokenStream};
 use quote::quote_spanned;
-use syn::spanned::Spanned;
-use syn::{Error, Item, ItemStruct, Type};
+use syn::{Item, ItemStruct, Type};
 
 use super::Function;
+use crate::marked::assert_plain;
 
 /// Each one's name, and assertions that it is plain data.
 pub(super) fn elements(
@@ -34,37 +34,9 @@ pub(super) fn elements(
 
 fn checks(record: &ItemStruct) -> syn::Result<TokenStream> {
     let name = &record.ident;
-    let is_c = |attribute: &syn::Attribute| {
-        let mut parts = attribute
-            .meta
-            .require_list()
-            .into_iter()
-            .flat_map(|list| list.tokens.clone());
-        attribute.path().is_ident("repr")
-            && parts.any(|part| matches!(&*part.to_string(), "C" | "transparent"))
-    };
-    if !record.attrs.iter().any(is_c) {
-        return Err(Error::new(
-            name.span(),
-            "an element needs `#[repr(C)]`, so that the CPU and the GPU lay it out alike",
-        ));
-    }
-    // The sizes below would count a field that is left out, and so miss padding.
-    let mut attributes = record.fields.iter().flat_map(|field| &field.attrs);
-    if let Some(condition) = attributes.find(|it| {
-        ["cfg", "cfg_attr"]
-            .iter()
-            .any(|name| it.path().is_ident(name))
-    }) {
-        return Err(Error::new_spanned(
-            condition,
-            "an element's fields cannot be conditional",
-        ));
-    }
-    let fields = (record.fields.iter())
-        .map(|syn::Field { ty, .. }| quote_spanned!(ty.span()=> ::roundel::__private::size_of_plain::<#ty>()));
+    let plain = assert_plain(record, "an element")?;
     Ok(quote_spanned! {name.span()=>
-        assert!(size_of::<#name>() == 0 #(+ #fields)*, "an element may have no padding");
+        #plain
         assert!(matches!(size_of::<#name>(), 1 | 2 | 4 | 8), "an element has 1, 2, 4 or 8 bytes");
     })
 }

@@ -5,14 +5,26 @@ use quote::{format_ident, quote};
 use roundel_device::element::DataType;
 use syn::Item;
 
-use super::{Function, Reductions, bare};
+use super::{Function, Reductions};
+use crate::marked::{self, Unit, bare};
 
 const FOLD: &str = include_str!(concat!(env!("OUT_DIR"), "/custom.rs"));
-const HALVES: &str = include_str!("halves.rs");
 
 impl Reductions {
+    /// Those of its functions, unless they are for the CPU only.
+    pub(crate) fn units(&self) -> impl Iterator<Item = Unit> {
+        let functions = self.functions.iter().filter(|_| !self.cpu_only);
+        functions.map(|function| Unit {
+            kind: "reduction",
+            name: function.label(),
+            hash: function.hash,
+            source: self.source_for_gpu(function),
+        })
+    }
+
     /// A crate whose `roundel_fold` has the parameters of the general kernels' own.
-    pub(crate) fn source_for_gpu(&self, function: &Function) -> String {
+    fn source_for_gpu(&self, function: &Function) -> String {
+        let handler = marked::panic_handler();
         let (code, path) = (bare(&self.item), self.path(function));
         let rest = quote! {
             #code
@@ -22,10 +34,7 @@ impl Reductions {
                 unsafe { roundel_custom::fold_words(left, right, self::#path) }
             }
 
-            #[panic_handler]
-            fn roundel_panic(_: &core::panic::PanicInfo) -> ! {
-                unsafe { core::arch::asm!("trap;", options(noreturn)) }
-            }
+            #handler
         };
         format!(
             "#![no_std]\n#![feature(asm_experimental_arch)]\n{}",
@@ -100,17 +109,8 @@ impl Reductions {
         }
     }
 
-    /// The crate stands in for `roundel` and `half`, so that `f16` and `bf16` are found by any of their paths.
     fn with_prelude(&self, rest: TokenStream) -> String {
-        let is_free =
-            |name: &&str| !matches!(&self.item, Item::Mod(module) if module.ident == name);
-        let aliases = ["roundel", "half"].into_iter().filter(is_free);
-        let aliases =
-            String::from_iter(aliases.map(|name| format!("extern crate self as {name};\n")));
-        let rest = syn::parse2(rest.clone())
-            .map_or_else(|_| rest.to_string(), |file| prettyplease::unparse(&file));
-        format!(
-            "#![allow(warnings)]\n{aliases}pub use roundel_halves::*;\n{rest}\nmod roundel_custom {{\n{FOLD}}}\nmod roundel_halves {{\n{HALVES}}}\n"
-        )
+        let code = marked::crate_round(&self.item, rest);
+        format!("{code}mod roundel_custom {{\n{FOLD}}}\n")
     }
 }

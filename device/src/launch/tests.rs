@@ -151,6 +151,7 @@ fn work(channels: u64) -> Work {
             scale: 0,
             divisor: 1,
             is_mean: false,
+            packing: crate::element::Packing::PLAIN,
             scaled: false,
         },
         direct: false,

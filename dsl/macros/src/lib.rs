@@ -1,4 +1,4 @@
-//! The `collective`, `helper` and `reduction` attributes. Use them through the `roundel` crate.
+//! The attributes that mark collectives, reductions and stages. Use them through the `roundel` crate.
 
 use proc_macro::{Span, TokenStream};
 use roundel_codegen::editor;
@@ -34,4 +34,16 @@ pub fn helper(_attribute: TokenStream, item: TokenStream) -> TokenStream {
 #[proc_macro_attribute]
 pub fn reduction(attribute: TokenStream, item: TokenStream) -> TokenStream {
     roundel_codegen::reduction::expand(attribute.into(), item.into()).into()
+}
+
+/// Makes an `Epilogue` of a function of one column of a row, or of each such public function in a module.
+#[proc_macro_attribute]
+pub fn epilogue(attribute: TokenStream, item: TokenStream) -> TokenStream {
+    roundel_codegen::stage::epilogue(attribute.into(), item.into()).into()
+}
+
+/// Makes a `Codec` of a module with `encode` and `decode`, or of each such module within one.
+#[proc_macro_attribute]
+pub fn codec(attribute: TokenStream, item: TokenStream) -> TokenStream {
+    roundel_codegen::stage::codec(attribute.into(), item.into()).into()
 }

@@ -1,12 +1,14 @@
 //! The checker: runs a program on symbols, and shows that it keeps its collective's promise.
 
 mod clock;
+mod codec;
 mod coverage;
 mod memory;
 mod pass;
 mod run;
 mod value;
 
+pub use codec::Uncodable;
 pub use coverage::is_covered;
 pub use value::Combination;
 
@@ -42,6 +44,8 @@ pub struct Report {
     pub unbalanced: u32,
     /// Whether it is free of deadlock even when each transfer fills [`DEEP_CHUNK_SLOTS`] slots.
     pub deep_chunks: bool,
+    /// Why it cannot carry a codec, if it cannot.
+    pub uncodable: Option<Uncodable>,
 }
 
 fn bit_of(ranks: usize) -> u32 {
@@ -72,7 +76,17 @@ impl Report {
             rounds_once: self.rounds_once && other.rounds_once,
             unbalanced: self.unbalanced | other.unbalanced,
             deep_chunks: self.deep_chunks && other.deep_chunks,
+            uncodable: self.uncodable.or(other.uncodable),
         }
+    }
+
+    /// Whether both say the same of a job with so many ranks.
+    pub fn is_like(self, other: Self, ranks: usize) -> bool {
+        let for_job = |report: Self| Self {
+            unbalanced: u32::from(!report.is_balanced(ranks)),
+            ..report
+        };
+        for_job(self) == for_job(other)
     }
 }
 
@@ -178,12 +192,7 @@ pub fn check_roots(
 ) -> Result<Report, CheckError> {
     let mut checker = Checker::new();
     for root in roots {
-        Case {
-            program,
-            layout,
-            root,
-        }
-        .analyse(|case| checker.case(case))?;
+        (program.case(layout, root)).analyse(|case| checker.case(case))?;
     }
     Ok(checker.report)
 }
@@ -212,6 +221,19 @@ pub fn combinations(
         Ok(values
             .map(|value| value.map_or(nothing.clone(), combination))
             .collect())
+    })
+}
+
+/// The most times that a value would be encoded, if a program that is right carried a codec.
+pub fn encodings(
+    program: &Program,
+    layout: &Layout,
+    root: usize,
+) -> Result<Result<u32, Uncodable>, CheckError> {
+    program.case(layout, root).analyse(|case| {
+        let script = Script::unroll(case)?;
+        let pass = Pass::connect(&script, program.collective.permutes())?;
+        Ok(codec::encodings(case, &pass, &pass.order(SLOTS)?))
     })
 }
 
@@ -261,6 +283,7 @@ impl Checker {
                 rounds_once: true,
                 unbalanced: 0,
                 deep_chunks: true,
+                uncodable: None,
             },
             common_forms: BTreeMap::new(),
             moved: 0,
@@ -348,19 +371,21 @@ impl Checker {
                 ..fault
             })?;
         }
+        if self.report.uncodable.is_none() {
+            self.report.uncodable = codec::encodings(case, &pass, &order).err();
+        }
         if collective.reduces() {
             self.judge_order(&results, case.layout.ranks());
             self.report.reproducible &= !case.program.needs().switch;
         }
         if collective.reduces() && case.program.exact_only {
             // The results are those of one rank, and the others' may differ.
-            let deep_chunks = self.report.deep_chunks;
             self.report = Report {
                 reproducible: false,
                 in_rank_order: false,
                 rounds_once: false,
                 unbalanced: u32::MAX,
-                deep_chunks,
+                ..self.report
             };
         }
         Ok(results)

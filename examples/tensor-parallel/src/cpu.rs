@@ -1,15 +1,20 @@
 //! One token on the CPU backend.
 
 use anyhow::Result;
-use roundel::{Communicator, Op, bf16};
+use roundel::{Call, Communicator, Op, bf16};
 
-use crate::model::{Matrix, SPLIT, Shard, Trace};
+use crate::model::{HIDDEN, Matrix, SPLIT, Shard, Trace};
+use crate::norm::ADD_AND_NORMALISE;
 
 pub fn forward(comm: &Communicator, shard: &Shard, input: &[bf16]) -> Result<Trace> {
     let (mut trace, mut state) = (Trace::new(), input.to_vec());
     for [up, down] in &shard.layers {
-        state = multiply(down, &multiply(up, &state));
-        comm.all_reduce_in_place(&mut state, Op::Sum)?;
+        let (mut sum, residual) = (multiply(down, &multiply(up, &state)), state.clone());
+        let call = Call::all_reduce_in_place(&mut sum, Op::Sum).epilogue(ADD_AND_NORMALISE, HIDDEN);
+        comm.run(
+            call.tensor("residual", &residual)
+                .tensor_mut("output", &mut state),
+        )?;
         trace.push(state.clone());
     }
     let mut logits = vec![bf16::ZERO; SPLIT];

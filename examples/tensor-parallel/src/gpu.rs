@@ -9,6 +9,7 @@ use roundel::{Communicator, Op, UniqueId, bf16, cuda};
 
 use crate::kernel::Kernel;
 use crate::model::{HIDDEN, Matrix, SPLIT, Shard, Trace};
+use crate::norm::ADD_AND_NORMALISE;
 
 /// Its fields are dropped in order, and each may use those after it.
 pub struct Gpu {
@@ -79,6 +80,8 @@ struct Model {
     head: CudaSlice<bf16>,
     /// This rank's part of a layer's width, and at last of the logits.
     own: CudaSlice<bf16>,
+    /// A layer's output, before its norm.
+    sum: CudaSlice<bf16>,
     logits: CudaSlice<bf16>,
     stream: Arc<CudaStream>,
 }
@@ -99,6 +102,7 @@ impl Model {
             layers: shard.layers.iter().map(layer).collect::<Result<_>>()?,
             head: copy(&shard.head)?,
             own: stream.alloc_zeros(shard.head.rows)?,
+            sum: stream.alloc_zeros(HIDDEN)?,
             logits: stream.alloc_zeros(SPLIT)?,
             stream,
         })
@@ -108,8 +112,12 @@ impl Model {
         let mut previous = &self.input;
         for Layer { up, down, state } in &mut self.layers {
             self.kernel.multiply(&mut self.own, up, previous)?;
-            self.kernel.multiply(state, down, &self.own)?;
-            comm.all_reduce_in_place(state, Op::Sum, &self.stream)?;
+            self.kernel.multiply(&mut self.sum, down, &self.own)?;
+            let call = cuda::Call::all_reduce_in_place(&mut self.sum, Op::Sum, &self.stream);
+            let call = call
+                .epilogue(ADD_AND_NORMALISE, HIDDEN)
+                .tensor("residual", previous);
+            comm.run(call.tensor_mut("output", state))?;
             previous = state;
         }
         self.kernel.multiply(&mut self.own, &self.head, previous)?;

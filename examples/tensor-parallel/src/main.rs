@@ -4,6 +4,7 @@ mod cpu;
 mod gpu;
 mod kernel;
 mod model;
+mod norm;
 mod rank;
 
 use std::io::{self, Write};
@@ -14,7 +15,7 @@ use clap::{Parser, ValueEnum};
 
 /// Runs a small tensor-parallel model, and checks that it agrees exactly with one rank on the CPU.
 ///
-/// Each layer ends in a bf16 all-reduce, and the logits are all-gathered. On GPUs, a token is one replay of a CUDA
+/// Each layer ends in a bf16 all-reduce with a fused norm, and the logits are all-gathered. On GPUs, a token is one replay of a CUDA
 /// graph.
 #[derive(Parser, Clone, Copy)]
 struct Arguments {

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use roundel::perf::{Benchmark, Operator, Step, Sweep};
-use roundel::{DataType, Protocol, Summation};
+use roundel::{Codec, DataType, Epilogue, Protocol, Summation};
 
 use crate::output;
 use crate::values::{self, Choice};
@@ -41,6 +41,15 @@ pub(crate) struct Choices {
     /// How floats are combined: fastest, reproducible, invariant or wide [default: fastest for perf, else ROUNDEL_SUMMATION]
     #[arg(long, value_name = "NAME", value_parser = values::summation)]
     pub summation: Option<Summation>,
+    /// Finish each row of the result by add_rms_norm, add_layer_norm, either with _fp8, or to_f32
+    #[arg(long, value_name = "NAME", value_parser = values::epilogue)]
+    pub epilogue: Option<Epilogue>,
+    /// The elements in each of those rows
+    #[arg(long, value_name = "N", default_value_t = 4096, requires = "epilogue")]
+    pub row: usize,
+    /// Send values encoded by int8, fp8 or bfloat16
+    #[arg(long, value_name = "NAME", value_parser = values::codec)]
+    pub codec: Option<Codec>,
     /// Force an algorithm, such as ring, tree, one_shot or two_shot
     #[arg(long, value_name = "NAME")]
     pub algo: Option<String>,
@@ -92,6 +101,12 @@ impl Choices {
             .roots(self.root.among(0..ranks));
         if let Some(summation) = self.summation {
             sweep = sweep.summation(summation);
+        }
+        if let Some(epilogue) = self.epilogue {
+            sweep = sweep.epilogue(epilogue, self.row);
+        }
+        if let Some(codec) = self.codec {
+            sweep = sweep.codec(codec);
         }
         if let Some(name) = &self.algo {
             sweep = sweep.algorithm(&values::normalise(name));

@@ -5,8 +5,8 @@ use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
 use roundel_dsl::{
-    CheckError, Coverage, Layout, Program, Report, Shape, TreeSide, check_covering, check_layout,
-    check_layout_briefly,
+    CheckError, Coverage, Layout, Program, Report, Shape, TreeSide, Uncodable, check_covering,
+    check_layout, check_layout_briefly, encodings,
 };
 
 use crate::output;
@@ -118,7 +118,38 @@ fn verdict(
             Err(reason) => lines += &format!("  the job: does not run there, since {reason}\n"),
         }
     }
-    Ok(lines + &properties(program, report, &coverage.thorough))
+    lines += &properties(program, report, &coverage.thorough);
+    Ok(lines + &codec(program, report, &coverage.thorough)?)
+}
+
+/// How often a codec would encode a value, with up to three counts of ranks, on one node where it runs there.
+fn codec(program: &Program, report: Report, counts: &[usize]) -> Result<String, CheckError> {
+    match report.uncodable {
+        Some(Uncodable::Collective) => return Ok(String::new()),
+        Some(why) => return Ok(format!("\n  carries a codec: no, {why}")),
+        None => {}
+    }
+    let mut counts = counts.to_vec();
+    counts.sort_by_key(|ranks| ![4, 8, 16].contains(ranks));
+    let layouts = counts.iter().filter_map(|&ranks| {
+        let ring = Vec::from_iter(0..ranks);
+        let spread = |size: usize| Vec::from_iter(ring.iter().map(|rank| rank / size));
+        let mut layouts = [ranks, 2, 1]
+            .into_iter()
+            .map(|size| Layout::new(&spread(size), &ring, TreeSide::A));
+        layouts.find(|layout| program.admits(layout).is_ok())
+    });
+    let mut found = Vec::new();
+    for layout in layouts.take(3) {
+        found.extend(
+            encodings(program, &layout, 0)?
+                .map(|most| format!("{most} with {} ranks", layout.ranks())),
+        );
+    }
+    Ok(format!(
+        "\n  carries a codec: yes; the most encodings of a value are {}",
+        found.join(", ")
+    ))
 }
 
 fn covered(program: &Program, coverage: &Coverage) -> String {

@@ -5,7 +5,7 @@ use std::ffi::OsStr;
 use clap::builder::{PossibleValue, RangedU64ValueParser, TypedValueParser};
 use clap::{Arg, Command};
 use roundel::perf::{Benchmark, Operator};
-use roundel::{Collective, DataType, Protocol, Summation, Transport};
+use roundel::{Codec, Collective, DataType, Epilogue, Protocol, Summation, Transport};
 use roundel_settings::value::{self, tidy};
 pub(crate) use roundel_settings::value::{duration, size, timeout};
 
@@ -67,6 +67,14 @@ pub(crate) fn protocol(text: &str) -> Parsed<Protocol> {
 
 pub(crate) fn summation(text: &str) -> Parsed<Summation> {
     find(text, Summation::ALL, Summation::name)
+}
+
+pub(crate) fn epilogue(text: &str) -> Parsed<Epilogue> {
+    find(text, roundel::epilogues::ALL, Epilogue::name)
+}
+
+pub(crate) fn codec(text: &str) -> Parsed<Codec> {
+    find(text, roundel::codecs::ALL, Codec::name)
 }
 
 pub(crate) fn transport(text: &str) -> Parsed<Transport> {

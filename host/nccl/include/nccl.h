@@ -216,6 +216,37 @@ ncclResult_t ncclRedOpCreatePreMulSum(ncclRedOp_t* op, void* scalar, ncclDataTyp
 ncclResult_t roundelRedOpCreate(ncclRedOp_t* op, const char* name, ncclDataType_t type, ncclComm_t comm);
 ncclResult_t ncclRedOpDestroy(ncclRedOp_t op, ncclComm_t comm);
 
+/* Roundel's own: reductions with a summation, a codec or an epilogue, as docs/stages.md describes them. Names match in
+   any case, and NULL is none. The structs are read before the call returns; the tensors are like its other buffers. */
+typedef struct {
+  const char* name;
+  void* tensor;
+  size_t count;
+  int type;
+  float scalar;
+} roundelOperand_t;
+#define ROUNDEL_TENSOR(name, tensor, count, type) { name, (void*)(tensor), count, type, 0 }
+#define ROUNDEL_SCALAR(name, value) { name, NULL, 0, -1, value }
+typedef struct {
+  size_t size;
+  const char* summation;
+  const char* codec;
+  const char* epilogue;
+  size_t rowLength;
+  const roundelOperand_t* operands;
+  size_t operandCount;
+} roundelStages_t;
+#define ROUNDEL_STAGES_INITIALIZER { sizeof(roundelStages_t), NULL, NULL, NULL, 0, NULL, 0 }
+ncclResult_t roundelAllReduce(const void* input, void* output, size_t count, ncclDataType_t type, ncclRedOp_t op,
+                              ncclComm_t comm, cudaStream_t stream, const roundelStages_t* stages);
+ncclResult_t roundelReduceScatter(const void* input, void* output, size_t count, ncclDataType_t type, ncclRedOp_t op,
+                                  ncclComm_t comm, cudaStream_t stream, const roundelStages_t* stages);
+ncclResult_t roundelReduce(const void* input, void* output, size_t count, ncclDataType_t type, ncclRedOp_t op, int root,
+                           ncclComm_t comm, cudaStream_t stream, const roundelStages_t* stages);
+/* Sums this rank's own pieces by the tree of the invariant summation. No other rank takes part, and no group defers it. */
+ncclResult_t roundelInvariantSum(const void* const* pieces, size_t pieceCount, void* output, size_t count,
+                                 ncclDataType_t type, ncclComm_t comm, cudaStream_t stream);
+
 /* Memory of the current GPU, or with none of the host. The GPUs of a node read and write it in place, unregistered.
    They do so with cuMemCreate's memory too, while it is registered. Ranks need not all register. */
 ncclResult_t ncclMemAlloc(void** start, size_t bytes);

@@ -102,7 +102,7 @@ macro_rules! programs {
     )*};
 }
 
-programs!(collectives communicators faults registered);
+programs!(collectives communicators faults registered stages);
 
 #[test]
 fn nccls_variables_steer_an_unchanged_program() {

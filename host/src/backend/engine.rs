@@ -8,6 +8,7 @@ use super::{Backend, Invocation};
 use crate::call::Operation;
 use crate::call::element::Reduction;
 use crate::call::request::{self, Caller, Request};
+use crate::call::stage::{self, Operands};
 use crate::plan::signature::{Exchange, Signature};
 use crate::plan::{Forced, Key, LinkProperties, Plan, Registry};
 use crate::{Algorithm, Call, DataType, Error, Result};
@@ -100,10 +101,32 @@ impl<B: Backend> Engine<B> {
     #[inline(always)]
     pub(crate) fn prepare(&mut self, call: &Call<'_>) -> Result<()> {
         self.backend.admit(call)?;
+        if let Some(attached) = &call.attached {
+            return self.prepare_staged(call, &attached.operands);
+        }
         if let Some(calls) = self.registry.recast(call, self.caller)? {
             return self.prepare_recast(&calls);
         }
         self.mark_and_queue(call)
+    }
+
+    /// Only a call of one collective can have stages.
+    #[inline(never)]
+    fn prepare_staged(&mut self, call: &Call<'_>, operands: &Operands) -> Result<()> {
+        let stages = call.stages()?;
+        let Some(epilogue) = stages.epilogue else {
+            return self.queue_rare(call, None);
+        };
+        request::split(call, self.caller, |request| {
+            let arguments = operands.arguments(epilogue, &stages, &request);
+            let arguments = arguments.map_err(|why| stage::refuse(&why))?;
+            self.queue_rare(call, None)?;
+            match arguments.rows {
+                0 => Ok(()),
+                // SAFETY: the call's key has the epilogue, and a rank's calls name its backend's memory.
+                _ => unsafe { self.backend.push_epilogue(epilogue, arguments) },
+            }
+        })
     }
 
     #[inline(never)]
@@ -287,6 +310,12 @@ impl<B: Backend> Engine<B> {
         let key = self.backend.endpoint().recent().find_map(|record| {
             let signature = Signature(record.signature);
             let (hash, protocol, channels) = signature.plan()?;
+            if signature.has_stages() {
+                // It has only marks of them.
+                let mut known = self.plans.iter();
+                return known
+                    .find_map(|(key, bound)| (bound.signature == signature).then_some(*key));
+            }
             let forced = Forced {
                 algorithm: self.registry.with_hash(hash),
                 protocol: Some(protocol),

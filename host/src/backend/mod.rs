@@ -5,11 +5,13 @@ pub(crate) mod cuda;
 mod engine;
 
 use roundel_device::arch::cpu::registration::Span;
+use roundel_device::stage::epilogue::Arguments;
 use roundel_transports::{Endpoint, Lane, Record};
 
 pub(crate) use self::engine::Engine;
 use crate::call::element::Factor;
 use crate::call::request::Request;
+use crate::call::stage::epilogue::EpilogueVariant;
 use crate::plan::{Key, LinkProperties, Plan, Registry};
 use crate::{Algorithm, Call, Result};
 
@@ -75,6 +77,17 @@ pub(crate) trait Backend {
     ///
     /// The invocation's buffers and factor are those of a live call, and lie in this backend's memory.
     unsafe fn push(&mut self, task: &Self::Task, invocation: &Invocation) -> Result<()>;
+
+    /// Gives the task that was pushed last its epilogue, which has at least one row.
+    ///
+    /// # Safety
+    ///
+    /// The task was bound with this epilogue. The arguments are its call's, and lie in this backend's memory.
+    unsafe fn push_epilogue(
+        &mut self,
+        epilogue: &'static EpilogueVariant,
+        arguments: Arguments,
+    ) -> Result<()>;
 
     /// Checks what only the whole group can show.
     fn seal(&mut self) -> Result<()> {

@@ -115,6 +115,11 @@ impl Algorithm {
         super::summation::unmet_by(summation, self.0.report, None).is_none()
     }
 
+    /// Whether the checker has found that it can carry a [codec](crate::Call::codec).
+    pub const fn carries_codecs(self) -> bool {
+        self.0.report.uncodable.is_none()
+    }
+
     /// Whether it runs only if it is forced, or if a call's summation needs what it offers.
     pub const fn is_on_request(self) -> bool {
         self.0.on_request

@@ -1,6 +1,6 @@
 //! The types that collectives carry, and the operations that reduce them.
 
-use roundel_device::element::{Arithmetic, DataType, Fold};
+use roundel_device::element::{Arithmetic, DataType, Fold, Packing};
 
 use super::custom::{Custom, to_bits};
 use crate::CustomOp;
@@ -156,6 +156,7 @@ impl Reduction {
             divisor: 1,
             scaled: self == Self::PreMulSum,
             is_mean: false,
+            packing: Packing::PLAIN,
         };
         match self {
             Self::Avg if ranks > 1 && data_type.is_narrow_float() => Arithmetic {

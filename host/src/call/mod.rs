@@ -8,6 +8,7 @@ mod position;
 pub(crate) mod ptx;
 pub(crate) mod request;
 pub(crate) mod shared_buffer;
+pub(crate) mod stage;
 pub(crate) mod summation;
 pub(crate) mod untyped;
 
@@ -19,6 +20,7 @@ use roundel_device::arch::cpu::registration::Span;
 use self::custom::Custom;
 use self::element::{Factor, Reduction};
 pub(crate) use self::position::Position;
+use self::stage::Attached;
 use crate::{Collective, DataType, Element, Op, Protocol, Summation};
 
 /// One operation, for [`Communicator::run`](crate::Communicator::run) or a [`Group`](crate::Group).
@@ -37,6 +39,8 @@ pub struct Call<'a> {
     pub(crate) summation: Option<Summation>,
     pub(crate) force: Force<'a>,
     pub(crate) stream: Stream,
+    /// Its stages, if it has any.
+    pub(crate) attached: Option<Box<Attached>>,
     borrow: PhantomData<&'a mut [u8]>,
 }
 
@@ -147,6 +151,7 @@ impl<'a> Call<'a> {
             summation: None,
             force: Force::default(),
             stream: Stream::default(),
+            attached: None,
             borrow: PhantomData,
         }
     }
@@ -186,6 +191,7 @@ impl<'a> Call<'a> {
                 output,
                 ..self.buffers
             },
+            attached: self.attached.clone(),
             ..*self
         }
     }

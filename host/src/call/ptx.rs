@@ -1,4 +1,4 @@
-//! The kernels of an algorithm or a reduction.
+//! The kernels of an algorithm, a reduction or a stage.
 
 use std::fmt;
 
@@ -6,6 +6,9 @@ use crate::{Error, ErrorKind, Result};
 
 /// Targets, each with its compressed PTX.
 type Modules = &'static [(&'static str, &'static [u8])];
+
+/// What a build script leaves for the macros: by hash, the modules.
+pub type PtxTable = &'static [(u64, Modules)];
 
 /// An algorithm's PTX, for each target that the build chose. A CPU-only build has none.
 #[derive(Clone, Copy)]
@@ -16,7 +19,7 @@ pub struct Ptx {
 }
 
 /// The entry of the build script's table for the IR with this hash.
-pub const fn find_ptx(mut table: &'static [(u64, Modules)], hash: u64) -> Ptx {
+pub const fn find_ptx(mut table: PtxTable, hash: u64) -> Ptx {
     while let [(key, modules), rest @ ..] = table {
         if *key == hash {
             return Ptx {
@@ -49,15 +52,20 @@ impl Ptx {
         self.modules.iter().map(|&(target, _)| target)
     }
 
+    /// Why a target that it lacks is missing.
+    pub(crate) fn cure(self) -> String {
+        match Vec::from_iter(self.targets()).join(", ") {
+            none if none.is_empty() => (self.excuse)
+                .unwrap_or("it is CPU-only, or was built without PTX")
+                .to_owned(),
+            built => format!("it was built for {built}; set ROUNDEL_PTX_TARGETS to choose others"),
+        }
+    }
+
     /// The module for a target.
     pub fn text(self, target: &str) -> Result<String> {
         let Some((_, compressed)) = self.modules.iter().find(|(built, _)| *built == target) else {
-            let built = self.targets().collect::<Vec<_>>().join(", ");
-            let cure = if built.is_empty() {
-                self.excuse.unwrap_or("this build is CPU-only").to_owned()
-            } else {
-                format!("it was built for {built}; set ROUNDEL_PTX_TARGETS to choose others")
-            };
+            let cure = self.cure();
             return Err(Error::invalid(format!(
                 "there is no PTX for {target}: {cure}"
             )));

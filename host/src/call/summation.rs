@@ -6,6 +6,7 @@ use roundel_dsl::Report;
 use roundel_transports::DefaultFloatMode;
 
 use super::element::Reduction;
+use super::untyped::Buffer;
 use crate::{DataType, Element, Error, Result, Summation};
 
 /// What a summation comes to for one reduction: [`Summation::Fastest`] wherever it would change no bit.
@@ -61,38 +62,66 @@ pub(crate) fn unmet_by(
 /// # Ok::<(), roundel::Error>(())
 /// ```
 pub fn invariant_sum<T: Element>(pieces: &[impl AsRef<[T]>], output: &mut [T]) -> Result<()> {
+    let buffer = |elements: &[T]| Buffer {
+        address: elements.as_ptr().expose_provenance(),
+        len: size_of_val(elements),
+    };
+    let pieces = Vec::from_iter(pieces.iter().map(|piece| buffer(piece.as_ref())));
+    let output = Buffer::of(bytemuck::cast_slice_mut(output));
+    check_pieces(&pieces, output, (!T::IS_RECORD).then_some(T::DATA_TYPE))?;
+    // SAFETY: all are borrowed, and have been checked.
+    unsafe { sum_on_host(&pieces, output, T::DATA_TYPE) };
+    Ok(())
+}
+
+/// Refuses what [`invariant_sum`] cannot take. A user's struct has no type here.
+pub(crate) fn check_pieces(
+    pieces: &[Buffer],
+    output: Buffer,
+    data_type: Option<DataType>,
+) -> Result<()> {
     let refuse = |why: &str| Err(Error::invalid(format!("invariant_sum: {why}")));
-    if T::IS_RECORD {
+    let Some(size) = data_type.map(DataType::size) else {
         return refuse("structs have no sum");
-    }
+    };
     if pieces.is_empty() || pieces.len() > u32::MAX as usize {
         return refuse(&format!(
             "there must be 1 to {} pieces, not {}",
             u32::MAX,
             pieces.len()
         ));
+    } else if let Some(flaw) = output.flaw(size, true) {
+        return refuse(&format!("the output {flaw}"));
     }
-    let mut sources = Vec::with_capacity(pieces.len());
-    for (index, piece) in pieces.iter().map(AsRef::as_ref).enumerate() {
-        if piece.len() != output.len() {
+    for (index, piece) in pieces.iter().enumerate() {
+        if piece.len != output.len {
+            let [found, wanted] = [piece.len, output.len].map(|len| len / size);
             return refuse(&format!(
-                "piece {index} has {} elements, but the output has {}",
-                piece.len(),
-                output.len()
+                "piece {index} has {found} elements, but the output has {wanted}"
             ));
+        } else if let Some(flaw) = piece
+            .flaw(size, true)
+            .or_else(|| piece.overlaps(output).then_some("overlaps the output"))
+        {
+            return refuse(&format!("piece {index} {flaw}"));
         }
-        sources.push(piece.as_ptr().cast());
     }
-    let (_mode, len) = (DefaultFloatMode::enter(), size_of_val(output));
-    let folds = Folds::new(T::DATA_TYPE, Fold::Sum);
-    // SAFETY: each piece is borrowed, as long as the output, and apart from it.
+    Ok(())
+}
+
+/// # Safety
+///
+/// The buffers have passed [`check_pieces`], and lie in host memory that is this call's to use.
+pub(crate) unsafe fn sum_on_host(pieces: &[Buffer], output: Buffer, data_type: DataType) {
+    let sources = Vec::from_iter(pieces.iter().map(|piece| piece.bytes().cast_const().cast()));
+    let (_mode, folds) = (DefaultFloatMode::enter(), Folds::new(data_type, Fold::Sum));
+    // SAFETY: the caller's promise.
     unsafe {
         folds.fold_pairwise(
             &sources,
-            &[output.as_mut_ptr().cast()],
-            len,
+            &[output.bytes().cast()],
+            output.len,
             Mode::default(),
         )
     };
-    Ok(())
 }

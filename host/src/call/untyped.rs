@@ -37,12 +37,12 @@ impl Buffer {
         Span::new(self.bytes().cast(), self.len)
     }
 
-    fn overlaps(self, other: Self) -> bool {
+    pub(super) fn overlaps(self, other: Self) -> bool {
         self.address.max(other.address) < (self.address + self.len).min(other.address + other.len)
     }
 
     /// Why it cannot hold a call's elements, if it cannot.
-    fn flaw(self, element_size: usize, is_reduced: bool) -> Option<&'static str> {
+    pub(super) fn flaw(self, element_size: usize, is_reduced: bool) -> Option<&'static str> {
         let end = self.address.checked_add(self.len);
         match self.address {
             _ if self.len == 0 => None,

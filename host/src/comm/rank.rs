@@ -14,9 +14,11 @@ use super::{Staging, group, input_copy};
 use crate::backend::cpu::Cpu;
 use crate::backend::cuda::{Cuda, Resources};
 use crate::backend::{Backend, Engine};
+use crate::call::summation;
+use crate::call::untyped::Buffer;
 use crate::plan::{LinkProperties, Registry};
 use crate::trace::Recorder;
-use crate::{AbortHandle, Algorithm, Call, Config, Error, Plan, Result, Transport};
+use crate::{AbortHandle, Algorithm, Call, Config, DataType, Error, Plan, Result, Transport};
 
 pub(super) enum AnyEngine {
     Cpu(Box<Engine<Cpu>>),
@@ -140,6 +142,38 @@ impl Rank {
         match calls {
             [(rank, call)] => rank.run(call),
             _ => group::run(calls.iter().copied()),
+        }
+    }
+
+    /// Runs or enqueues [`invariant_sum`](crate::invariant_sum) in the rank's memory. No other rank takes part.
+    ///
+    /// # Safety
+    ///
+    /// The buffers and the stream meet the terms of [`Call::untyped`].
+    pub unsafe fn invariant_sum(
+        &self,
+        pieces: &[Buffer],
+        output: Buffer,
+        data_type: DataType,
+        stream: usize,
+    ) -> Result<()> {
+        summation::check_pieces(pieces, output, Some(data_type))?;
+        let addresses = Vec::from_iter(pieces.iter().map(|piece| piece.address as u64));
+        let count = output.len / data_type.size();
+        // SAFETY: the caller's promise, and the buffers have been checked.
+        unsafe {
+            let enqueue = |cuda: &mut Cuda| {
+                cuda.sum_pieces(
+                    (&addresses, output.address as u64),
+                    count,
+                    data_type,
+                    stream,
+                )
+            };
+            self.on_gpu(enqueue).unwrap_or_else(|| {
+                summation::sum_on_host(pieces, output, data_type);
+                Ok(())
+            })
         }
     }
 

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use roundel_device::element::Packing;
 use roundel_device::launch::MAX_CHANNELS;
 use roundel_dsl::Shape;
 use roundel_settings::List;
@@ -10,7 +11,7 @@ use roundel_transports::warn_once;
 use super::gpu::TORN_LINES;
 use super::profile::AlgorithmProfile;
 use super::rates::Rates;
-use super::{Machine, Network, Plan, Problem, Registry, SWITCH_CHANNELS, direct, lay_out};
+use super::{Folding, Machine, Network, Plan, Problem, Registry, SWITCH_CHANNELS, direct, lay_out};
 use crate::call::summation::unmet_by;
 use crate::{Algorithm, Collective, Error, Protocol, Result, Summation};
 
@@ -18,6 +19,7 @@ use crate::{Algorithm, Collective, Error, Protocol, Result, Summation};
 const WORTH_MORE_CHANNELS: f64 = 0.98;
 /// The margin for noise: a smaller measured gain is as likely luck.
 const MEASURABLY_WORTH_MORE_CHANNELS: f64 = 0.95;
+const CODEC_NEEDS_SIMPLE: &str = "only Simple carries a codec";
 const NOT_SIMPLE: &str = "the network and the switch carry only Simple";
 
 #[derive(Debug)]
@@ -49,6 +51,7 @@ pub(crate) enum Exclusion {
     OnRequest,
     Shadowed,
     NotSimple,
+    CodecNeedsSimple,
     Precondition(String),
     SendsShareAKernel,
     TornLines,
@@ -68,6 +71,7 @@ impl fmt::Display for Exclusion {
             }
             Self::Shadowed => out.write_str("a registered algorithm has taken its name"),
             Self::NotSimple => out.write_str(NOT_SIMPLE),
+            Self::CodecNeedsSimple => out.write_str(CODEC_NEEDS_SIMPLE),
             Self::Precondition(unmet) => out.write_str(unmet),
             Self::SendsShareAKernel => {
                 out.write_str("a group's sends share a kernel, so all take the first algorithm")
@@ -115,6 +119,7 @@ fn candidates_among(
     indices.sort_by_key(|&index| !registry.prefers(registry.algorithm(index)));
     let (rates, mut candidates, mut is_settled) =
         (registry.rates(&problem.links), Vec::new(), false);
+    let is_coded = matches!(problem.folding, Folding::Coded);
     for index in indices {
         let algorithm = registry.algorithm(index);
         // Before its traits, which take a large job long to work out.
@@ -140,6 +145,7 @@ fn candidates_among(
         for &protocol in Protocol::ALL {
             let outcome = match problem.protocol {
                 Some(forced) if forced != protocol => Err(Exclusion::AnotherIsForced),
+                _ if is_coded && protocol != Protocol::Simple => Err(Exclusion::CodecNeedsSimple),
                 _ if !registry.allows(protocol, problem) => Err(Exclusion::Unselected("PROTO")),
                 _ if algorithm.0.needs.hub() && protocol != Protocol::Simple => {
                     Err(Exclusion::NotSimple)
@@ -170,11 +176,12 @@ fn objection(
         return Ok(Some(exclusion));
     }
     registry.check_root(index, problem.root)?;
-    let need = unmet_by(
-        problem.summation,
-        registry.report(index, problem.root),
-        Some(problem.links.ranks),
-    );
+    let report = registry.report(index, problem.root);
+    if let (Folding::Coded, Some(why)) = (problem.folding, report.uncodable) {
+        let unmet = format!("it cannot carry a codec: {why}");
+        return Ok(Some(Exclusion::Precondition(unmet)));
+    }
+    let need = unmet_by(problem.summation, report, Some(problem.links.ranks));
     Ok(need.map(|need| Exclusion::Summation(problem.summation, need)))
 }
 
@@ -285,7 +292,11 @@ fn price(
     };
     let measured = (registry.tuned.curves.iter())
         .filter(|curve| {
-            curve.is_of(algorithm, protocol) && allowed(curve.channels) == curve.channels
+            // Calls are measured without stages.
+            let is_plain = problem.packing == Packing::PLAIN && problem.row_bytes == 0;
+            is_plain
+                && curve.is_of(algorithm, protocol)
+                && allowed(curve.channels) == curve.channels
         })
         .filter_map(|curve| priced(curve.channels, Some(curve.nanoseconds(problem.block_len)?)));
     measured.reduce(better).or_else(|| {
@@ -352,6 +363,9 @@ pub(crate) fn winner(
         Err(Exclusion::NotSimple) if is_forced && problem.protocol.is_some() => {
             Some(format!("cannot force {algorithm} under {}: {NOT_SIMPLE}", (*protocol)?.name()))
         }
+        Err(Exclusion::CodecNeedsSimple) if problem.protocol.is_some() => {
+            Some(format!("cannot force {}: {CODEC_NEEDS_SIMPLE}", (*protocol)?.name()))
+        }
         Err(Exclusion::SlotTooSmall) => Some(format!(
             "{algorithm} moves more chunks at once than a slot of {} holds; raise its buffer_size{blame}",
             (*protocol)?.name()
@@ -359,6 +373,9 @@ pub(crate) fn winner(
         _ => None,
     });
     Err(Error::invalid(particular.unwrap_or_else(|| match problem.summation {
+        _ if matches!(problem.folding, Folding::Coded) => {
+            format!("no algorithm for {collective} can carry a codec, under Simple, on this communicator{blame}")
+        }
         Summation::Fastest => format!("no algorithm for {collective} suits this communicator{blame}"),
         summation => format!(
             "no algorithm for {collective} offers {summation} summation on this communicator{blame}"

@@ -31,7 +31,7 @@ pub(super) fn nanoseconds(
     let work = |load: &Load, share| rates.work(load, handled, protocol, is_direct, share);
 
     // The time for one chunk index's piece of every channel to cross a link, and a node's NICs.
-    let on_wire = piece * inflation(protocol) * channels;
+    let on_wire = piece * plan.packing.ratio() * inflation(protocol) * channels;
     let nics = links.network.map_or(1.0, |network| {
         let used = network.nics_used(profile.shape, plan.channels);
         match profile.rails {
@@ -111,7 +111,7 @@ pub(super) fn nanoseconds(
     let first = latency * MICROSECOND + (near_hops * near_hop + far_hops * far_hop).max(pace);
     // A role that gathers chunks waits for another's whole pass.
     let handovers = f64::from(profile.roles / 2 * u32::from(profile.chunks > 1));
-    rates.start(plan.direct) + first + (handovers + slices - 1.0) * pace
+    rates.start(plan.direct) + first + (handovers + slices - 1.0) * pace + rates.epilogue(plan)
 }
 
 /// The same for a one-sided plan on GPUs, when every rank lends its buffers. `crossing` chunks cross the busiest link one

@@ -34,6 +34,8 @@ const ENOUGH_FOR_PCIE: u64 = 4;
 const USUAL_CONNECTIONS: u64 = 64;
 const MOST_CHOSEN_MEMORY: u64 = 256 << 20;
 const WARP: u32 = 32;
+/// The bytes of 16-bit elements that a warp of an epilogue takes at once.
+const EPILOGUE_PER_WARP: u64 = 1024;
 
 impl Gpus {
     /// Sends and receives run at once, so each kind has half the blocks.
@@ -134,6 +136,19 @@ fn per_warp(protocol: Protocol) -> u32 {
 }
 
 impl Plan {
+    /// The most bytes of the result whose epilogue falls to one block of its kernel.
+    pub(super) fn epilogue_len(&self) -> u64 {
+        let Geometry {
+            block_len,
+            channel_len,
+            ..
+        } = self.geometry;
+        match self.row_bytes {
+            row @ 1.. if super::is_fused(block_len) => channel_len.max(row).min(block_len),
+            _ => 0,
+        }
+    }
+
     /// In a block: for each role, a control warp and as many workers as move a slice in one sweep.
     pub(crate) fn threads(&self, roles: u32, most: u32) -> u32 {
         let Geometry {
@@ -160,7 +175,9 @@ impl Plan {
             (true, true) => piece * u64::from(self.channels.div_ceil(MULTICAST_BLOCKS)),
         };
         let piece = piece.min(1 << 20) as u32;
+        let for_rows = self.epilogue_len().div_ceil(EPILOGUE_PER_WARP);
         (roles * (1 + piece.div_ceil(per_warp(self.protocol))))
+            .max(for_rows.min(most.into()) as u32)
             .min(most / WARP)
             .max(2 * roles)
             * WARP

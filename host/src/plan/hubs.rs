@@ -29,6 +29,8 @@ pub(crate) enum Folding {
     Nothing,
     BuiltIn(DataType, Fold),
     Mean,
+    /// A sum or an average, through a codec.
+    Coded,
     Custom,
 }
 
@@ -40,13 +42,14 @@ impl Folding {
             Self::BuiltIn(data_type, fold) => {
                 !data_type.is_float() || matches!(fold, Fold::Min | Fold::Max)
             }
-            Self::Mean | Self::Custom => false,
+            Self::Mean | Self::Coded | Self::Custom => false,
         }
     }
 
     pub(crate) fn of(key: &Key) -> Self {
         match key.reduction {
             Reduction::None => Self::Nothing,
+            _ if key.stages.codec.is_some() => Self::Coded,
             Reduction::Custom => Self::Custom,
             Reduction::Avg if key.data_type.is_narrow_float() => Self::Mean,
             _ => Self::BuiltIn(key.data_type, key.arithmetic(1).fold),

@@ -10,6 +10,7 @@ use crate::call::Force;
 use crate::call::custom::Custom;
 use crate::call::element::Reduction;
 use crate::call::request::Request;
+use crate::call::stage::{self, Stages};
 use crate::call::summation::in_effect;
 use crate::{Call, Collective, DataType, Error, Protocol, Result, Summation};
 
@@ -23,6 +24,7 @@ pub(crate) struct Key {
     pub data_type: DataType,
     pub reduction: Reduction,
     pub custom: Option<Custom>,
+    pub stages: Stages,
     pub summation: Summation,
     pub force: Option<Forced>,
 }
@@ -79,6 +81,7 @@ impl Key {
             data_type: call.buffers.data_type,
             reduction: call.reduction,
             custom: call.custom,
+            stages: call.stages()?,
             summation: call.summation.unwrap_or(registry.options.summation),
             force: Forced::new(call.force, collective, registry)?,
         })
@@ -94,7 +97,36 @@ impl Key {
 
     /// A pre-multiplied sum's factor is the caller's to fill in.
     pub(crate) fn arithmetic(&self, ranks: usize) -> Arithmetic {
-        (self.reduction).arithmetic(self.data_type, ranks)
+        let plain = self.reduction.arithmetic(self.data_type, ranks);
+        // A codec's sums are in `f32`, whatever the elements.
+        self.stages.codec.map_or(plain, |codec| Arithmetic {
+            data_type: self.data_type,
+            packing: codec.packing,
+            ..self.reduction.arithmetic(DataType::F32, ranks)
+        })
+    }
+
+    /// Whether it has an epilogue that GPUs would run in its own kernel.
+    pub(crate) fn fuses_epilogue(&self) -> bool {
+        self.stages.epilogue.is_some() && super::is_fused(self.block_len as u64)
+    }
+
+    /// Refuses stages that would break a promise, even where there is only one rank.
+    fn check_stages(&self) -> Result<(), String> {
+        if self.stages.epilogue.is_some() {
+            self.stages
+                .rows_in(self.block_len / self.data_type.size())?;
+        }
+        let Some(codec) = self.stages.codec else {
+            return Ok(());
+        };
+        match in_effect(self.summation, self.reduction, self.data_type) {
+            Summation::Fastest => codec.flaw().map_or(Ok(()), Err),
+            _ => Err(format!(
+                "{codec:?} rounds what it carries, which would break the promise of {} summation",
+                self.summation
+            )),
+        }
     }
 
     pub(crate) fn log(&self, rank: usize, plan: Option<Plan>) {
@@ -122,6 +154,7 @@ impl Key {
             channels,
         } = self.force.unwrap_or_default();
         super::check_channels(channels)?;
+        self.check_stages().map_err(|why| stage::refuse(&why))?;
         if self.reduction == Reduction::Undefined {
             let why = "its elements are structs, which only the functions of a `#[reduction]` can combine";
             return Err(Error::invalid(format!(
@@ -146,14 +179,16 @@ impl Key {
         let may_panic =
             self.reduction == Reduction::Custom && matches!(links.machine, Machine::Cpu);
         let (arithmetic, mut links) = (self.arithmetic(links.ranks), *links);
-        if may_panic {
+        // A peer's buffer holds elements, and not the blocks that a codec sends.
+        if may_panic || self.stages.codec.is_some() {
             links.reach = Reach::NoLink;
         }
         if let Machine::Gpus(gpus) = &mut links.machine {
-            // An integer average is divided by the geometry of the FIFOs.
-            gpus.can_meet &= arithmetic.divisor == 1;
+            // An integer average and a fused epilogue follow the geometry of the FIFOs, by which each block completes its share.
+            gpus.can_meet &= arithmetic.divisor == 1 && !self.fuses_epilogue();
         }
         let summation = match in_effect(self.summation, self.reduction, self.data_type) {
+            summation if self.stages.codec.is_some() => summation,
             // A mean with so few bits would not move for an input that weighs little.
             Summation::Fastest
                 if self.reduction == Reduction::Avg && is_fp8 && algorithm.is_none() =>
@@ -172,6 +207,8 @@ impl Key {
             summation,
             folding: Folding::of(self),
             is_scaled: arithmetic.scaled,
+            packing: arithmetic.packing,
+            row_bytes: (self.stages.row_len * self.data_type.size()) as u64,
             links,
             algorithm,
             protocol,

@@ -25,6 +25,7 @@ pub(crate) mod topology;
 pub(crate) mod tuning;
 mod weights;
 
+use roundel_device::element::Packing;
 use roundel_device::geometry::{Blocks, Geometry, PACK, grain};
 use roundel_device::launch::MAX_CHANNELS;
 use roundel_device::wire::Format;
@@ -64,6 +65,9 @@ pub struct Plan {
     uses_scratch: bool,
     uses_accumulator: bool,
     pub(crate) geometry: Geometry,
+    pub(crate) packing: Packing,
+    /// Of an epilogue's row, or zero for none. If that [is fused](is_fused), a share is whole rows, or a row is a power of two of shares.
+    pub(crate) row_bytes: u64,
 }
 
 impl Plan {
@@ -188,6 +192,9 @@ pub(crate) struct Problem {
     pub folding: Folding,
     /// Whether each rank's input has a factor.
     pub is_scaled: bool,
+    pub packing: Packing,
+    /// Of an epilogue's row, or zero for none.
+    pub row_bytes: u64,
     pub links: LinkProperties,
     /// A forced algorithm, by its place in the registry.
     pub algorithm: Option<usize>,
@@ -242,14 +249,24 @@ fn lay_out(
     } else {
         1
     };
-    let room = (slot_len / format.line / profile.widest_range * format.payload)
+    let (in_slot, packing) = (
+        slot_len / format.line / profile.widest_range * format.payload,
+        problem.packing,
+    );
+    // A codec that shrinks its values leaves part of a slot unused, since longer slices would flow later.
+    let room = in_slot
+        .min((in_slot / u32::from(packing.len)).saturating_mul(1 << packing.shift))
         .min(most_in_pass / profile.chunks / slots);
-    let slice_len = room / PACK * PACK;
+    let unit = PACK.max(1 << packing.shift);
+    let slice_len = room / unit * unit;
     if slice_len == 0 {
         return None;
     }
     let share = problem.block_len.div_ceil(channels).max(1);
-    let channel_len = share.next_multiple_of(grain(share).into());
+    let channel_len = match problem.row_bytes {
+        row @ 1.. if is_fused(problem.block_len) => share_of_rows(share, row),
+        _ => share.next_multiple_of(grain(share).into()),
+    };
     let blocks = blocks_of(problem.collective);
     Some(Plan {
         algorithm,
@@ -262,6 +279,8 @@ fn lay_out(
         roles: profile.roles,
         uses_scratch: profile.uses_scratch,
         uses_accumulator: profile.uses_accumulator,
+        packing,
+        row_bytes: problem.row_bytes,
         geometry: Geometry {
             block_len: problem.block_len,
             channel_len,
@@ -271,6 +290,21 @@ fn lay_out(
             blocks,
         },
     })
+}
+
+/// Whether GPUs run an epilogue on a result of so many bytes in the collective's own kernel. A longer one gains more from
+/// a second launch, which has every SM and leaves the collective free to use shared buffers.
+pub(crate) fn is_fused(block_len: u64) -> bool {
+    block_len <= 2 << 20
+}
+
+/// The shortest share from `least` on that ends on a pack, and is whole rows or a row halved some times.
+fn share_of_rows(least: u64, row: u64) -> u64 {
+    match row.trailing_zeros().checked_sub(PACK.ilog2()) {
+        Some(halvings) if least <= row => row >> halvings.min((row / least).ilog2()),
+        Some(_) => least.next_multiple_of(row),
+        None => least.next_multiple_of((row >> row.trailing_zeros()) * u64::from(PACK)),
+    }
 }
 
 /// Where a collective's chunks lie.

@@ -31,6 +31,8 @@ impl Registry {
     pub(super) fn allows(&self, protocol: Protocol, problem: &Problem) -> bool {
         match problem.protocol {
             Some(forced) => forced == protocol,
+            // A codec decides the result, and a list only the speed.
+            None if matches!(problem.folding, super::Folding::Coded) => true,
             None => (self.options.protocols.list_for(problem.collective.name()))
                 .is_none_or(|list| list.allows(protocol.name())),
         }

@@ -9,6 +9,7 @@ use roundel_dsl::Load;
 use serde::{Deserialize, Serialize};
 
 use super::BackendKind;
+use super::Plan;
 use super::stored::by_name;
 use crate::{Protocol, Transport};
 
@@ -223,6 +224,28 @@ impl Rates {
         let fixed = turns as f64 * worker.slice_us[protocol]
             + load.far_messages as f64 * network.message_us;
         fixed * MICROSECOND + per_byte * len / share
+    }
+
+    /// The nanoseconds that a plan's epilogue adds, if it is like the built-in RMSNorm of bf16.
+    pub(crate) fn epilogue(&self, plan: &Plan) -> f64 {
+        /// Of the collective's result: for one block on the emulator's clock, for one core, and for a GPU whose memory it crosses four times.
+        const GB_PER_S: [f64; 3] = [10.0, 5.0, 750.0];
+        /// On that clock: for any epilogue, and for blocks that share a row to count themselves.
+        const FIXED_US: [f64; 2] = [0.7, 0.5];
+        let shares_rows = f64::from(plan.geometry.channel_len < plan.row_bytes);
+        match (plan.row_bytes, self.is_gpu()) {
+            (0, _) => 0.0,
+            (_, true) if plan.epilogue_len() == 0 => {
+                self.start(false)
+                    + FIXED_US[0] * MICROSECOND
+                    + plan.geometry.block_len as f64 / GB_PER_S[2]
+            }
+            (_, true) => {
+                (FIXED_US[0] + shares_rows * FIXED_US[1]) * MICROSECOND
+                    + plan.epilogue_len() as f64 / GB_PER_S[0]
+            }
+            (_, false) => plan.geometry.block_len as f64 / GB_PER_S[1],
+        }
     }
 
     /// The nanoseconds before a call's first slice.

@@ -425,16 +425,9 @@ mod tests {
                         .unwrap_or_else(|error| panic!("{algorithm}: {error}"));
                     let claimed = algorithm.0.report;
                     let here = claimed.and(report);
-                    assert_eq!(
-                        (
-                            Report {
-                                unbalanced: claimed.unbalanced,
-                                ..here
-                            },
-                            here.is_balanced(ranks)
-                        ),
-                        (claimed, claimed.is_balanced(ranks)),
-                        "{algorithm} with {ranks} ranks"
+                    assert!(
+                        here.is_like(claimed, ranks),
+                        "{algorithm} with {ranks} ranks: {here:?}"
                     );
                 }
             }

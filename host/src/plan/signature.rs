@@ -8,10 +8,12 @@ use roundel_transports::{CallFormatter, Lane, Record, lock};
 use super::{Key, MOST_RANKS, Plan};
 use crate::call::Operation;
 use crate::call::element::Reduction;
+use crate::call::stage::Stages;
 use crate::{Algorithm, Collective, DataType, Protocol, Summation};
 
 /// The calls that are made of sends and receives, by their number in a signature, less one.
 const EXCHANGES: [&str; 4] = ["all_to_all", "gather", "scatter", "uneven all_gather"];
+const COUNT_MASK: u64 = (1 << 48) - 1;
 const ROOT_MASK: u64 = 0xfff;
 const _: () = assert!(MOST_RANKS as u64 <= ROOT_MASK + 1);
 
@@ -20,7 +22,7 @@ const _: () = assert!(MOST_RANKS as u64 <= ROOT_MASK + 1);
 /// Word 0 holds the collective, type, reduction and summation in a byte each, and the root in the next 12 bits.
 /// In an exchange, the upper half of its first byte has the kind, and its last 20 bits have the number. With a
 /// user's reduction, those bits are from its hash.
-/// Word 1 is the count and word 2 the hash of the algorithm's IR. Word 3 holds the protocol, the direct flags and the channels
+/// Word 1 is the count, with a mark of the epilogue and one of the codec in its last two bytes. Word 2 is the hash of the algorithm's IR. Word 3 holds the protocol, the direct flags and the channels
 /// in a byte each, and the chunk length in its upper half.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Signature(pub [u64; 4]);
@@ -72,9 +74,10 @@ impl Signature {
             );
             (plan.algorithm.0.hash, how)
         });
+        let [epilogue, codec] = (key.stages.hashes()).map(|hash| hash.min(1 + hash % 255));
         Self([
             what,
-            (key.block_len / key.data_type.size()) as u64,
+            (key.block_len / key.data_type.size()) as u64 | epilogue << 48 | codec << 56,
             algorithm,
             how,
         ])
@@ -101,7 +104,7 @@ impl Signature {
             .find(|&&known| known as usize == byte(0) & 0xf)?;
         let data_type = *DataType::ALL.get(byte(1))?;
         Some(Key {
-            block_len: count as usize * data_type.size(),
+            block_len: (count & COUNT_MASK) as usize * data_type.size(),
             lane,
             root: if collective.is_rooted() {
                 (what >> 32 & ROOT_MASK) as usize
@@ -113,6 +116,7 @@ impl Signature {
             reduction: *Reduction::ALL.get(byte(2))?,
             summation: *Summation::ALL.get(byte(3))?,
             custom: None,
+            stages: Stages::default(),
             force: None,
         })
     }
@@ -133,19 +137,28 @@ impl Signature {
         xxhash_rust::xxh3::xxh3_64(bytemuck::bytes_of(&self.0))
     }
 
-    /// What its call's digests start from, which tells users' reductions apart by their whole hashes.
+    /// What its call's digests start from, which tells users' reductions and stages apart by their whole hashes.
     pub(crate) fn hash_with(&self, key: &Key) -> u64 {
-        self.hash() ^ key.custom.map_or(0, |custom| custom.0.hash)
+        let [epilogue, codec] = key.stages.hashes();
+        self.hash() ^ key.custom.map_or(0, |custom| custom.0.hash) ^ epilogue ^ codec
+    }
+
+    pub(crate) fn has_stages(&self) -> bool {
+        self.0[1] > COUNT_MASK
     }
 
     /// Causes come before their effects: a different count may well give a different plan.
     fn fields(
         &self,
         algorithm_name: &dyn Fn(u64) -> Option<&'static str>,
-    ) -> [(&'static str, String); 11] {
+    ) -> [(&'static str, String); 13] {
         let [what, count, algorithm, how] = self.0;
         let byte = |word: u64, index: u32| usize::from((word >> (8 * index)) as u8);
         let known = |name: Option<&str>| name.unwrap_or("an unknown one").to_owned();
+        let stage = |index| match byte(count, index) {
+            0 => "none".to_owned(),
+            mark => format!("one with hash {mark:02x}"),
+        };
         let collective = if byte(what, 2) == Reduction::Barrier as usize {
             Some("barrier")
         } else {
@@ -160,7 +173,7 @@ impl Signature {
                 "type",
                 known(DataType::ALL.get(byte(what, 1)).map(|known| known.name())),
             ),
-            ("count", count.to_string()),
+            ("count", (count & COUNT_MASK).to_string()),
             (
                 "op",
                 match Reduction::ALL.get(byte(what, 2)) {
@@ -179,6 +192,8 @@ impl Signature {
                 "summation",
                 known(Summation::ALL.get(byte(what, 3)).map(|known| known.name())),
             ),
+            ("epilogue or its row length", stage(6)),
+            ("codec", stage(7)),
             (
                 "algorithm",
                 algorithm_name(algorithm)
@@ -264,7 +279,7 @@ impl CallFormatter for SignatureFormatter {
             Collective::ReduceScatter,
             Collective::AllToAll,
         ];
-        count > 0
+        count & COUNT_MASK > 0
             && whole
                 .iter()
                 .any(|&collective| collective as u8 == what as u8)

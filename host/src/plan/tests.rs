@@ -65,6 +65,7 @@ fn the_keys_of_an_all_to_all_spread_over_the_plan_cache() {
             data_type: DataType::U8,
             reduction: Reduction::None,
             custom: None,
+            stages: Default::default(),
             summation: Summation::Fastest,
             force: None,
         };
@@ -131,6 +132,8 @@ fn shares_and_passes_stay_exact_up_to_2_to_the_40_elements() {
                     summation: Summation::Fastest,
                     folding: Folding::Nothing,
                     is_scaled: false,
+                    packing: roundel_device::element::Packing::PLAIN,
+                    row_bytes: 0,
                     links: LinkProperties {
                         ranks: 7,
                         slot_lens: settings.slot_lens,

@@ -233,6 +233,20 @@ impl Display for Explanation {
             key.data_type.name(),
             self.ranks
         )?;
+        if let Some(epilogue) = key.stages.epilogue {
+            writeln!(
+                out,
+                "It has {epilogue:?}, on rows of {}.",
+                key.stages.row_len
+            )?;
+        }
+        if let Some(codec) = key.stages.codec {
+            let share = 100.0 * codec.packing.ratio();
+            writeln!(
+                out,
+                "It has {codec:?}, which sends {share:.0}% of the bytes."
+            )?;
+        }
         if let Some([sender, receiver]) = key.lane.pair() {
             writeln!(
                 out,

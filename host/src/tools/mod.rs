@@ -7,6 +7,7 @@ mod oracle;
 pub mod perf;
 mod recording;
 pub mod sim;
+mod tensors;
 pub mod topo;
 pub mod tune;
 

@@ -98,6 +98,7 @@ impl Entry {
             reduction: self.op,
             summation: self.summation,
             custom: None,
+            stages: Default::default(),
             force: None,
         }
     }

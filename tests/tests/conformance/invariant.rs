@@ -12,6 +12,7 @@ use crate::summation::{chosen, placed};
 use crate::support::{config, links, with_buffers};
 
 const INVARIANT: How = How {
+    codec: None,
     scatters: false,
     root: None,
     offset: 0,

@@ -12,6 +12,7 @@ mod properties;
 mod shared;
 mod sizes;
 mod specialised;
+mod stages;
 mod summation;
 mod support;
 mod verdicts;

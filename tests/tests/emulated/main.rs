@@ -19,6 +19,7 @@ mod rings;
 mod short;
 mod specialised;
 mod split;
+mod stages;
 mod streams;
 mod support;
 mod switch;

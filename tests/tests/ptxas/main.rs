@@ -210,6 +210,45 @@ fn every_kernel_assembles_with_no_stack_or_spills() {
 }
 
 #[test]
+#[cfg_attr(not(all(has_ptx, has_ptxas)), ignore = "needs PTX and ptxas")]
+fn kernels_assemble_with_stages_and_no_stack() {
+    use roundel::{DataType, codecs, epilogues};
+    let algorithm = roundel::collectives::one_shot_all_reduce();
+    let ring = roundel::collectives::ring_all_reduce();
+    for target in algorithm.ptx().targets() {
+        let fused = algorithm.snapshot_with(
+            Some(epilogues::ADD_LAYER_NORM_FP8),
+            None,
+            DataType::Bf16,
+            target,
+        );
+        let coded = ring.snapshot_with(
+            Some(epilogues::ADD_RMS_NORM),
+            Some(codecs::FP8),
+            DataType::F32,
+            target,
+        );
+        for ptx in [fused.unwrap(), coded.unwrap()] {
+            assert!(ptx.contains("roundel_totals"));
+            let log = Module {
+                algorithm,
+                target,
+                ptx,
+            }
+            .assemble(tempfile::tempdir().unwrap().path());
+            let frames = Vec::from_iter(log.lines().filter(|line| line.contains("stack frame")));
+            assert!(
+                !frames.is_empty()
+                    && frames
+                        .iter()
+                        .all(|frame| frame.trim().starts_with("0 bytes")),
+                "{log}"
+            );
+        }
+    }
+}
+
+#[test]
 #[cfg_attr(not(has_ptx), ignore = "needs PTX")]
 fn only_the_tail_and_grants_order_memory_across_the_system() {
     for_each_kernel(|kernel, opcodes| {

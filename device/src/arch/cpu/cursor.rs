@@ -7,6 +7,7 @@ use super::recording::Role;
 use super::reduce::Folds;
 use super::registration::{Registration, Span};
 use super::slice::{NARROW, Slice, WIDE};
+use super::stage::MoveCoded;
 use super::wait_reason::{self, WaitReason};
 use crate::element::Arithmetic;
 use crate::geometry::{Geometry, Pass};
@@ -28,6 +29,8 @@ pub struct Work {
     pub arithmetic: Arithmetic,
     /// The functions for that arithmetic.
     pub folds: Folds,
+    /// What takes their place if messages are encoded. No link is then direct, or driven as a stream.
+    pub codec: Option<MoveCoded>,
     /// Whether each fold is a balanced tree.
     pub is_pairwise: bool,
     /// What every header must hold.
@@ -220,6 +223,11 @@ impl Cursor {
             Self::revoke(role, work, links);
         }
         Ok(())
+    }
+
+    /// Where its present pass starts in a block. It has done its part in all before.
+    pub fn offset(&self) -> u64 {
+        self.pass.offset
     }
 
     /// The primitive of its next slice.

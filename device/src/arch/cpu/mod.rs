@@ -12,6 +12,7 @@ mod recording;
 pub mod reduce;
 pub mod registration;
 mod slice;
+pub mod stage;
 mod stream;
 mod wait_reason;
 

@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use clap::ArgAction;
 use roundel::conformance::Suite;
-use roundel::{Algorithm, Collective, Protocol, collectives};
+use roundel::{Algorithm, Codec, Collective, Epilogue, Protocol, collectives};
 
 use crate::backend::Placement;
 use crate::{own, values};
@@ -30,6 +30,12 @@ pub(crate) struct Arguments {
     /// Only this protocol: Simple, LL or LL128
     #[arg(long, value_name = "NAME", value_parser = values::protocol)]
     proto: Option<Protocol>,
+    /// Give every call this epilogue, and try only the algorithms that can have one
+    #[arg(long, value_name = "NAME", value_parser = values::epilogue)]
+    epilogue: Option<Epilogue>,
+    /// The same for a codec
+    #[arg(long, value_name = "NAME", value_parser = values::codec)]
+    codec: Option<Codec>,
     /// The numbers of ranks [default: the launcher's, else 1,2,3,4,5,6,7,8,9,16]
     #[arg(
         long,
@@ -78,7 +84,11 @@ impl Arguments {
     /// A suite for each algorithm chosen.
     pub(crate) fn suites(&self, ranks: usize, seed: u64) -> Vec<Suite> {
         let suite = |algorithm| {
-            Suite::new(algorithm)
+            let suite = self
+                .epilogue
+                .into_iter()
+                .fold(Suite::new(algorithm), Suite::epilogue);
+            (self.codec.into_iter().fold(suite, Suite::codec))
                 .ranks([ranks])
                 .protocols(self.proto.map_or(Protocol::ALL.to_vec(), |only| vec![only]))
                 .sample(self.sample)
@@ -89,7 +99,15 @@ impl Arguments {
     }
 
     fn choose(&self) -> Result<Vec<Algorithm>> {
-        let is_wanted = |found| self.collective.is_none_or(|only| only == found);
+        let has_stages = |found| match found {
+            Collective::AllReduce | Collective::ReduceScatter => true,
+            Collective::Reduce => self.epilogue.is_none(),
+            _ => self.epilogue.is_none() && self.codec.is_none(),
+        };
+        let is_wanted = |found| {
+            self.collective
+                .map_or(has_stages(found), |only| only == found)
+        };
         if let Some(path) = &self.file {
             let file = own::File::read(path)?.only(self.algo.as_deref(), is_wanted)?;
             return file.load(Some(&self.placement.resolve()?.0));
@@ -106,6 +124,9 @@ impl Arguments {
                 "there is no algorithm `{name}`; choose from {}",
                 names.join(", ")
             );
+        }
+        if self.algo.is_none() {
+            algorithms.retain(|known| self.codec.is_none() || known.carries_codecs());
         }
         Ok(algorithms)
     }

@@ -17,6 +17,7 @@ mod random;
 mod reducer;
 mod settings;
 mod sim;
+mod stages;
 mod topo;
 mod tune;
 

@@ -9,7 +9,8 @@ use crate::comm::{Comm, Handle};
 use crate::config::{CallConfig, check_call_config};
 use crate::group::submit_call;
 use crate::operators::{self, Operator};
-use crate::status::{Code, Result, below, entry, invalid};
+use crate::stages::{self, Stages};
+use crate::status::{Code, Result, below, entry, invalid, required};
 
 type Pointer = *mut c_void;
 const NONE: Pointer = std::ptr::null_mut();
@@ -38,6 +39,8 @@ struct Arguments {
     /// Or the peer.
     root: c_int,
     stream: Pointer,
+    /// Null in NCCL's own functions.
+    stages: *const Stages,
 }
 
 impl Arguments {
@@ -101,16 +104,20 @@ impl Arguments {
         // SAFETY: the caller's promise. Only a function that reduces has an op but 0, and this one is for its type.
         unsafe {
             let call = Call::untyped(rank, operation, data_type, op, buffers, self.stream.addr())?;
-            Ok(match custom {
+            let call = match custom {
                 Some(custom) => call.reducing_by(custom),
                 None => call,
-            })
+            };
+            match self.stages.is_null() {
+                true => Ok(call),
+                false => stages::apply(self.stages, call),
+            }
         }
     }
 
     /// # Safety
     ///
-    /// The buffers, the stream and the config are as `nccl.h` asks.
+    /// The buffers, the stream, the stages and the config are as `nccl.h` asks.
     unsafe fn submit(self, name: &str, handle: Handle, config: *const CallConfig) -> Code {
         // SAFETY: the caller's promise.
         entry(name, || unsafe {
@@ -137,7 +144,7 @@ macro_rules! export {
     ) => {
         #[unsafe(no_mangle)]
         unsafe extern "C" fn $name($($parameter: $type,)* comm: Handle, stream: Pointer $(, $config: *const CallConfig)?) -> Code {
-            let arguments = Arguments { kind: Kind::$kind, buffers: $buffers, count: $count, data_type: $data_type, op: $op, root: $root, stream };
+            let arguments = Arguments { kind: Kind::$kind, buffers: $buffers, count: $count, data_type: $data_type, op: $op, root: $root, stream, stages: std::ptr::null() };
             let config = [$($config,)? std::ptr::null()][0];
             // SAFETY: the C caller's promise.
             unsafe { arguments.submit(stringify!($name), comm, config) }
@@ -178,3 +185,54 @@ export!(ncclSend:
 export!(ncclRecv:
     (output: Pointer, count: usize, data_type: c_int, peer: c_int)
     => (Recv, [NONE, output], count, data_type, 0, peer));
+
+/// Exports a reduction that also takes stages.
+macro_rules! export_staged {
+    ($($name:ident: $kind:ident $($root:ident)?;)*) => {$(
+        #[unsafe(no_mangle)]
+        unsafe extern "C" fn $name(
+            input: Pointer, output: Pointer, count: usize, data_type: c_int, op: c_int, $($root: c_int,)?
+            comm: Handle, stream: Pointer, stages: *const Stages,
+        ) -> Code {
+            let (buffers, root) = ([input, output], [$($root,)? 0][0]);
+            let arguments = Arguments { kind: Kind::$kind, buffers, count, data_type, op, root, stream, stages };
+            // SAFETY: the C caller's promise.
+            unsafe { arguments.submit(stringify!($name), comm, std::ptr::null()) }
+        }
+    )*};
+}
+
+export_staged! {
+    roundelAllReduce: AllReduce;
+    roundelReduceScatter: ReduceScatter;
+    roundelReduce: Reduce root;
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn roundelInvariantSum(
+    pieces: *const Pointer,
+    piece_count: usize,
+    output: Pointer,
+    count: usize,
+    data_type: c_int,
+    handle: Handle,
+    stream: Pointer,
+) -> Code {
+    entry("roundelInvariantSum", || {
+        let (comm, data_type) = (Comm::find(handle)?, operators::data_type(data_type)?);
+        required("pieces", (!pieces.is_null()).then_some(()))?;
+        let buffer = |start: Pointer| Buffer {
+            address: start.expose_provenance(),
+            len: count.saturating_mul(data_type.size()),
+        };
+        // SAFETY: the C caller's promise: there are so many pieces, and they and the stream are as for a collective.
+        unsafe {
+            let pieces =
+                Vec::from_iter((0..piece_count).map(|index| buffer(pieces.add(index).read())));
+            comm.with_rank(|rank| {
+                rank.invariant_sum(&pieces, buffer(output), data_type, stream.addr())?;
+                Ok(Code::Success)
+            })
+        }
+    })
+}

@@ -15,21 +15,32 @@ mod init;
 mod memory;
 mod operators;
 mod queries;
+mod stages;
 mod status;
 
 use roundel_foreign::lock;
 
 #[doc(hidden)]
-pub use roundel::Algorithm;
+pub use roundel::{Algorithm, Codec, Epilogue};
 
-/// Makes this crate a `libnccl`, which prefers the given algorithms to the built-in ones.
+/// Makes this crate a `libnccl`, which prefers the given algorithms to the built-in ones. C programs can name any
+/// stages that follow them.
 ///
 /// ```ignore
 /// roundel_nccl_abi::library!(my_ring(), my_broadcast());
+/// roundel_nccl_abi::library!(my_ring(); epilogues: [MY_NORM], codecs: [INT4]);
 /// ```
 #[macro_export]
 macro_rules! library {
     ($($algorithm:expr),* $(,)?) => {
+        $crate::library!($($algorithm),*; epilogues: [], codecs: []);
+    };
+    ($($algorithm:expr),*; epilogues: $epilogues:expr, codecs: $codecs:expr $(,)?) => {
+        #[unsafe(no_mangle)]
+        fn roundel_nccl_stages() -> (&'static [$crate::Epilogue], &'static [$crate::Codec]) {
+            const { (&$epilogues, &$codecs) }
+        }
+
         #[unsafe(no_mangle)]
         fn roundel_nccl_algorithms() -> ::std::vec::Vec<$crate::Algorithm> {
             ::std::vec![$($algorithm),*]
@@ -37,7 +48,8 @@ macro_rules! library {
     };
 }
 
-// SAFETY: `library!` defines it, with this type.
+// SAFETY: `library!` defines them, with these types.
 unsafe extern "Rust" {
     safe fn roundel_nccl_algorithms() -> Vec<Algorithm>;
+    safe fn roundel_nccl_stages() -> (&'static [Epilogue], &'static [Codec]);
 }

@@ -2,6 +2,7 @@
 
 use roundel_device::arch::cpu::reduce::Folds;
 use roundel_device::arch::cpu::{FastPath, Work, bypasses_cache, looks_ahead};
+use roundel_device::element::Packing;
 use roundel_device::geometry::Geometry;
 use roundel_transports::Record;
 
@@ -61,20 +62,24 @@ impl Cpu {
                 || Folds::new(arithmetic.data_type, arithmetic.fold),
                 Custom::folds,
             ),
+            codec: key.stages.codec.map(|codec| codec.move_coded),
             is_pairwise: plan.is_some_and(|plan| plan.algorithm.0.needs.pairwise),
             digest: 0,
             direct: plan.is_some_and(|plan| plan.direct),
             ipc_registrations: plan
                 .filter(|plan| plan.uses_shared_buffers)
                 .map(|_| Default::default()),
-            bypasses_cache: bypasses_cache(lens, plan.is_some_and(|plan| !plan.direct)),
+            // An epilogue reads the result at once.
+            bypasses_cache: key.stages.epilogue.is_none()
+                && bypasses_cache(lens, plan.is_some_and(|plan| !plan.direct)),
             looks_ahead: looks_ahead(key.block_len),
             drives_sockets: plan.is_some_and(|plan| has_long_slices(&plan))
                 && kernel.is_some_and(|kernel| !self.kernels.all[kernel].relays.is_empty()),
         };
+        let may_panic = key.custom.is_some() || key.stages.codec.is_some();
         // The fast path has nowhere to time its slices, or to catch a panic.
         let fast_path = kernel
-            .filter(|_| self.kernels.profiler.is_none() && key.custom.is_none())
+            .filter(|_| self.kernels.profiler.is_none() && !may_panic)
             .and_then(|kernel| match &self.kernels.all[kernel].roles[..] {
                 [each] if self.kernels.all[kernel].relays.is_empty() => {
                     FastPath::new(&each.role, &work)
@@ -89,7 +94,8 @@ impl Cpu {
                 sequence: 0,
                 signature: [0; 4],
             },
-            may_panic: key.custom.is_some(),
+            may_panic,
+            finisher: None,
             fast_path: fast_path.map(|fast_path| {
                 self.kernels.fast_paths.push(fast_path);
                 self.kernels.fast_paths.len() - 1
@@ -106,5 +112,6 @@ fn has_long_slices(plan: &Plan) -> bool {
     // A reducer's connections have no stream to drive.
     plan.protocol == Protocol::Simple
         && !plan.algorithm.0.needs.network
+        && plan.packing == Packing::PLAIN
         && geometry.pass(0, geometry.channel_len).chunk_len >= LONG.min(geometry.slice_len)
 }

@@ -12,6 +12,7 @@ use roundel_transports::{
 };
 use rustc_hash::FxHashMap;
 
+use super::epilogue::Finisher;
 use super::profiler::Profiler;
 use crate::call::request::Request;
 use crate::plan::topology::Topology;
@@ -48,6 +49,8 @@ pub(super) struct Kernels {
     pub links: Links,
     /// Those of the tasks that are bound.
     pub fast_paths: Vec<FastPath>,
+    /// The epilogues of the present group.
+    pub finishers: Vec<Finisher>,
     /// While calls are recorded.
     pub profiler: Option<Box<Profiler>>,
     kernel_indices: FxHashMap<Binding, usize>,

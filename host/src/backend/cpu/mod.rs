@@ -2,6 +2,7 @@
 
 mod backoff;
 mod bind;
+mod epilogue;
 mod kernels;
 mod profiler;
 mod progress;
@@ -10,8 +11,10 @@ mod stall;
 mod task;
 
 use roundel_device::arch::cpu::registration::Span;
+use roundel_device::stage::epilogue::Arguments;
 use roundel_transports::{Endpoint, Lane};
 
+use self::epilogue::Finisher;
 use self::kernels::Kernels;
 use self::profiler::Profiler;
 pub(crate) use self::progress::Background;
@@ -19,6 +22,7 @@ use self::queue::Queue;
 use self::task::Task;
 use super::{Backend, Invocation};
 use crate::call::request::{Request, TOKEN_LEN};
+use crate::call::stage::epilogue::EpilogueVariant;
 use crate::plan::{Key, LinkProperties, Machine, Plan, Reach, Registry};
 use crate::trace::Recorder;
 use crate::{Error, Result, Transport};
@@ -111,6 +115,8 @@ impl Backend for Cpu {
     #[inline(always)]
     fn begin(&mut self) -> Result<()> {
         self.queue.keep_running();
+        // Only sends and receives run on in the background.
+        self.kernels.finishers.clear();
         self.check()
     }
 
@@ -122,6 +128,19 @@ impl Backend for Cpu {
                 .push(task, invocation.record.lane)
                 .invoke(invocation)
         };
+        Ok(())
+    }
+
+    unsafe fn push_epilogue(
+        &mut self,
+        epilogue: &'static EpilogueVariant,
+        arguments: Arguments,
+    ) -> Result<()> {
+        let finishers = &mut self.kernels.finishers;
+        if let Some(task) = self.queue.last() {
+            task.finisher = Some(finishers.len() as u32);
+            finishers.push(Finisher::new(epilogue.finish_rows, arguments));
+        }
         Ok(())
     }
 

@@ -89,6 +89,10 @@ impl Queue {
         &mut self.tasks[index]
     }
 
+    pub(super) fn last(&mut self) -> Option<&mut Task> {
+        self.tasks.last_mut()
+    }
+
     #[inline(always)]
     fn start_task(&self, index: usize, kernels: &mut Kernels, endpoint: &Endpoint) {
         let task = &self.tasks[index];

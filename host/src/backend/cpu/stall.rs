@@ -6,7 +6,7 @@ use roundel_transports::{ErrorKind, Fault, Need, Wait};
 use super::Cpu;
 use super::kernels::Kernels;
 use super::queue::Failure;
-use crate::plan::signature::describe;
+use crate::plan::signature::{Signature, describe};
 
 impl Cpu {
     /// All that its running tasks wait for.
@@ -61,10 +61,14 @@ impl Cpu {
                 )
             }
             Stop::Panicked => {
+                let function = match Signature(call.signature).has_stages() {
+                    true => "the function of a stage or of the reduction",
+                    false => "the reduction's function",
+                };
                 let (rank, call) = (self.endpoint.handle().rank(), describe(call));
                 Fault::new(
                     ErrorKind::InvalidArgument,
-                    format!("the reduction's function panicked on rank {rank}, in {call}"),
+                    format!("{function} panicked on rank {rank}, in {call}"),
                 )
             }
             _ => {

@@ -19,6 +19,8 @@ pub(crate) struct Task {
     pub(super) record: Record,
     /// Whether it calls a user's function.
     pub(super) may_panic: bool,
+    /// Its epilogue, by its index among the rank's.
+    pub(super) finisher: Option<u32>,
     /// What runs in place of its kernel's one cursor, by its index among the rank's.
     pub(super) fast_path: Option<usize>,
     /// The fast path's next primitive.
@@ -89,6 +91,46 @@ impl Task {
     /// The task has started and not ended. Its call's buffers stay borrowed until it ends or is cancelled.
     #[inline(always)]
     pub(super) unsafe fn advance(
+        &mut self,
+        kernels: &mut Kernels,
+        turn: &mut Turn,
+    ) -> Result<bool, Stop> {
+        // SAFETY: passed on from the caller.
+        unsafe {
+            match self.finisher {
+                None => self.advance_collective(kernels, turn),
+                Some(index) => self.advance_with_epilogue(index as usize, kernels, turn),
+            }
+        }
+    }
+
+    #[inline(never)]
+    unsafe fn advance_with_epilogue(
+        &mut self,
+        index: usize,
+        kernels: &mut Kernels,
+        turn: &mut Turn,
+    ) -> Result<bool, Stop> {
+        // A fast path has no cursors, and an integer average is divided only at its end.
+        let passes =
+            (self.kernel).filter(|_| self.fast_path.is_none() && self.work.arithmetic.divisor == 1);
+        turn.most_slices = turn.most_slices.min(wire::SLOTS);
+        // SAFETY: as for `advance`. The finisher is this call's.
+        let advance = AssertUnwindSafe(|| unsafe {
+            let has_ended = self.advance_collective(kernels, turn)?;
+            let finisher = &mut kernels.finishers[index];
+            if has_ended {
+                finisher.finish();
+            } else if let Some(kernel) = passes {
+                finisher.catch_up(&kernels.all[kernel], &self.work.geometry);
+            }
+            Ok(has_ended)
+        });
+        catch_unwind(advance).unwrap_or(Err(Stop::Panicked))
+    }
+
+    #[inline(always)]
+    unsafe fn advance_collective(
         &mut self,
         kernels: &mut Kernels,
         turn: &mut Turn,

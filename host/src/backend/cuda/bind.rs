@@ -9,7 +9,7 @@ use roundel_device::mean;
 use roundel_transports::{Fault, Record};
 
 use super::Cuda;
-use super::device::Code;
+use super::code::{Code, specialisation_of};
 use super::queue::{Kernel, Task};
 use super::rendezvous::Terms;
 use super::routes::Bound;
@@ -25,10 +25,7 @@ impl Cuda {
         registry: &mut Registry,
     ) -> Result<Task> {
         if let Some(plan) = plan {
-            self.load_on_request(Code {
-                algorithm: plan.algorithm,
-                custom: key.custom,
-            })?;
+            self.load_on_request(Code::of(plan.algorithm, key))?;
             self.profiler
                 .iter_mut()
                 .for_each(|profiler| profiler.recorder.learn(plan.algorithm));
@@ -67,6 +64,7 @@ impl Cuda {
         Ok(Task {
             kernel,
             terms: terms.transpose().map_err(|fault| self.fail(fault))?,
+            epilogue: None,
             work,
             record: Record {
                 lane: key.lane,
@@ -101,6 +99,7 @@ impl Cuda {
         if self.device.has_loaded(code) {
             return Ok(());
         }
+        (code.check_stages(self.device.capability)).map_err(crate::Error::from_fault)?;
         self.synchronize()?;
         self.device.load([code]).map_err(|fault| self.fail(fault))
     }
@@ -125,22 +124,13 @@ impl Cuda {
             plan.direct || plan.has_rendezvous,
             plan.protocol,
         );
-        let specialisation = if key.collective.reduces() {
-            Specialisation::of(&work.arithmetic)
-        } else {
-            Specialisation::Bytes
-        };
+        let (code, specialisation) = (Code::of(plan.algorithm, key), specialisation_of(key));
         let function = |protocol| {
-            (self.device).function(
-                Code {
-                    algorithm: plan.algorithm,
-                    custom: key.custom,
-                },
-                Entry {
-                    protocol,
-                    specialisation,
-                },
-            )
+            let entry = Entry {
+                protocol,
+                specialisation,
+            };
+            self.device.function(code, entry)
         };
         Ok(Kernel {
             algorithm: plan.algorithm,

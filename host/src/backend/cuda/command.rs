@@ -5,6 +5,7 @@ use roundel_device::launch::{Launch, Span};
 use roundel_transports::Fault;
 
 use super::Device;
+use super::epilogue::EpilogueLaunch;
 use super::queue::{Kernel, Task};
 
 #[expect(
@@ -14,6 +15,7 @@ use super::queue::{Kernel, Task};
 pub(super) enum Command {
     Copy { from: Span, to: Span },
     Launch(Kernel, Launch),
+    Epilogue(EpilogueLaunch),
 }
 
 impl Command {
@@ -31,6 +33,8 @@ impl Command {
         match self {
             // SAFETY: the caller's promise, and the two are equally long.
             Self::Copy { from, to } => unsafe { device.copy(*from, *to, blocks, stream) },
+            // SAFETY: the caller's promise.
+            Self::Epilogue(launch) => unsafe { launch.issue(device, stream) },
             // SAFETY: the caller's promise, and the kernel is a checked algorithm's.
             Self::Launch(kernel, launch) => unsafe {
                 device.launch(

@@ -4,8 +4,8 @@ use std::ffi::CString;
 use std::ptr::{null_mut, without_provenance_mut};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, Weak};
+use std::thread;
 use std::time::Duration;
-use std::{fmt, thread};
 
 use cudarc::driver::sys::{self, CUresult};
 use cudarc::driver::{CudaContext, result};
@@ -15,14 +15,15 @@ use roundel_transports::{Fault, Gpu};
 use rustc_hash::FxHashMap;
 
 use super::bindings::{LaunchAttribute, LaunchConfig};
+use super::code::{self, Code};
 use super::copy::Copying;
-use super::driver::{Attempt, Current, Handle, OLDEST_WITH_MULTICAST, driver_version};
-use super::jit::{compile, find_kernel, newest_target};
+use super::driver::{Attempt, Current, Handle, driver_version};
+use super::jit::{compile, find_kernel};
 use super::pool::Pools;
 use super::retire::{Deferred, Sweeper, lock};
 use super::{bindings, copy, discovery, pool, ptx_linker, retire};
-use crate::call::custom::Custom;
-use crate::{Algorithm, Collective, ErrorKind, Ptx};
+use crate::call::stage::epilogue::EpilogueVariant;
+use crate::{Collective, ErrorKind};
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Function {
@@ -43,11 +44,13 @@ static DEVICES: Mutex<Vec<Weak<Device>>> = Mutex::new(Vec::new());
 #[derive(Debug)]
 pub(crate) struct Device {
     pub(super) context: Arc<CudaContext>,
-    capability: u32,
+    pub(super) capability: u32,
     has_sync_domains: bool,
     stream: Handle<sys::CUstream_st>,
     _stream: Deferred,
-    modules: Mutex<FxHashMap<[u64; 2], Module>>,
+    modules: Mutex<FxHashMap<[u64; 5], Module>>,
+    /// By hash, those that run by themselves.
+    epilogues: Mutex<FxHashMap<u64, (Function, Deferred)>>,
     /// Held while modules are loaded, so that each is compiled once.
     loading: Mutex<()>,
     /// By index in [`copy::WIDTHS`].
@@ -66,39 +69,6 @@ pub(crate) struct Device {
 struct Module {
     functions: FxHashMap<Entry, Function>,
     _module: Deferred,
-}
-
-/// What a module is made of.
-#[derive(Clone, Copy)]
-pub(super) struct Code {
-    pub algorithm: Algorithm,
-    pub custom: Option<Custom>,
-}
-
-impl Code {
-    fn key(self) -> [u64; 2] {
-        [
-            self.algorithm.0.hash,
-            self.custom.map_or(0, |custom| custom.0.hash),
-        ]
-    }
-}
-
-impl From<Algorithm> for Code {
-    fn from(algorithm: Algorithm) -> Self {
-        Self {
-            algorithm,
-            custom: None,
-        }
-    }
-}
-
-impl fmt::Display for Code {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.algorithm.fmt(formatter)?;
-        self.custom
-            .map_or(Ok(()), |custom| write!(formatter, " with {custom:?}"))
-    }
 }
 
 impl Device {
@@ -147,6 +117,7 @@ impl Device {
                 sys::cuStreamDestroy_v2(stream.get())
             }),
             modules: Mutex::default(),
+            epilogues: Mutex::default(),
             loading: Mutex::default(),
             copy_kernels,
             _copy_module: unload,
@@ -179,37 +150,27 @@ impl Device {
         calls()
     }
 
-    /// The newest target of something's PTX that this GPU runs, and its number.
-    fn target(&self, ptx: Ptx, owner: impl fmt::Display) -> Result<(u32, &'static str), Fault> {
-        let built = || ptx.targets();
-        newest_target(built(), self.capability).ok_or_else(|| {
-            let cure = match Vec::from_iter(built()).join(", ") {
-                none if none.is_empty() => ptx
-                    .excuse
-                    .unwrap_or("it is CPU-only, or was built without PTX")
-                    .to_owned(),
-                built => format!("it was built for {built}; set ROUNDEL_PTX_TARGETS"),
-            };
-            let message = format!("{owner} has no PTX for sm_{}: {cure}", self.capability);
-            Fault::new(ErrorKind::InvalidArgument, message)
-        })
+    /// An epilogue as a kernel of its own, if it has been loaded.
+    pub(super) fn epilogue(&self, epilogue: &EpilogueVariant) -> Option<Function> {
+        lock(&self.epilogues)
+            .get(&epilogue.hash)
+            .map(|&(function, _)| function)
     }
 
-    fn text(&self, code: Code) -> Result<CString, Fault> {
-        let damaged = |error: &dyn ToString| Fault::new(ErrorKind::Internal, error.to_string());
-        let text = |ptx: Ptx, owner: &dyn fmt::Display| {
-            ptx.text(self.target(ptx, owner)?.1)
-                .map_err(|error| damaged(&error))
-        };
-        let mut ptx = text(code.algorithm.ptx(), &code.algorithm)?;
-        if driver_version() < Some(OLDEST_WITH_MULTICAST) {
-            ptx = ptx_linker::without_switch(&ptx);
+    pub(super) fn load_epilogue(&self, epilogue: &EpilogueVariant) -> Result<Function, Fault> {
+        let _loading = lock(&self.loading);
+        if let Some(function) = self.epilogue(epilogue) {
+            return Ok(function);
         }
-        if let Some(custom) = code.custom {
-            let linked = ptx_linker::link(&ptx, &text(custom.0.ptx, &format_args!("{custom:?}"))?);
-            ptx = linked.map_err(|why| damaged(&format_args!("cannot link {code}: {why}")))?;
-        }
-        CString::new(ptx).map_err(|error| damaged(&error))
+        let owner = format!("{epilogue:?}");
+        let ptx = code::terminated(code::text(epilogue.ptx, &owner, self.capability)?)?;
+        self.between_kernels(|| {
+            let _current = Current::for_upkeep(&self.context)?;
+            let (module, unload) = compile(&self.context, &ptx, owner)?;
+            let function = find_kernel(module, ptx_linker::EPILOGUE, false)?;
+            lock(&self.epilogues).insert(epilogue.hash, (function, unload));
+            Ok(function)
+        })
     }
 
     /// Loads those of these modules that it lacks, on several threads, since the driver takes seconds to compile each.
@@ -254,18 +215,18 @@ impl Device {
 
     /// Loads a module and every kernel in it, since a lazy load could later wait for a spinning kernel.
     fn load_module(&self, code: Code) -> Result<Module, Fault> {
-        let (algorithm, ptx) = (code.algorithm, self.text(code)?);
+        let (algorithm, ptx) = (code.algorithm, code.link(self.capability)?);
         let _current = Current::for_upkeep(&self.context)?;
         let (module, unload) = compile(&self.context, &ptx, code)?;
         let (collective, mut functions) = (algorithm.collective(), FxHashMap::default());
-        let starts_early = self.target(algorithm.ptx(), algorithm)?.0 >= 90
+        let starts_early = code::target(algorithm.ptx(), algorithm, self.capability)?.0 >= 90
             && driver_version() >= Some(OLDEST_WITH_EARLY_STARTS);
         let entries = Entry::all(
             collective.reduces(),
             collective == Collective::SendRecv,
             algorithm.0.needs.hub(),
         );
-        for entry in entries.filter(|entry| code.custom.is_none() || ptx_linker::is_kept(entry)) {
+        for entry in entries.filter(|&entry| code.keeps(entry)) {
             let name = entry.name(collective.name(), algorithm.name());
             functions.insert(entry, find_kernel(module, &name, starts_early)?);
         }
@@ -370,7 +331,11 @@ impl Device {
 
     /// What other ranks need to know of it.
     pub(super) fn describe(&self) -> Result<Gpu, Fault> {
-        let (target, _) = self.target(crate::collectives::RING_ALL_REDUCE_PTX, "this build")?;
+        let (target, _) = code::target(
+            crate::collectives::RING_ALL_REDUCE_PTX,
+            "this build",
+            self.capability,
+        )?;
         discovery::describe(&self.context, self.capability, target)
     }
 

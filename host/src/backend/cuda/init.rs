@@ -9,7 +9,7 @@ use roundel_device::launch::rendezvous::{GUARD_COUNT, GUARDS};
 use roundel_transports::{Endpoint, Fault, Lane, LocalDevice};
 
 use super::capabilities::can_meet;
-use super::device::Code;
+use super::code::Code;
 use super::hold::Hold;
 use super::loans::Loans;
 use super::memory::DeviceMemory;
@@ -21,8 +21,11 @@ use super::retire::{self, Sweeper};
 use super::routes::Routes;
 use super::switch::Switch;
 use super::{Cuda, Device, GpuCapabilities, device_span};
+use crate::DataType;
 use crate::backend::Backend;
+use crate::call::element::Reduction;
 use crate::call::request::TOKEN_LEN;
+use crate::call::summation::in_effect;
 use crate::plan::Registry;
 use crate::trace::Recorder;
 use crate::{Algorithm, Error, Result, Summation};
@@ -95,13 +98,13 @@ impl Cuda {
         (resources.device.is_shared).fetch_or(capabilities.shares_context, Relaxed);
         // Once calls run, a load could keep a rank that shares the context from launching what it waits for.
         let usual = registry.options.summation;
+        let in_use =
+            [Reduction::Sum, Reduction::Avg].map(|op| in_effect(usual, op, DataType::Bf16));
         let is_due = |algorithm: &Algorithm| {
             !algorithm.is_on_request()
                 || registry.is_named(*algorithm)
                 || capabilities.shares_context
-                || usual != Summation::Fastest && algorithm.serves(usual)
-                // Its averages of narrow floats run so.
-                || usual == Summation::Invariant && algorithm.serves(Summation::Reproducible)
+                || usual != Summation::Fastest && in_use.iter().any(|&own| algorithm.serves(own))
         };
         let usable = registry.usable(capabilities.links(Lane::COLLECTIVES, &endpoint).hubs);
         let preferred =

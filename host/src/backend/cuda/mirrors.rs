@@ -208,6 +208,9 @@ impl Mirrors {
         };
         (call.buffers.input, call.buffers.output) =
             (copy(call.buffers.input)?, copy(call.buffers.output)?);
+        for buffer in (call.attached.iter_mut()).flat_map(|attached| attached.operands.buffers()) {
+            buffer.address = self.locate(buffer.bytes().cast(), buffer.len)? as usize;
+        }
         call.stream.handle = self.stream() as usize;
         Ok(call)
     }

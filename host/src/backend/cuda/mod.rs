@@ -5,18 +5,21 @@ mod bind;
 mod bindings;
 mod capabilities;
 mod capture;
+mod code;
 mod command;
 mod copy;
 mod device;
 mod direct;
 mod discovery;
 mod driver;
+mod epilogue;
 mod hold;
 mod init;
 mod jit;
 mod launch;
 mod library;
 mod loans;
+mod local_sum;
 mod memory;
 mod mirrors;
 mod monitor;
@@ -41,6 +44,7 @@ use std::sync::Arc;
 
 use cudarc::driver::sys;
 use roundel_device::arch::cpu::registration::Span;
+use roundel_device::stage::epilogue::Arguments;
 use roundel_transports::{AbortFlag, Endpoint, Fault, Lane, Proxy};
 
 pub(crate) use self::capabilities::GpuCapabilities;
@@ -66,7 +70,8 @@ pub use self::shared_memory::SharedMemory;
 use super::{Backend, Invocation};
 use crate::call::element::Factor;
 use crate::call::request::Request;
-use crate::plan::{Key, LinkProperties, Plan, Registry};
+use crate::call::stage::epilogue::EpilogueVariant;
+use crate::plan::{Key, LinkProperties, Plan, Registry, is_fused};
 use crate::{Algorithm, Call, Error, Result};
 
 pub(crate) struct Cuda {
@@ -198,6 +203,23 @@ impl Backend for Cuda {
             record,
             ..*task
         });
+        Ok(())
+    }
+
+    unsafe fn push_epilogue(
+        &mut self,
+        epilogue: &'static EpilogueVariant,
+        mut arguments: Arguments,
+    ) -> Result<()> {
+        let len =
+            arguments.rows * arguments.row_len * epilogue.parameters[0].data_type.size() as u64;
+        if self.endpoint().settings().ranks > 1 && is_fused(len) {
+            arguments.arrivals = self.arrivals()?;
+            self.queue.push_epilogue(arguments, None);
+        } else {
+            let function = self.epilogue_alone(epilogue)?;
+            self.queue.push_epilogue(arguments, Some(function));
+        }
         Ok(())
     }
 

@@ -1,11 +1,13 @@
 //! The tasks of one rank in one group, and the order of their launches. It makes no driver call.
 
 use roundel_device::launch::{Launch, Work};
+use roundel_device::stage::epilogue::Arguments;
 use roundel_device::wire;
 use roundel_transports::{Lane, Record};
 
 use super::command::Command;
 use super::device::Function;
+use super::epilogue::EpilogueLaunch;
 use super::rendezvous::Terms;
 use crate::{Algorithm, Error, Result};
 
@@ -19,6 +21,8 @@ pub(crate) struct Task {
     pub record: Record,
     /// If the work has a rendezvous.
     pub(super) terms: Option<Terms>,
+    /// Its epilogue, by its index among the queue's.
+    pub(super) epilogue: Option<u32>,
 }
 
 #[derive(Clone, Copy)]
@@ -42,6 +46,8 @@ pub(super) struct Queue {
     /// Collectives and copies.
     ordered: Vec<Task>,
     transfers: Vec<Task>,
+    /// Each with its own kernel, unless it is part of its task's.
+    epilogues: Vec<(Arguments, Option<Function>)>,
     /// What [`Self::lay_out`] has made of them.
     pub commands: Vec<Command>,
 }
@@ -56,6 +62,7 @@ impl Queue {
             skipped: 0,
             ordered: Vec::new(),
             transfers: Vec::new(),
+            epilogues: Vec::new(),
             commands: Vec::new(),
         }
     }
@@ -64,12 +71,21 @@ impl Queue {
         self.commands.clear();
         self.ordered.clear();
         self.transfers.clear();
+        self.epilogues.clear();
     }
 
     pub(super) fn push(&mut self, task: Task) {
         match task.record.lane.pair() {
             Some([sender, receiver]) if sender != receiver => self.transfers.push(task),
             _ => self.ordered.push(task),
+        }
+    }
+
+    /// Gives the last collective its epilogue.
+    pub(super) fn push_epilogue(&mut self, arguments: Arguments, alone: Option<Function>) {
+        if let Some(task) = self.ordered.last_mut() {
+            task.epilogue = Some(self.epilogues.len() as u32);
+            self.epilogues.push((arguments, alone));
         }
     }
 
@@ -101,13 +117,22 @@ impl Queue {
         }
         for task in &self.ordered {
             let Work { input, output, .. } = task.work;
-            if task.kernel.is_some() {
+            let epilogue = task.epilogue.map(|index| self.epilogues[index as usize]);
+            if let (Some(kernel), Some((arguments, None))) = (task.kernel, epilogue) {
+                let fused = EpilogueLaunch::fused(kernel, self.blank, task.work, arguments);
+                self.commands.push(Command::Epilogue(fused));
+            } else if task.kernel.is_some() {
                 Command::append(&mut self.commands, &self.blank, std::slice::from_ref(task));
             } else if output.len > 0 && input.address != output.address {
                 self.commands.push(Command::Copy {
                     from: input,
                     to: output,
                 });
+            }
+            if let Some((arguments, Some(function))) = epilogue {
+                self.commands.push(Command::Epilogue(EpilogueLaunch::alone(
+                    function, arguments,
+                )));
             }
         }
 

@@ -45,6 +45,8 @@ pub(super) struct Routes {
     scratches: FxHashMap<(Lane, u32, usize), u64>,
     /// The address of each plan's table of weights, once a running mean has needed it.
     pub weights: FxHashMap<Binding, u64>,
+    /// Once an epilogue has needed [them](super::Cuda::arrivals).
+    pub arrivals: Option<u64>,
     lone: Option<Bound>,
     /// Keeps peers' memory mapped.
     connections: Vec<Connection>,
@@ -64,6 +66,7 @@ impl Routes {
             counters: FxHashMap::default(),
             scratches: FxHashMap::default(),
             weights: FxHashMap::default(),
+            arrivals: None,
             lone: None,
             connections: Vec::new(),
             memory,

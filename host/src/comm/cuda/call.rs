@@ -8,9 +8,13 @@ use cudarc::driver::sys::{CUdeviceptr, CUstreamCaptureStatus};
 use cudarc::driver::{CudaStream, SyncOnDrop};
 
 use super::{Communicator, DeviceBuffer, DeviceBufferMut};
-use crate::backend::cuda::device_span;
+use crate::backend::Backend;
+use crate::backend::cuda::{Cuda, device_span};
 use crate::call::element::Factor;
-use crate::{Element, Op, Protocol, Result, Summation};
+use crate::call::stage::Operand;
+use crate::call::summation;
+use crate::call::untyped::Buffer;
+use crate::{Codec, Element, Epilogue, Op, Protocol, Result, Summation};
 
 /// One operation, for [`Communicator::run`] or a [`Group`](super::Group).
 ///
@@ -24,6 +28,8 @@ pub struct Call<'a> {
     pub(super) has_foreign_buffer: bool,
     /// Once dropped, these mark the end of the buffers' use.
     guards: [Option<SyncOnDrop<'a>>; 2],
+    /// The same for an epilogue's tensors.
+    tensor_guards: Vec<SyncOnDrop<'a>>,
 }
 
 impl<'a> Call<'a> {
@@ -35,6 +41,7 @@ impl<'a> Call<'a> {
             stream,
             has_foreign_buffer: false,
             guards: [None, None],
+            tensor_guards: Vec::new(),
         }
     }
 
@@ -51,37 +58,43 @@ impl<'a> Call<'a> {
     }
 
     fn reading<T>(mut self, input: &'a impl DeviceBuffer<T>) -> Self {
-        self.has_foreign_buffer |= !Arc::ptr_eq(input.stream().context(), self.stream.context());
-        if !self.has_foreign_buffer {
-            let address = match self.stand_in() {
-                Some(stream) => self.unmarked(input.device_ptr(&stream)),
-                None => self.hold(0, input.device_ptr(self.stream)),
-            };
-            self.inner.buffers.input = device_span(address, input.num_bytes());
-        }
+        let address;
+        (address, self.guards[0]) = self.read(input);
+        self.inner.buffers.input = device_span(address, input.num_bytes());
         self
     }
 
     fn writing<T>(mut self, output: &'a mut impl DeviceBufferMut<T>) -> Self {
-        self.has_foreign_buffer |= !Arc::ptr_eq(output.stream().context(), self.stream.context());
-        if !self.has_foreign_buffer {
-            let len = output.num_bytes();
-            let address = match self.stand_in() {
-                Some(stream) => self.unmarked(output.device_ptr_mut(&stream)),
-                None => self.hold(1, output.device_ptr_mut(self.stream)),
-            };
-            let buffers = &mut self.inner.buffers;
-            buffers.output = device_span(address, len);
-            if buffers.in_place {
-                buffers.input = buffers.output;
-            }
+        let (len, address);
+        (len, (address, self.guards[1])) = (output.num_bytes(), self.write(output));
+        let buffers = &mut self.inner.buffers;
+        buffers.output = device_span(address, len);
+        if buffers.in_place {
+            buffers.input = buffers.output;
         }
         self
     }
 
-    fn hold(&mut self, index: usize, (address, guard): (u64, SyncOnDrop<'a>)) -> u64 {
-        self.guards[index] = Some(guard);
-        address
+    /// A buffer's address, and what marks the end of its use. A call with a foreign one never runs.
+    fn read<T>(&mut self, buffer: &'a impl DeviceBuffer<T>) -> (u64, Option<SyncOnDrop<'a>>) {
+        self.has_foreign_buffer |= !Arc::ptr_eq(buffer.stream().context(), self.stream.context());
+        match self.stand_in() {
+            _ if self.has_foreign_buffer => (0, None),
+            Some(stream) => (self.unmarked(buffer.device_ptr(&stream)), None),
+            None => marked(buffer.device_ptr(self.stream)),
+        }
+    }
+
+    fn write<T>(
+        &mut self,
+        buffer: &'a mut impl DeviceBufferMut<T>,
+    ) -> (u64, Option<SyncOnDrop<'a>>) {
+        self.has_foreign_buffer |= !Arc::ptr_eq(buffer.stream().context(), self.stream.context());
+        match self.stand_in() {
+            _ if self.has_foreign_buffer => (0, None),
+            Some(stream) => (self.unmarked(buffer.device_ptr_mut(&stream)), None),
+            None => marked(buffer.device_ptr_mut(self.stream)),
+        }
     }
 
     /// A buffer's address, without recording its use.
@@ -89,6 +102,47 @@ impl<'a> Call<'a> {
         self.inner.stream.was_capturing = true;
         std::mem::forget(guard);
         address
+    }
+
+    /// See [`crate::Call::epilogue`]. On up to 2 MiB it runs in the collective's own kernel.
+    pub fn epilogue(mut self, epilogue: Epilogue, row_len: usize) -> Self {
+        self.inner = self.inner.epilogue(epilogue, row_len);
+        self
+    }
+
+    /// See [`crate::Call::tensor`].
+    pub fn tensor<T: Element>(mut self, name: &str, tensor: &'a impl DeviceBuffer<T>) -> Self {
+        let (address, guard) = self.read(tensor);
+        self.tensor_guards.extend(guard);
+        self.inner = (self.inner).give(
+            name,
+            Operand::of::<T>(address as usize, tensor.len(), false),
+        );
+        self
+    }
+
+    /// See [`crate::Call::tensor_mut`].
+    pub fn tensor_mut<T: Element>(
+        mut self,
+        name: &str,
+        tensor: &'a mut impl DeviceBufferMut<T>,
+    ) -> Self {
+        let (count, (address, guard)) = (tensor.len(), self.write(tensor));
+        self.tensor_guards.extend(guard);
+        self.inner = (self.inner).give(name, Operand::of::<T>(address as usize, count, true));
+        self
+    }
+
+    /// See [`crate::Call::scalar`].
+    pub fn scalar(mut self, name: &str, value: f32) -> Self {
+        self.inner = self.inner.scalar(name, value);
+        self
+    }
+
+    /// See [`crate::Call::codec`].
+    pub fn codec(mut self, codec: Codec) -> Self {
+        self.inner = self.inner.codec(codec);
+        self
     }
 
     /// See [`crate::Call::barrier`]. What follows it in the stream waits until every rank's stream has reached it.
@@ -100,7 +154,7 @@ impl<'a> Call<'a> {
     ///
     /// # Safety
     ///
-    /// Each buffer meets the terms of [`RawSlice::new`](super::RawSlice::new).
+    /// Each buffer, and each tensor that the call has been given, meets the terms of [`RawSlice::new`](super::RawSlice::new).
     pub unsafe fn from_raw(call: crate::Call<'a>, stream: &'a CudaStream) -> Self {
         Self::on(call, stream)
     }
@@ -138,6 +192,47 @@ impl<'a> Call<'a> {
         self.inner.force.channels = Some(channels);
         self
     }
+}
+
+impl Communicator {
+    /// Enqueues [`crate::invariant_sum`] for `f32`, `f16` or `bf16`. No other rank takes part.
+    pub fn invariant_sum<'a, T: Element>(
+        &self,
+        pieces: &'a [impl DeviceBuffer<T>],
+        output: &'a mut impl DeviceBufferMut<T>,
+        stream: &'a CudaStream,
+    ) -> Result<()> {
+        // A call orders the buffers' uses, and keeps their guards.
+        let mut call = Call::barrier(stream).writing(output);
+        let mut buffers = Vec::new();
+        for piece in pieces {
+            let (address, guard) = call.read(piece);
+            call.tensor_guards.extend(guard);
+            buffers.push(Buffer {
+                address: address as usize,
+                len: piece.num_bytes(),
+            });
+        }
+        self.check_context(&call)?;
+        let output = call.inner.buffers.output;
+        let output = Buffer {
+            address: output.start().addr(),
+            len: output.size(),
+        };
+        summation::check_pieces(&buffers, output, (!T::IS_RECORD).then_some(T::DATA_TYPE))?;
+        // This refuses a capture that the program has not allowed, since a graph outlives the borrows.
+        let admit = |cuda: &mut Cuda| cuda.begin().and_then(|()| cuda.admit(&call.inner));
+        self.rank.on_gpu(admit).unwrap_or(Ok(()))?;
+        // SAFETY: the buffers are of the stream's context, and their uses are ordered with it.
+        unsafe {
+            self.rank
+                .invariant_sum(&buffers, output, T::DATA_TYPE, call.inner.stream.handle)
+        }
+    }
+}
+
+fn marked((address, guard): (u64, SyncOnDrop<'_>)) -> (u64, Option<SyncOnDrop<'_>>) {
+    (address, Some(guard))
 }
 
 impl fmt::Debug for Call<'_> {

@@ -47,13 +47,7 @@ impl Topology {
             })
         };
         let (report, ranks) = (check(self), self.ranks());
-        let keeps_all = |here: &Report| {
-            Report {
-                unbalanced: claimed.unbalanced,
-                ..*here
-            } == claimed
-                && here.is_balanced(ranks) == claimed.is_balanced(ranks)
-        };
+        let keeps_all = |here: &Report| here.is_like(claimed, ranks);
         if program.shape != Shape::Tree || report.as_ref().is_ok_and(keeps_all) {
             return Ok((report?, None));
         }
@@ -77,9 +71,10 @@ impl Topology {
                 && program.admits(layout).is_ok()
         };
         let mut layouts = self.layouts(program.shape).iter().filter(is_new);
+        let hash = std::cell::LazyCell::new(|| program.hash());
         layouts.try_fold(claimed, |report, layout| {
             let check = || check_roots(program, layout, [root]);
-            once_in_process((program.hash(), layout, root), check).map(|here| report.and(here))
+            once_in_process((*hash, layout, root), check).map(|here| report.and(here))
         })
     }
 }

@@ -19,6 +19,7 @@ mod launch;
 mod outcome;
 mod scope;
 mod site;
+mod stages;
 mod trial;
 
 use std::num::NonZero;
@@ -38,7 +39,8 @@ use crate::backend::cuda::Device;
 use crate::call::custom::{Custom, to_bits};
 use crate::plan::{BackendKind, MOST_RANKS};
 use crate::{
-    Algorithm, AnyCommunicator, Config, DataType, Element, Error, Op, Protocol, Transport,
+    Algorithm, AnyCommunicator, Codec, Config, DataType, Element, Epilogue, Error, Op, Protocol,
+    Transport,
 };
 
 const MOST_RANK_COUNTS: usize = MOST_RANKS;
@@ -63,6 +65,8 @@ pub struct Suite {
     nodes: Option<usize>,
     /// A user's, with the bits of elements to give it; or why that cannot be.
     function: Option<Result<Sampled, &'static str>>,
+    epilogue: Option<Epilogue>,
+    codec: Option<Codec>,
     /// `None` for the CPU.
     contexts: Option<Vec<Arc<CudaContext>>>,
 }
@@ -81,6 +85,8 @@ impl Suite {
             transport: None,
             nodes: None,
             function: None,
+            epilogue: None,
+            codec: None,
             contexts: None,
         }
     }
@@ -158,6 +164,26 @@ impl Suite {
             data_types: vec![T::DATA_TYPE],
             ..self
         }
+    }
+
+    /// Gives every call an epilogue, on rows of many lengths. Its tensors must end as if it had run by itself on the CPU.
+    pub fn epilogue(self, epilogue: Epilogue) -> Self {
+        Self {
+            epilogue: Some(epilogue),
+            ..self
+        }
+    }
+
+    /// Gives every call a codec. The results must be those of a scalar run of the schedule.
+    pub fn codec(self, codec: Codec) -> Self {
+        Self {
+            codec: Some(codec),
+            ..self
+        }
+    }
+
+    fn has_stages(&self) -> bool {
+        self.epilogue.is_some() || self.codec.is_some()
     }
 
     /// Runs on the CUDA backend, with ranks taking these contexts in turn. The report names what the GPUs rule out.
@@ -265,7 +291,9 @@ impl Suite {
             config = config.transport(setup.transport);
         }
         for (&protocol, size) in Protocol::ALL.iter().zip(setup.buffer_size.iter().cycle()) {
-            config = config.buffer_size(protocol, *size);
+            // A slot must hold a codec's longest block for each chunk of a range.
+            let least = self.codec.map_or(0, |_| 32 << 10);
+            config = config.buffer_size(protocol, least.max(*size));
         }
         config
     }
@@ -289,6 +317,12 @@ impl Suite {
             return launch::expect_refusal(self, &harness, unmet);
         }
         let scope = Scope::new(self, &harness, Some(setup.transport), report);
+        if self.has_stages() {
+            let harnesses = comms.iter().map(|comm| self.harness(comm));
+            report.cases +=
+                self.run_stages(&harnesses.collect::<Result<Vec<_>, _>>()?, &scope, index)?;
+            return Ok(());
+        }
         let strides = launch::strides(self, &harness, &scope)?;
         let topology = harness.topology();
         drop(harness);
@@ -307,6 +341,9 @@ impl Suite {
         if let Some(unmet) = generator.unmet() {
             launch::expect_refusal(self, harness, unmet)?;
             report.skipped.push(ranks);
+        } else if self.has_stages() {
+            let scope = Scope::new(self, harness, None, &mut report);
+            report.cases = self.run_stages(std::slice::from_ref(harness), &scope, 0)?;
         } else {
             let scope = Scope::new(self, harness, None, &mut report);
             let strides = launch::strides(self, harness, &scope)?;

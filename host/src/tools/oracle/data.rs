@@ -148,3 +148,11 @@ impl Source {
         }
     }
 }
+
+/// The bits of a float whose magnitude is from 1 up to 2, or of any integer.
+pub(crate) fn any_element(data_type: crate::DataType, random: &mut Random) -> u64 {
+    match Float::of(data_type) {
+        Some(float) => float.encode(random.significand()),
+        None => random.bits(),
+    }
+}

@@ -3,6 +3,7 @@
 //! Only a short table of elements is drawn and reduced. A buffer repeats that table, rotated afresh each time, so
 //! filling and checking run at the speed of memory while misplaced data still shows.
 
+mod coded;
 mod data;
 mod dispatch;
 mod order;
@@ -18,7 +19,9 @@ use std::sync::OnceLock;
 
 use roundel_dsl::Combination;
 
+pub(crate) use self::coded::{Coded, to_elements};
 use self::data::Source;
+pub(crate) use self::data::any_element;
 pub(crate) use self::dispatch::{REDUCTIONS, with_element};
 pub(crate) use self::order::Order;
 pub(crate) use self::random::Random;

@@ -95,7 +95,7 @@ impl Sweep {
     }
 
     fn case(&self, series: Series, size: usize, ranks: usize) -> BenchmarkCase {
-        let (count, size) = self.benchmark.fit(size, series.data_type, ranks);
+        let (count, size) = self.fit(size, series.data_type, ranks);
         let (collective, root) = (self.collective(), series.root.unwrap_or(0));
         let key = Key {
             block_len: count * series.data_type.size(),
@@ -106,6 +106,7 @@ impl Sweep {
             reduction: series.operator.map_or(Reduction::None, Operator::reduction),
             summation: self.summation,
             custom: None,
+            stages: Default::default(),
             force: None,
         };
         BenchmarkCase {
@@ -123,6 +124,7 @@ impl Sweep {
             (key.collective, key.lane) = (Collective::AllToAll, Lane::COLLECTIVES);
         }
         Ok(Key {
+            stages: self.stages(key.data_type, key.reduction)?,
             force: Forced::new(self.forced(), key.collective, registry)?,
             summation: if self.has_summation {
                 self.summation

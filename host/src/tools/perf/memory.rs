@@ -3,7 +3,9 @@
 use std::fs;
 use std::ops::DerefMut;
 
+use crate::call::stage::epilogue::EpilogueVariant;
 use crate::tools::harness::Harness;
+use crate::tools::tensors::Tensors;
 use crate::{Error, Op, Result, SharedBuffer};
 
 const PAGE: usize = 4096;
@@ -12,6 +14,10 @@ const PAGE: usize = 4096;
 pub(super) struct Memory {
     bytes: Box<dyn DerefMut<Target = [u8]>>,
     len: usize,
+    /// Those of an epilogue.
+    tensors: Option<Tensors>,
+    /// The copies that a GPU has without them.
+    mirror_count: usize,
 }
 
 impl Memory {
@@ -57,13 +63,50 @@ impl Memory {
                 harness.barrier().and_then(|()| harness.barrier())?;
             }
         }
-        Ok(Self { bytes, len })
+        Ok(Self {
+            bytes,
+            len,
+            tensors: None,
+            mirror_count: harness
+                .mirrors
+                .as_ref()
+                .map_or(0, |mirrors| mirrors.mirror_count()),
+        })
+    }
+
+    /// Replaces any earlier ones. Every rank calls this, and all succeed or all fail.
+    pub(super) fn make_tensors(
+        &mut self,
+        harness: &Harness<'_>,
+        epilogue: &'static EpilogueVariant,
+        row_len: usize,
+        most_rows: usize,
+    ) -> Result<()> {
+        harness.forget(self.mirror_count)?;
+        self.tensors = Tensors::new(epilogue, row_len, most_rows);
+        let mut refused = [u8::from(self.tensors.is_none())];
+        harness.agree(&mut refused, Op::Max)?;
+        match &mut self.tensors {
+            Some(tensors) if refused == [0] => harness.mirror(tensors.memory()),
+            _ => Err(Error::invalid(
+                "the system refuses the memory for the epilogue's tensors",
+            )),
+        }
     }
 
     pub(super) fn buffers(&mut self) -> (&mut [u8], &mut [u8]) {
+        let (input, output, _) = self.parts();
+        (input, output)
+    }
+
+    pub(super) fn parts(&mut self) -> (&mut [u8], &mut [u8], Option<&mut Tensors>) {
         let start = self.bytes.as_ptr().addr().wrapping_neg() % PAGE;
         let (input, output) = self.bytes[start..].split_at_mut(self.len.next_multiple_of(PAGE));
-        (&mut input[..self.len], &mut output[..self.len])
+        (
+            &mut input[..self.len],
+            &mut output[..self.len],
+            self.tensors.as_mut(),
+        )
     }
 }
 

@@ -76,6 +76,11 @@ impl Sweep {
         let mut report = Report::default();
         for series in self.series() {
             let rivals = rivals.iter().filter(|rival| rival.series() == [series]);
+            if let Some((epilogue, row_len)) = self.epilogue {
+                let (count, _) = self.fit(self.largest_size(), series.data_type, harness.ranks);
+                let variant = epilogue.variant(series.data_type).map_err(Error::invalid)?;
+                (rank.memory).make_tensors(harness, variant, row_len, count / row_len)?;
+            }
             let all = Vec::from_iter([self].into_iter().chain(rivals));
             // As in nccl-tests, so that the first row of each plan does not pay for touching its FIFOs.
             for size in self.warm_up_sizes() {
@@ -122,7 +127,7 @@ impl RankSweep<'_> {
                 summation: self.sweep.summation,
                 ranks,
                 root: series.root.unwrap_or(0),
-                count: benchmark.fit(size, series.data_type, ranks).0,
+                count: self.sweep.fit(size, series.data_type, ranks).0,
                 values: Values::Exact,
                 seed: self.seed,
             },
@@ -145,7 +150,7 @@ impl RankSweep<'_> {
 
     fn row<T: Element>(&mut self, series: Series, size: usize, is_rival: bool) -> Result<Row> {
         let benchmark = self.sweep.benchmark;
-        let (count, size) = benchmark.fit(size, series.data_type, self.harness.ranks);
+        let (count, size) = self.sweep.fit(size, series.data_type, self.harness.ranks);
         let oracle = self.oracle(series, size);
         let (plan, is_shared) = (
             self.trial::<T>(&oracle, Placement::OutOfPlace).plan()?,
@@ -177,13 +182,15 @@ impl RankSweep<'_> {
         let threads = self.threads;
         let elapsed = self.trial::<T>(&oracle, placement).time(threads)?;
         let mut wrong = 0;
-        for _ in 0..sweep.checks {
+        let checks = sweep.codec.map_or(sweep.checks, |_| 0);
+        for _ in 0..checks {
             let oracle = self.oracle(series, size);
             let mut trial = self.trial::<T>(&oracle, placement);
             trial.fill()?;
+            let saved = trial.save_tensors();
             trial.run()?;
             trial.collect()?;
-            wrong += trial.count_wrong();
+            wrong += trial.count_wrong() + trial.count_wrong_tensors(saved);
         }
 
         let mut totals = [elapsed.as_nanos() as u64, wrong];
@@ -196,7 +203,7 @@ impl RankSweep<'_> {
             microseconds: mean / 1e3,
             algorithm_bandwidth,
             bus_bandwidth: algorithm_bandwidth * sweep.benchmark.bus_factor(ranks),
-            wrong: (sweep.checks > 0).then_some(wrong),
+            wrong: (checks > 0).then_some(wrong),
         })
     }
 }

@@ -4,8 +4,11 @@ use std::ops::RangeInclusive;
 
 use super::{Benchmark, Operator};
 use crate::call::Force;
+use crate::call::element::Reduction;
+use crate::call::stage::{self, Stages};
 use crate::plan::MOST_RANKS;
-use crate::{Algorithm, Call, DataType, Error, Protocol, Result, Summation};
+use crate::tools::oracle::Pattern;
+use crate::{Algorithm, Call, Codec, DataType, Epilogue, Error, Protocol, Result, Summation};
 
 const MOST_ROOTS: usize = MOST_RANKS;
 
@@ -35,6 +38,9 @@ pub struct Sweep {
     /// Whether that was asked for. If not, what explains or predicts calls takes the communicator's.
     pub(super) has_summation: bool,
     pub(super) compares: bool,
+    /// With the length of its rows.
+    pub(super) epilogue: Option<(Epilogue, usize)>,
+    pub(super) codec: Option<Codec>,
     range: RangeInclusive<usize>,
     step: Step,
     data_types: Vec<DataType>,
@@ -68,6 +74,8 @@ impl Sweep {
             summation: Summation::Fastest,
             has_summation: false,
             compares: false,
+            epilogue: None,
+            codec: None,
             range: 8..=32 << 20,
             step: Step::Multiply(4),
             data_types: vec![DataType::F32],
@@ -158,6 +166,18 @@ impl Sweep {
         }
     }
 
+    /// Gives every call an epilogue, as [`Call::epilogue`] does, with tensors of the sweep's own. Sizes are rounded down to whole rows.
+    pub fn epilogue(mut self, epilogue: Epilogue, row_len: usize) -> Self {
+        self.epilogue = Some((epilogue, row_len));
+        self
+    }
+
+    /// Gives every call a codec, as [`Call::codec`] does. Results are then not checked; the conformance suite does that.
+    pub fn codec(mut self, codec: Codec) -> Self {
+        self.codec = Some(codec);
+        self
+    }
+
     /// Forces an algorithm, as [`Call::algorithm`] does.
     pub fn algorithm(mut self, name: &str) -> Self {
         self.algorithm = Some(name.to_owned());
@@ -196,10 +216,52 @@ impl Sweep {
     #[inline]
     pub(super) fn force<'a>(&'a self, mut call: Call<'a>) -> Call<'a> {
         (call.summation, call.force) = (Some(self.summation), self.forced());
-        call
+        if let Some(codec) = self.codec {
+            call = call.codec(codec);
+        }
+        match self.epilogue {
+            Some((epilogue, row_len)) => call.epilogue(epilogue, row_len),
+            None => call,
+        }
+    }
+
+    /// Those of its calls of one type and reduction.
+    pub(super) fn stages(&self, data_type: DataType, reduction: Reduction) -> Result<Stages> {
+        let collective = match self.benchmark.pattern() {
+            Pattern::Collective(collective) => Some(collective),
+            _ => None,
+        };
+        let mut stages = Ok(Stages::default());
+        if let Some(codec) = self.codec {
+            stages = stages
+                .and_then(|stages| stages.with_codec(codec, reduction, collective, data_type));
+        }
+        if let Some(epilogue) = self.epilogue {
+            stages =
+                stages.and_then(|stages| stages.with_epilogue(epilogue, collective, data_type));
+        }
+        stages.map_err(|why| stage::refuse(&why))
+    }
+
+    /// As [`Benchmark::fit`], in whole rows.
+    pub(super) fn fit(&self, size: usize, data_type: DataType, ranks: usize) -> (usize, usize) {
+        let (count, size) = self.benchmark.fit(size, data_type, ranks);
+        let whole = count - self.epilogue.map_or(0, |(_, row_len)| count % row_len);
+        (whole, size / count.max(1) * whole)
     }
 
     pub(super) fn validate(&self, ranks: usize) -> Result<()> {
+        for Series {
+            data_type,
+            operator,
+            ..
+        } in self.series()
+        {
+            self.stages(
+                data_type,
+                operator.map_or(Reduction::None, Operator::reduction),
+            )?;
+        }
         let (first, last) = (*self.range.start(), *self.range.end());
         let complaint = match self.step {
             _ if first > last => {

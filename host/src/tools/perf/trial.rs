@@ -10,7 +10,8 @@ use super::rendezvous::Rendezvous;
 use super::{Benchmark, Sweep};
 use crate::backend::cuda::Replay;
 use crate::tools::harness::Harness;
-use crate::tools::oracle::Oracle;
+use crate::tools::oracle::{Oracle, Random};
+use crate::tools::tensors::Tensors;
 use crate::{Call, Element, Op, Plan, Result};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -30,6 +31,7 @@ pub(super) struct Trial<'a, T> {
     pub input: &'a mut [T],
     /// In place, the one buffer.
     pub output: &'a mut [T],
+    tensors: Option<&'a mut Tensors>,
     /// Where the input is, in bytes of the buffer that holds it.
     source: Range<usize>,
     /// Where the result goes, in bytes of `output`.
@@ -58,7 +60,10 @@ impl<'a, T: Element> Trial<'a, T> {
                 (0, source.end.max(result.end))
             }
         };
-        let (input, output) = memory.buffers();
+        let (input, output, mut tensors) = memory.parts();
+        if let Some(tensors) = &mut tensors {
+            tensors.lay_out(workload.count, 0);
+        }
         Self {
             sweep,
             harness,
@@ -68,6 +73,7 @@ impl<'a, T: Element> Trial<'a, T> {
             root: workload.root,
             input: cast_slice_mut(&mut input[..input_len]),
             output: cast_slice_mut(&mut output[..output_len]),
+            tensors,
             source,
             result,
         }
@@ -104,7 +110,10 @@ impl<'a, T: Element> Trial<'a, T> {
                 return (sweep.force(send), Some(sweep.force(receive)));
             }
         };
-        (sweep.force(call), None)
+        match &mut self.tensors {
+            Some(tensors) => (tensors.give(sweep.force(call)), None),
+            None => (sweep.force(call), None),
+        }
     }
 
     pub(super) fn plan(&mut self) -> Result<Option<Plan>> {
@@ -130,6 +139,10 @@ impl<'a, T: Element> Trial<'a, T> {
             Placement::InPlace => output,
         };
         self.oracle.fill(rank, &mut holder[self.source.clone()]);
+        if let Some(tensors) = &mut self.tensors {
+            tensors.draw(&mut Random::new(self.oracle.workload().seed, rank as u64));
+            self.harness.upload(tensors.used())?;
+        }
         self.harness.upload(cast_slice(self.input))?;
         self.harness.upload(cast_slice(self.output))
     }
@@ -137,6 +150,9 @@ impl<'a, T: Element> Trial<'a, T> {
     /// Waits for the call, and brings its buffers to the host.
     pub(super) fn collect(&mut self) -> Result<()> {
         self.harness.finish()?;
+        if let Some(tensors) = &mut self.tensors {
+            self.harness.download(tensors.used())?;
+        }
         self.harness.download(cast_slice_mut(self.input))?;
         self.harness.download(cast_slice_mut(self.output))
     }
@@ -159,6 +175,21 @@ impl<'a, T: Element> Trial<'a, T> {
             count += wrong.count as u64;
         }
         count
+    }
+
+    pub(super) fn save_tensors(&mut self) -> Option<Vec<u64>> {
+        self.tensors.as_mut().map(|tensors| tensors.save())
+    }
+
+    /// Counts an epilogue that is wrong as one element.
+    pub(super) fn count_wrong_tensors(&mut self, saved: Option<Vec<u64>>) -> u64 {
+        let result = &cast_slice(self.output)[self.result.clone()];
+        let checked =
+            (self.tensors.as_mut().zip(saved)).map(|(tensors, saved)| tensors.check(saved, result));
+        let wrong = checked.and_then(Result::err);
+        (wrong.inspect(|wrong| tracing::error!(rank = self.harness.rank, wrong)))
+            .is_some()
+            .into()
     }
 
     /// Fills the buffers for timing, and makes the untimed calls.

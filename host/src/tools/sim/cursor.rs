@@ -118,7 +118,9 @@ impl<'a> Cursor<'a> {
             },
             bytes: f64::from(
                 format.header
-                    + format.lines(geometry.pitch(&self.pass, self.skip)) * format.line * count,
+                    + format.lines(plan.packing.on_wire(geometry.pitch(&self.pass, self.skip)))
+                        * format.line
+                        * count,
             ),
             pulls: plan.direct && step.primitive.inbound == Some(Inbound::Read),
             offers: plan.direct && step.primitive.outbound == Some(Outbound::Offer),

@@ -125,11 +125,10 @@ impl Workload {
             } => rates.start(false) + rates.worker.slice_us.simple * MICROSECOND,
             plan => rates.start(plan.direct),
         };
-        group
-            .jobs
-            .iter()
-            .map(start)
-            .fold(rates.start(false), f64::max)
+        // An epilogue delays its group's end as much as if it ran first.
+        let epilogue = |&job: &u32| rates.epilogue(&self.jobs[job as usize].plan);
+        let jobs = group.jobs.iter();
+        jobs.clone().map(start).fold(rates.start(false), f64::max) + jobs.map(epilogue).sum::<f64>()
     }
 
     fn count(&mut self, requests: usize) -> Result<()> {

@@ -2,9 +2,9 @@
 
 use std::mem::transmute;
 
-use super::minifloat::{E4M3, E5M2};
 use super::number::Number;
 use super::simd::{BLOCK, Block, Simd};
+use crate::stage::minifloat::{E4M3, E5M2};
 
 /// An element type.
 ///

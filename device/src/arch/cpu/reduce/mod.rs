@@ -5,7 +5,6 @@
 mod custom;
 mod format;
 mod kernel;
-mod minifloat;
 mod number;
 mod pairwise;
 mod simd;

@@ -3,9 +3,9 @@
 use std::mem::transmute;
 
 use super::format::Format;
-use super::minifloat::F16;
 use super::number::{Integer, Number, Operation};
 use super::{Mode, Widening};
+use crate::stage::minifloat::F16;
 
 /// The bytes handled at a time: one cache line, whatever the width of a register.
 pub(super) const BLOCK: usize = 64;

@@ -1,5 +1,6 @@
 //! Runs one slice of one primitive: the body of the inner loop.
 
+mod coded;
 mod direct;
 
 use arrayvec::ArrayVec;
@@ -11,6 +12,7 @@ use super::memory::Mapped;
 use super::recording::Step;
 use super::reduce::{Mode, Widening};
 use super::registration::Span;
+use super::stage::MoveCoded;
 use crate::geometry::{Pass, Piece};
 use crate::schedule::{Buffer, Inbound, MAX_FAN, Outbound};
 use crate::wire::{Format, Protocol, simple};
@@ -111,11 +113,20 @@ impl<const OPERANDS: usize> Slice<'_, OPERANDS> {
         self.protocol == Protocol::Simple && self.work.drives_sockets
     }
 
+    #[inline(always)]
+    fn codec(&self) -> Option<MoveCoded> {
+        (self.work.codec).filter(|_| self.protocol == Protocol::Simple)
+    }
+
     /// The bytes of lines that the longest piece needs.
     #[inline(always)]
     fn pitch(&self) -> usize {
         let format = Format::of(self.protocol);
-        (format.lines(self.work.geometry.pitch(self.pass, self.skip)) * format.line) as usize
+        let mut pitch = self.work.geometry.pitch(self.pass, self.skip);
+        if self.codec().is_some() {
+            pitch = self.work.arithmetic.packing.on_wire(pitch);
+        }
+        (format.lines(pitch) * format.line) as usize
     }
 
     /// The bytes of lines in its slot.
@@ -256,7 +267,12 @@ impl<const OPERANDS: usize> Slice<'_, OPERANDS> {
         let mut result = None;
         for (at, piece) in self.pieces() {
             // SAFETY: passed on from the caller.
-            result = unsafe { self.move_piece(links, at, &piece) }?;
+            unsafe {
+                match self.codec() {
+                    None => result = self.move_piece(links, at, &piece)?,
+                    Some(codec) => self.move_coded(codec, links, at, &piece)?,
+                }
+            }
         }
         Ok(result)
     }

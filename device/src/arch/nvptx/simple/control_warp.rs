@@ -13,6 +13,7 @@ use crate::arch::nvptx::shared::read;
 use crate::arch::nvptx::wait::Outcome;
 use crate::arch::nvptx::work::{Here, InShared, field, geometry};
 use crate::arch::nvptx::{Uses, multimem, peers, ptx};
+use crate::element::Packing;
 use crate::geometry::{PACK, Pass, Piece};
 use crate::launch::{Cause, Side};
 use crate::schedule::Buffer;
@@ -167,7 +168,11 @@ impl<S: Uses> ControlWarp<S> {
     /// The distance between the pieces of a range, in a slot.
     #[inline(always)]
     fn spacing(&self, skip: u32) -> u32 {
-        FORMAT.lines(geometry::<S>(InShared).pitch(&self.pass, skip)) * FORMAT.line
+        let packing = Packing {
+            shift: field!(InShared, work.arithmetic.packing.shift),
+            len: field!(InShared, work.arithmetic.packing.len),
+        };
+        FORMAT.lines(packing.on_wire(geometry::<S>(InShared).pitch(&self.pass, skip))) * FORMAT.line
     }
 
     /// Puts the `index`th piece of a slice into the manifest.

@@ -4,6 +4,7 @@
 //! schedule therefore share one copy of the code.
 
 mod block;
+mod codec;
 mod control_warp;
 mod copy;
 mod end;

@@ -3,6 +3,7 @@
 use core::hint::select_unpredictable as select;
 
 use super::block::{Manifest, manifest};
+use super::codec;
 use super::copy::reduce_copy;
 use crate::arch::nvptx::Uses;
 use crate::arch::nvptx::form::Form;
@@ -42,7 +43,9 @@ pub unsafe fn work<S: Uses, R: Reduction>(role: Role) {
         };
         // SAFETY: the caller's promise.
         unsafe {
-            if const { S::WIDE_FOLDS && R::MOST_PAIRS > 0 } && operands.is_wide::<S>() {
+            if const { R::IS_GENERAL } && codec::is_used() {
+                codec::move_piece(manifest, operands.worker, operands.workers)
+            } else if const { S::WIDE_FOLDS && R::MOST_PAIRS > 0 } && operands.is_wide::<S>() {
                 if const { !R::IS_INLINE } {
                     reduce_copy::<R, Wide, 2>(operands.with_accumulator::<S>())
                 } else if const { S::ACCUMULATOR } {

@@ -5,7 +5,7 @@ const BIAS: u32 = 127;
 
 /// A float format. Its patterns are held in the low bits of a `u32`.
 #[derive(Clone, Copy)]
-pub(super) struct Minifloat {
+pub(crate) struct Minifloat {
     exponent_bits: u32,
     fraction_bits: u32,
     has_infinity: bool,
@@ -13,21 +13,21 @@ pub(super) struct Minifloat {
     overflow: u32,
 }
 
-pub(super) const F16: Minifloat = Minifloat {
+pub(crate) const F16: Minifloat = Minifloat {
     exponent_bits: 5,
     fraction_bits: 10,
     has_infinity: true,
     overflow: 0x7c00,
 };
 
-pub(super) const E4M3: Minifloat = Minifloat {
+pub(crate) const E4M3: Minifloat = Minifloat {
     exponent_bits: 4,
     fraction_bits: 3,
     has_infinity: false,
     overflow: 0x7e,
 };
 
-pub(super) const E5M2: Minifloat = Minifloat {
+pub(crate) const E5M2: Minifloat = Minifloat {
     exponent_bits: 5,
     fraction_bits: 2,
     has_infinity: true,
@@ -64,7 +64,7 @@ impl Minifloat {
 
     /// The exact value of a pattern. Higher bits are ignored.
     #[inline(always)]
-    pub(super) fn decode(self, bits: u32) -> f32 {
+    pub(crate) fn decode(self, bits: u32) -> f32 {
         let magnitude = bits & self.nan();
         let fraction = magnitude << self.dropped_bits();
         let normal = fraction + self.rebias();
@@ -87,7 +87,7 @@ impl Minifloat {
 
     /// The nearest pattern, ties to even.
     #[inline(always)]
-    pub(super) fn encode(self, value: f32) -> u32 {
+    pub(crate) fn encode(self, value: f32) -> u32 {
         let magnitude = value.abs();
         let dropped = self.dropped_bits();
         let bits = magnitude.to_bits();

@@ -235,6 +235,7 @@ impl Parameter {
 /// Loads the operands of `N` columns, calls the function on each, and in the last pass stores what it has written.
 fn adapter(function: &Ident, parameters: &[Parameter], folds: &[TokenStream]) -> TokenStream {
     let (mut loads, mut arguments, mut stores) = (Vec::new(), Vec::new(), Vec::new());
+    let mut read = Vec::new();
     for (index, parameter) in parameters.iter().enumerate() {
         let (element, values) = (&parameter.element, format_ident!("operand_{index}"));
         let Some(extent) = &parameter.extent else {
@@ -244,6 +245,7 @@ fn adapter(function: &Ident, parameters: &[Parameter], folds: &[TokenStream]) ->
         // Another thread may already have stored a row's element, so one that is written is never read.
         let is_blank =
             parameter.passing == Passing::Returned || parameter.is_written() && extent == "PerRow";
+        read.extend((!is_blank).then_some(element));
         loads.push(match is_blank {
             true => quote!(let mut #values = ::core::mem::zeroed::<[#element; ROUNDEL_N]>();),
             false => quote!(let mut #values = at.load::<#element>(#index, Extent::#extent);),
@@ -267,6 +269,7 @@ fn adapter(function: &Ident, parameters: &[Parameter], folds: &[TokenStream]) ->
 
         impl stage::epilogue::Rowwise for RoundelStage {
             const FOLDS: &[RowFold] = &[#(RowFold::#folds),*];
+            const READ_BYTES: usize = 0 #(+ ::core::mem::size_of::<#read>())*;
 
             #[inline(always)]
             unsafe fn apply<const ROUNDEL_PASS: usize, const ROUNDEL_N: usize>(

@@ -180,6 +180,8 @@ pub trait Columns<const N: usize> {
 pub trait Rowwise {
     /// Its reductions, in the order that it needs them.
     const FOLDS: &[RowFold];
+    /// What it reads for each column, which limits the columns that registers hold at once.
+    const READ_BYTES: usize;
 
     /// Gives the columns' operands of the reduction `PASS`, from the totals of those before. The pass after the last
     /// reduction stores the results instead.

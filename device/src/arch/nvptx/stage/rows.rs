@@ -15,9 +15,6 @@ use super::memory::{self, each, pointer};
 const WARP: u32 = 32;
 /// The consecutive columns of a thread.
 const PACK: usize = TILE / WARP as usize;
-/// The tiles whose loads a warp has in flight together.
-const TILES: usize = 2;
-const COLUMNS: usize = TILES * PACK;
 /// The rows whose totals shared memory holds.
 const BATCH: u32 = 16;
 
@@ -111,17 +108,24 @@ impl<const IS_PACKED: bool> Tiles<'_, IS_PACKED> {
     }
 
     #[inline(always)]
+    fn clamped(&self, index: usize) -> usize {
+        let width = if IS_PACKED { PACK } else { 1 };
+        let last = self.arguments.row_len as u32 - width as u32;
+        self.unclamped(index / width * width).min(last) as usize + index % width
+    }
+
+    #[inline(always)]
     fn address<E>(&self, operand: usize, extent: Extent, index: usize) -> u64 {
         let element = match extent {
-            Extent::Whole => self.row * self.arguments.row_len + self.column(index) as u64,
-            Extent::PerColumn => self.column(index) as u64,
+            Extent::Whole => self.row * self.arguments.row_len + self.clamped(index) as u64,
+            Extent::PerColumn => self.clamped(index) as u64,
             Extent::PerRow => self.row,
         };
         self.arguments.operands[operand] + element * size_of::<E>() as u64
     }
 }
 
-impl<const IS_PACKED: bool> Columns<COLUMNS> for Tiles<'_, IS_PACKED> {
+impl<const IS_PACKED: bool, const COLUMNS: usize> Columns<COLUMNS> for Tiles<'_, IS_PACKED> {
     #[inline(always)]
     fn arguments(&self) -> &Arguments {
         self.arguments
@@ -129,9 +133,7 @@ impl<const IS_PACKED: bool> Columns<COLUMNS> for Tiles<'_, IS_PACKED> {
 
     #[inline(always)]
     fn column(&self, index: usize) -> usize {
-        let width = if IS_PACKED { PACK } else { 1 };
-        let last = self.arguments.row_len as u32 - width as u32;
-        self.unclamped(index / width * width).min(last) as usize + index % width
+        self.clamped(index)
     }
 
     #[inline(always)]
@@ -194,11 +196,14 @@ pub unsafe fn run<F: Rowwise>() {
         if arguments.sharers_log != 0 && !is_last_sharer(arguments, block) {
             return;
         }
-        if arguments.is_packed != 0 {
-            run_rows::<F, true>(arguments, first, end)
-        } else {
+        // A warp has two tiles' loads in flight, unless their values or addresses would spill from the registers.
+        if arguments.is_packed == 0 {
             core::hint::cold_path();
-            run_rows::<F, false>(arguments, first, end)
+            run_rows::<F, false, 1, PACK>(arguments, first, end)
+        } else if const { F::READ_BYTES > 12 } {
+            run_rows::<F, true, 1, PACK>(arguments, first, end)
+        } else {
+            run_rows::<F, true, 2, { 2 * PACK }>(arguments, first, end)
         }
     }
 }
@@ -230,13 +235,17 @@ unsafe fn is_last_sharer(arguments: &Arguments, row: u32) -> bool {
 }
 
 #[inline(always)]
-unsafe fn run_rows<F: Rowwise, const IS_PACKED: bool>(arguments: &Arguments, mut first: u64, end: u64) {
+unsafe fn run_rows<F: Rowwise, const IS_PACKED: bool, const TILES: usize, const COLUMNS: usize>(
+    arguments: &Arguments,
+    mut first: u64,
+    end: u64,
+) {
     while first < end {
         let rows = (end - first).min(BATCH.into()) as u32;
         passes!(F, PASS => {
             sync_block();
             // SAFETY: the barrier follows the collective's stores, and the totals of the passes before.
-            unsafe { run_pass::<F, PASS, IS_PACKED>(arguments, first, rows) }
+            unsafe { run_pass::<F, PASS, IS_PACKED, TILES, COLUMNS>(arguments, first, rows) }
         });
         first += u64::from(rows);
     }
@@ -244,17 +253,23 @@ unsafe fn run_rows<F: Rowwise, const IS_PACKED: bool>(arguments: &Arguments, mut
 
 /// Shares the tiles of a batch of rows among the warps.
 #[inline(always)]
-unsafe fn run_pass<F: Rowwise, const PASS: usize, const IS_PACKED: bool>(
+unsafe fn run_pass<
+    F: Rowwise,
+    const PASS: usize,
+    const IS_PACKED: bool,
+    const TILES: usize,
+    const COLUMNS: usize,
+>(
     arguments: &Arguments,
     first_row: u64,
     rows: u32,
 ) {
-    const SPAN: u32 = (TILES * TILE) as u32;
     const ROUND: u32 = (TOTALS * TILE) as u32;
     let thread = pure!(reg32 u32, "mov.u32 {value}, %tid.x;");
     let warps = pure!(reg32 u32, "mov.u32 {value}, %ntid.x;") / WARP;
     let (lane, row_len) = (thread % WARP, arguments.row_len as u32);
-    let spans = row_len.min(ROUND).div_ceil(SPAN);
+    let span_len = (TILES * TILE) as u32;
+    let spans = row_len.min(ROUND).div_ceil(span_len);
     let (fold, reduces) = const { (fold_of::<F>(PASS), PASS < F::FOLDS.len()) };
     let (mut row, mut span) = (0, thread / WARP);
     loop {
@@ -282,7 +297,7 @@ unsafe fn run_pass<F: Rowwise, const PASS: usize, const IS_PACKED: bool>(
                 [totals[earlier]] = fold_lanes(F::FOLDS[earlier], [total]);
             },
         );
-        let (mut sums, mut start) = ([RowFold::IDENTITY; TILES], span * SPAN);
+        let (mut sums, mut start) = ([RowFold::IDENTITY; TILES], span * span_len);
         loop {
             let at = Tiles::<IS_PACKED> {
                 arguments,
@@ -292,7 +307,7 @@ unsafe fn run_pass<F: Rowwise, const PASS: usize, const IS_PACKED: bool>(
             // SAFETY: the caller's promise.
             let operands = unsafe { F::apply::<PASS, COLUMNS>(&at, totals) };
             if reduces {
-                let found = fold_lanes(fold, fold_packs(fold, &at, operands));
+                let found = fold_lanes::<TILES>(fold, fold_packs(fold, &at, operands));
                 each::<TILES>(
                     #[inline(always)]
                     |tile| sums[tile] = fold.of(sums[tile], found[tile]),
@@ -321,7 +336,7 @@ unsafe fn run_pass<F: Rowwise, const PASS: usize, const IS_PACKED: bool>(
 
 /// The balanced tree over a thread's columns of each tile.
 #[inline(always)]
-fn fold_packs<const IS_PACKED: bool>(
+fn fold_packs<const IS_PACKED: bool, const TILES: usize, const COLUMNS: usize>(
     fold: RowFold,
     at: &Tiles<'_, IS_PACKED>,
     operands: [f32; COLUMNS],

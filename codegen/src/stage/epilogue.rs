@@ -141,6 +141,13 @@ fn amend_function(
                 ::roundel::__private::EpilogueVariant::new::<RoundelStage>(#label, #hash, PTX, const { #described })
             }),
             export: quote! {
+                mod roundel_totals {
+                    ::core::arch::global_asm!(
+                        ".shared .align 4 .b8 roundel_totals[{}];",
+                        const ::roundel::__private::stage::rows::TOTALS_LEN
+                    );
+                }
+
                 #[unsafe(no_mangle)]
                 unsafe extern "ptx-kernel" fn roundel_epilogue(_: stage::rows::Parameter) {
                     unsafe { stage::rows::run::<RoundelStage>() }

@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use rustc_hash::FxHashSet;
+
 use crate::tokens::{Parsed, Position, Tokens};
 use crate::{Kernel, ParseError, assemble};
 
@@ -57,7 +59,7 @@ impl Module {
         };
         loop {
             match tokens.peek() {
-                "" => return Ok(module),
+                "" => break,
                 _ if tokens.skip_remark()? => {}
                 ".visible" | ".weak" | ".extern" => drop(tokens.take()),
                 ".shared" => {
@@ -70,6 +72,19 @@ impl Module {
                 _ => return Err(tokens.unexpected("a function, or a shared or global variable")),
             }
         }
+        match module.repeated_name() {
+            Some(name) => Err(tokens.error(format_args!("`{name}` is defined twice"))),
+            None => Ok(module),
+        }
+    }
+
+    /// A name that two of its definitions have. Arrays that the launch sizes are only declared.
+    fn repeated_name(&self) -> Option<&str> {
+        let sized = self.shared.iter().filter(|variable| variable.size > 0);
+        let variables = sized.chain(self.tables.iter().map(|table| &table.variable));
+        let functions = self.functions.iter().map(|function| &*function.name);
+        let mut seen = FxHashSet::default();
+        (variables.map(|variable| &*variable.name).chain(functions)).find(|name| !seen.insert(*name))
     }
 
     /// The major and minor numbers of its `.version`.

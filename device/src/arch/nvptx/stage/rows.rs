@@ -18,10 +18,8 @@ const PACK: usize = TILE / WARP as usize;
 /// The rows whose totals shared memory holds.
 const BATCH: u32 = 16;
 
-core::arch::global_asm!(
-    ".shared .align 4 .b8 roundel_totals[{}];",
-    const 4 * MOST_FOLDS * BATCH as usize * TOTALS
-);
+/// The bytes of `roundel_totals`. An epilogue declares that itself, since here it would be in every codec's module too.
+pub const TOTALS_LEN: usize = 4 * MOST_FOLDS * BATCH as usize * TOTALS;
 
 /// The kernel's parameter.
 #[repr(C)]
@@ -88,7 +86,7 @@ fn total_at(pass: usize, row: u32, total: u32) -> u32 {
         + 4 * ((pass as u32 * BATCH + row) * TOTALS as u32 + total)
 }
 
-/// A thread's columns in a few consecutive tiles. Those past the row's end read its last, and write nothing.
+/// A thread's columns in a few consecutive tiles. Those past the row's end read its last pack or zeros, and write nothing.
 struct Tiles<'a, const IS_PACKED: bool> {
     arguments: &'a Arguments,
     row: u64,
@@ -116,9 +114,14 @@ impl<const IS_PACKED: bool> Tiles<'_, IS_PACKED> {
 
     #[inline(always)]
     fn address<E>(&self, operand: usize, extent: Extent, index: usize) -> u64 {
+        // Single columns are at constant offsets from the first, so that they share its registers.
+        let column = match IS_PACKED {
+            true => self.clamped(index) as u64,
+            false => u64::from(self.first) + (index / PACK * TILE + index % PACK) as u64,
+        };
         let element = match extent {
-            Extent::Whole => self.row * self.arguments.row_len + self.clamped(index) as u64,
-            Extent::PerColumn => self.clamped(index) as u64,
+            Extent::Whole => self.row * self.arguments.row_len + column,
+            Extent::PerColumn => column,
             Extent::PerRow => self.row,
         };
         self.arguments.operands[operand] + element * size_of::<E>() as u64
@@ -138,16 +141,16 @@ impl<const IS_PACKED: bool, const COLUMNS: usize> Columns<COLUMNS> for Tiles<'_,
 
     #[inline(always)]
     unsafe fn load<E: Copy>(&self, operand: usize, extent: Extent) -> [E; COLUMNS] {
-        // SAFETY: the caller's promise, and every column is clamped to the row.
+        // SAFETY: the caller's promise, and every column exists or is clamped to the row.
         unsafe {
             let mut values = zeroed::<[E; COLUMNS]>();
             each::<COLUMNS>(
                 #[inline(always)]
                 |index| {
                     let address = self.address::<E>(operand, extent, index);
-                    if !IS_PACKED || extent == Extent::PerRow {
+                    if extent == Extent::PerRow || !IS_PACKED && self.exists(index) {
                         values[index] = pointer::<E>(address).read();
-                    } else if index % PACK == 0 {
+                    } else if IS_PACKED && index % PACK == 0 {
                         let pack = values.as_mut_ptr().add(index).cast();
                         memory::read(address, pack, size_of::<[E; PACK]>());
                     }

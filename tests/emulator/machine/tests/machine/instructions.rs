@@ -217,6 +217,15 @@ fn global_variables_can_only_be_read() {
 }
 
 #[test]
+fn a_name_that_is_defined_twice_is_refused() {
+    for definition in [".shared .b8 twin[4];", ".global .b8 twin[1] = {1};", ".func twin() { ret; }"] {
+        assert!(crate::rig::parse(75, definition, "").is_ok(), "{definition}");
+        let refusal = crate::rig::parse(75, &definition.repeat(2), "").err();
+        assert!(refusal.unwrap().to_string().contains("`twin` is defined twice"));
+    }
+}
+
+#[test]
 fn what_is_unknown_is_refused_with_its_line() {
     for (target, code, why) in [
         (

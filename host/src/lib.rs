@@ -79,11 +79,13 @@ pub use roundel_transports::{ErrorKind, Transport};
 #[cfg(feature = "tools")]
 pub use tools::{Explanation, conformance, perf, sim, topo, tune};
 
-/// For the command, the C library and the PyTorch backend, which learn their backend, types and buffers only at run
+/// For the command, the C library and the Python package, which learn their backend, types and buffers only at run
 /// time. It can change in any release.
 #[doc(hidden)]
 pub mod raw {
-    pub use crate::backend::cuda::{SharedMemory, newest_target};
+    pub use roundel_transports::interruptible;
+
+    pub use crate::backend::cuda::{Marker, OwnStream, SharedMemory, is_capturing, newest_target};
     pub use crate::call::Operation;
     pub use crate::call::algorithm::interpreted;
     pub use crate::call::custom::Custom;

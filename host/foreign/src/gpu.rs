@@ -36,7 +36,7 @@ pub fn current() -> Result<usize, Error> {
 }
 
 /// A GPU's primary context. It is kept for good, since releasing it changes the thread's.
-pub(crate) fn context(ordinal: usize) -> Result<Arc<CudaContext>, Error> {
+pub fn context(ordinal: usize) -> Result<Arc<CudaContext>, Error> {
     static OPEN: Mutex<BTreeMap<usize, Arc<CudaContext>>> = Mutex::new(BTreeMap::new());
     let mut open = OPEN.lock().unwrap_or_else(PoisonError::into_inner);
     if let Some(context) = open.get(&ordinal) {

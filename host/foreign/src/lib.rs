@@ -1,4 +1,4 @@
-//! What the C library and the PyTorch backend need beside [`roundel::raw`]: their callers' GPUs, and a log.
+//! What the C library and the Python package need beside [`roundel::raw`]: their callers' GPUs, and a log.
 
 pub mod gpu;
 pub mod log;

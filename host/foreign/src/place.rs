@@ -44,6 +44,17 @@ impl Place {
         Ok(made)
     }
 
+    /// Joins the job of the launcher that started this process, with a rank here.
+    pub fn init_from_launcher(self, config: &Config) -> Result<Rank> {
+        let config = foreign(config);
+        match self.context().transpose()? {
+            None => config.init_from_launcher().map(Rank::from),
+            Some(context) => config
+                .init_from_launcher_cuda(Some(&context))
+                .map(Rank::from),
+        }
+    }
+
     /// Makes a rank in each place. They are all the host, or all GPUs.
     pub fn init_all(places: &[Self], config: &Config) -> Result<Vec<Rank>> {
         let contexts = places.iter().filter_map(|place| place.context());

@@ -260,7 +260,7 @@ ncclResult_t ncclCommWindowRegister(ncclComm_t comm, void* start, size_t bytes, 
 ncclResult_t ncclCommWindowDeregister(ncclComm_t comm, ncclWindow_t window);
 ncclResult_t ncclWinGetUserPtr(ncclComm_t comm, ncclWindow_t window, void** start);
 
-/* Not implemented: it drops the group's calls, and returns ncclInvalidUsage. */
+/* Ends a group without running it, and gives the time that the planner expects of it, in microseconds. */
 typedef struct {
   size_t size;
   unsigned int magic;

@@ -305,6 +305,25 @@ impl<B: Backend> Engine<B> {
         Ok(longest)
     }
 
+    /// The planner's time for a call. Its collectives run in turn, and its sends and receives together.
+    pub(crate) fn nanoseconds(&mut self, call: &Call<'_>) -> Result<f64> {
+        let recast = self.registry.recast(call, self.caller)?;
+        let (mut collectives, mut sends) = (0.0, 0.0_f64);
+        for call in recast.as_deref().unwrap_or(std::slice::from_ref(call)) {
+            request::split(call, self.caller, |request| {
+                let key = Key::new(call, &request, &self.registry)?;
+                let time = self
+                    .with_planner(key.lane, |registry, links| key.nanoseconds(registry, links))?;
+                match key.lane == Lane::COLLECTIVES {
+                    true => collectives += time,
+                    false => sends = sends.max(time),
+                }
+                Ok(())
+            })?;
+        }
+        Ok(collectives + sends)
+    }
+
     /// The plan of the last request that started and had one. Its signature tells, at no cost to any call.
     pub(crate) fn last_plan(&mut self) -> Option<Plan> {
         let key = self.backend.endpoint().recent().find_map(|record| {

@@ -62,7 +62,8 @@ impl Buffer {
 #[doc(hidden)]
 impl<'a> Call<'a> {
     /// A call of `rank`. It is in place if its buffers lie as NCCL's rules say; one that the rank lacks is empty. The
-    /// reduction is ignored unless the operation reduces, and the `CUstream` is ignored on the CPU.
+    /// reduction is ignored unless the operation reduces, and the `CUstream` is ignored on the CPU. A custom
+    /// collective then needs its name, by [`Self::algorithm`].
     ///
     /// # Safety
     ///
@@ -78,7 +79,9 @@ impl<'a> Call<'a> {
         [input, output]: [Buffer; 2],
         stream: usize,
     ) -> Result<Self> {
-        use Collective::{AllGather, AllReduce, Broadcast, Reduce, ReduceScatter};
+        use Collective::{
+            AllGather, AllReduce, Broadcast, Custom, CustomReduce, Reduce, ReduceScatter,
+        };
         use Reduction::{Avg, Max, Min, PreMulSum, Prod, Sum};
 
         let refuse =
@@ -88,12 +91,19 @@ impl<'a> Call<'a> {
                 collective:
                     collective @ (AllReduce | AllGather | ReduceScatter | Broadcast | Reduce),
                 ..
+            }
+            | Operation::Uneven {
+                collective: collective @ (AllGather | ReduceScatter),
+                ..
+            }
+            | Operation::Promised {
+                collective: collective @ (Custom | CustomReduce),
+                blocks: None,
             } => Some(collective),
             Operation::Collective { .. }
             | Operation::Promised { .. }
             | Operation::Uneven { .. }
-            | Operation::AllGatherBySends { .. }
-            | Operation::AllToAllRanges { .. } => {
+            | Operation::AllGatherBySends { .. } => {
                 return refuse(format!("{operation:?}"));
             }
             _ => None,
@@ -114,6 +124,12 @@ impl<'a> Call<'a> {
         let (is_allowed, [input, output]) = match (operation, collective) {
             _ if !overlap => (true, [input, output]),
             (Operation::AllToAll { .. }, _) => (true, [input, output]),
+            (
+                Operation::Uneven { .. }
+                | Operation::Promised { .. }
+                | Operation::AllToAllRanges { .. },
+                _,
+            ) => return refuse("in place, with these counts or this collective".into()),
             (Operation::Gather { .. }, _) => (is_own_block(input, output), [input, output]),
             (Operation::Scatter { .. }, _) => (is_own_block(output, input), [input, output]),
             (_, Some(AllGather)) => (is_own_block(input, output), [output; 2]),

@@ -94,7 +94,7 @@ impl Rank {
     }
 
     /// `None` on the CPU.
-    pub(super) fn context(&self) -> Option<&Arc<CudaContext>> {
+    pub fn context(&self) -> Option<&Arc<CudaContext>> {
         self.context.as_ref()
     }
 
@@ -190,7 +190,12 @@ impl Rank {
         with_engine!(self.engine.borrow_mut(), engine => engine.plan(call))
     }
 
-    pub(crate) fn last_plan(&self) -> Option<Plan> {
+    /// The planner's time for a call, which does not run.
+    pub fn nanoseconds(&self, call: &Call<'_>) -> Result<f64> {
+        with_engine!(self.engine.borrow_mut(), engine => engine.nanoseconds(call))
+    }
+
+    pub fn last_plan(&self) -> Option<Plan> {
         with_engine!(self.engine.borrow_mut(), engine => engine.last_plan())
     }
 
@@ -202,7 +207,7 @@ impl Rank {
         with_engine!(self.engine.borrow_mut(), engine => engine.backend.check()).err()
     }
 
-    pub(crate) fn check(&self) -> Result<()> {
+    pub fn check(&self) -> Result<()> {
         self.error()
             .map_or_else(|| self.handle.poll().map_err(Error::from_fault), Err)
     }

@@ -233,6 +233,23 @@ impl Key {
             .transpose()?;
         Ok(plan.filter(|_| !is_silent))
     }
+
+    /// The planner's time for that plan, or zero if there is none.
+    pub(crate) fn nanoseconds(
+        &self,
+        registry: &mut Registry,
+        links: &LinkProperties,
+    ) -> Result<f64> {
+        let Some((plan, problem)) =
+            (self.plan(registry, links)?).zip(self.problem(registry, links)?)
+        else {
+            return Ok(0.0);
+        };
+        let all = super::candidates(registry, &problem)?;
+        let mut priced = all.iter().flat_map(|candidate| &candidate.outcome);
+        let chosen = priced.find(|priced| priced.plan.is_like(&plan));
+        Ok(chosen.map_or(0.0, |priced| priced.nanoseconds))
+    }
 }
 
 impl Hash for Key {

@@ -13,6 +13,7 @@ use crate::control::{
 };
 use crate::fault::{ErrorKind, Fault};
 use crate::health::abort::AbortFlag;
+use crate::os::interrupt::is_interrupted;
 use crate::os::{Moment, Warnings, lock};
 
 /// Serves until dropped.
@@ -86,7 +87,8 @@ impl JobId {
             return Ok(*self);
         };
         let (started, mut warnings) = (Moment::now(), Warnings::before(params.options.timeout));
-        let is_wanted = || !params.abort.as_ref().is_some_and(AbortFlag::is_set);
+        let is_wanted =
+            || !params.abort.as_ref().is_some_and(AbortFlag::is_set) && !is_interrupted();
         let complaint = |waited| {
             format!("rank 0 did not join within {waited:?}, or cannot be found through {directory}")
         };

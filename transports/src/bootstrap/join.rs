@@ -114,6 +114,7 @@ impl<'a> Joining<'a> {
                         ));
                     }
                     *lock(&state.awaited) = absent;
+                    self.handle.heed_interrupt();
                 }
             }
             clock::sleep(

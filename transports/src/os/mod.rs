@@ -4,6 +4,7 @@ pub(crate) mod affinity;
 pub(crate) mod clock;
 mod float_mode;
 mod fork;
+pub(crate) mod interrupt;
 mod warning;
 
 use std::sync::{Mutex, MutexGuard, Once, PoisonError};

@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use super::RankState;
 use crate::control::{Address, BRIEFLY, Envelope, Query, Reply, Request, Response, ask_all};
 use crate::fault::{ErrorKind, Fault};
+use crate::os::interrupt::is_interrupted;
 use crate::os::{Moment, lock};
 
 /// [`BRIEFLY`] across a network, where a request takes three round trips.
@@ -108,6 +109,15 @@ impl Handle {
         let fault = self.0.set_fault(fault);
         self.spread_fault();
         fault
+    }
+
+    /// Aborts the rank if this thread, which is in a long wait of its, has been [interrupted](crate::interruptible).
+    #[cold]
+    pub fn heed_interrupt(&self) {
+        if is_interrupted() {
+            self.mark_aborted();
+            self.spread_fault();
+        }
     }
 
     pub(crate) fn mark_aborted(&self) {

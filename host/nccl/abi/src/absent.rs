@@ -1,6 +1,5 @@
 //! Functions that prebuilt programs link to, and that Roundel does not implement. `docs/nccl.md` lists them.
 
-use crate::group;
 use crate::status::{Code, Error, entry, misuse};
 
 fn absent() -> Error {
@@ -24,12 +23,4 @@ absent! {
     ncclCommQueryProperties ncclDevCommCreate ncclDevCommDestroy
     ncclGetLsaMultimemDevicePointer ncclGetMultimemDeviceLeInfo ncclGetPeerDeviceLeInfo ncclGetPeerDevicePointer
     ncclSetEncryption
-}
-
-/// It still ends the group, whose calls must not run.
-#[unsafe(no_mangle)]
-extern "C" fn ncclGroupSimulateEnd() -> Code {
-    entry("ncclGroupSimulateEnd", || {
-        group::end(Some(absent())).and(Err(absent()))
-    })
 }

@@ -56,7 +56,7 @@ impl Drop for Claim {
 #[derive(Default)]
 struct Group {
     depth: usize,
-    calls: Vec<(Arc<Comm>, Call<'static>)>,
+    calls: Vec<Placed>,
     jobs: Vec<Job>,
     /// The threads of aborted ranks, whose kernels may be queued behind those of a rank that is aborted later.
     leavers: Vec<JoinHandle<()>>,
@@ -89,7 +89,7 @@ fn defer<T>(item: Result<T>, add: impl FnOnce(&mut Group, T)) -> Result<Option<T
 /// # Safety
 ///
 /// The call meets the terms of [`Call::untyped`], from now on.
-pub(crate) unsafe fn submit_call(call: Result<(Arc<Comm>, Call<'static>)>) -> Result {
+pub(crate) unsafe fn submit_call(call: Result<Placed>) -> Result {
     let Some((comm, call)) = defer(call, |group, call| group.calls.push(call))? else {
         return Ok(Code::Success);
     };
@@ -139,7 +139,7 @@ unsafe fn run_collective(comm: &Comm, call: &Call<'static>) -> Result {
 /// # Safety
 ///
 /// As for [`submit_call`].
-unsafe fn run_calls(calls: &[(Arc<Comm>, Call<'static>)]) -> Result {
+unsafe fn run_calls(calls: &[Placed]) -> Result {
     // In one order, so that two threads cannot each hold what the other needs.
     let mut comms = Vec::from_iter(calls.iter().map(|(comm, _)| comm));
     comms.sort_by_key(|comm| comm.handle);
@@ -241,21 +241,41 @@ fn spawn(Job { work, claim, .. }: Job, refusal: Option<Error>) -> Result<JoinHan
     })
 }
 
-/// Ends one level, and if that was the last runs the group; or drops it for this reason.
-pub(crate) fn end(refusal: Option<Error>) -> Result {
+/// Ends one level, and gives the group if that was the last.
+fn close() -> Result<Option<Group>> {
     let group = OPEN.with_borrow_mut(|group| -> Result<_> {
         group.depth = (group.depth.checked_sub(1))
             .ok_or_else(|| misuse("no group has been started on this thread"))?;
-        group.refusal = group.refusal.take().or(refusal);
         Ok((group.depth == 0).then(|| std::mem::take(&mut **group)))
     })?;
-    let Some(group) = group else {
+    Ok(group.map(|mut group| {
+        (group.leavers.drain(..)).for_each(|leaver| drop(leaver.join()));
+        group
+    }))
+}
+
+/// A call, and the communicator that it was made on.
+type Placed = (Arc<Comm>, Call<'static>);
+
+/// Ends one level, and if that was the last gives the group's calls, none of which runs.
+pub(crate) fn end_unrun() -> Result<Option<Vec<Placed>>> {
+    let Some(group) = close()? else {
+        return Ok(None);
+    };
+    let has_jobs = !group.jobs.is_empty();
+    let refusal = (group.refusal).or_else(|| {
+        has_jobs.then(|| misuse("only collectives, sends and receives can be simulated"))
+    });
+    // SAFETY: promised to `submit_job`.
+    unsafe { run_jobs(group.jobs, refusal.as_ref()) }?;
+    refusal.map_or(Ok(Some(group.calls)), Err)
+}
+
+/// Ends one level, and if that was the last runs the group.
+fn end() -> Result {
+    let Some(group) = close()? else {
         return Ok(Code::Success);
     };
-    group
-        .leavers
-        .into_iter()
-        .for_each(|leaver| drop(leaver.join()));
     // SAFETY: promised to `submit_job` and `submit_call`.
     unsafe {
         let code = run_jobs(group.jobs, group.refusal.as_ref())?;
@@ -274,5 +294,5 @@ extern "C" fn ncclGroupStart() -> Code {
 
 #[unsafe(no_mangle)]
 extern "C" fn ncclGroupEnd() -> Code {
-    entry("ncclGroupEnd", || end(None))
+    entry("ncclGroupEnd", end)
 }

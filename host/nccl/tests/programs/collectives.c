@@ -122,6 +122,23 @@ static void scaled_sums(int rank, ncclComm_t comm, int* in, int* out) {
   }
 }
 
+static float simulated(ncclComm_t comm, int* buffer, size_t count, int calls) {
+  ncclSimInfo_t info = NCCL_SIM_INFO_INITIALIZER;
+  OK(ncclGroupStart());
+  while (calls--) OK(ncclAllReduce(buffer, buffer, count, ncclInt32, ncclSum, comm, stream));
+  OK(ncclGroupSimulateEnd(&info));
+  return info.estimatedTime;
+}
+
+/* One rank does this alone, so a call that ran would never end. */
+static void simulations(ncclComm_t comm, int* buffer) {
+  float small = simulated(comm, buffer, 1, 1), large = simulated(comm, buffer, 1 << 28, 1);
+  CHECK(small > 0.01f && small < 1000);
+  /* A gibibyte moves at between 0.1 and 1,000 GB/s. */
+  CHECK(large > 1e3f && large < 1e7f);
+  CHECK(simulated(comm, buffer, 1, 2) == 2 * small && simulated(comm, buffer, 1, 0) == 0);
+}
+
 static void each_rank(int rank) {
   int *in = integers(ALL), *out = integers(ALL);
   void* handle;
@@ -137,6 +154,7 @@ static void each_rank(int rank) {
   sends(rank, comm, in, out);
   types(rank, comm, in);
   scaled_sums(rank, comm, in, out);
+  if (rank == 2) simulations(comm, in);
   if (rank == 1) OK(ncclAllReduce(NULL, NULL, 0, ncclFloat, ncclSum, comm, stream));
   check_sum(comm, in, 1, 3);
   OK(ncclCommDeregister(comm, handle));

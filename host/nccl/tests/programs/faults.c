@@ -46,7 +46,8 @@ static void wrong_arguments(void) {
   FAILS(ncclGroupEnd(), ncclInvalidArgument, "peer 1");
   OK(ncclGroupStart());
   OK(ncclBroadcast(buffer, buffer + 1, 1, ncclInt, 0, comm, stream));
-  FAILS(ncclGroupSimulateEnd(&info), ncclInvalidUsage, "ncclGroupSimulateEnd: Roundel does not implement");
+  info.magic = 0;
+  FAILS(ncclGroupSimulateEnd(&info), ncclInvalidArgument, "NCCL_SIM_INFO_INITIALIZER");
   CHECK(holds(buffer, 2, 0, 1));
 
   check_sum(comm, buffer, 4, 4);

@@ -35,6 +35,7 @@ mod replay;
 mod retire;
 mod routes;
 mod shared_memory;
+mod streams;
 mod switch;
 mod virtual_memory;
 mod waits;
@@ -67,6 +68,7 @@ use self::retire::Sweeper;
 pub(crate) use self::retire::Visit;
 use self::routes::Routes;
 pub use self::shared_memory::SharedMemory;
+pub use self::streams::{Marker, OwnStream, is_capturing};
 use super::{Backend, Invocation};
 use crate::call::element::Factor;
 use crate::call::request::Request;
@@ -115,7 +117,8 @@ impl Cuda {
 
     fn finish(&mut self, waiter: Waiter) -> Result<()> {
         self.order.claim();
-        let waited = (self.monitor.shared).while_waiting(waiter, || self.order.wait());
+        let wait = || self.order.wait(self.endpoint().handle());
+        let waited = (self.monitor.shared).while_waiting(waiter, wait);
         waited.map_err(|fault| self.fail(fault))?;
         self.profiler.iter_mut().for_each(Profiler::write_ended);
         retire::sweep();

@@ -3,11 +3,11 @@
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::thread::{self, ThreadId};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use cudarc::driver::sys::{self, CUevent_flags, CUstream};
 use cudarc::driver::{CudaContext, result};
-use roundel_transports::{Fault, GpuState};
+use roundel_transports::{Fault, GpuState, is_interruptible};
 
 use super::capture::Capture;
 use super::driver::{Attempt, Current, Handle};
@@ -41,9 +41,18 @@ impl Event {
         unsafe { sys::cuEventRecord(self.handle.0, stream) }.trying_to("record an event")
     }
 
-    fn hold(&self, stream: CUstream) -> Result<(), Fault> {
+    pub(super) fn hold(&self, stream: CUstream) -> Result<(), Fault> {
         // SAFETY: as for `record`.
         unsafe { sys::cuStreamWaitEvent(stream, self.handle.0, 0) }.trying_to("order two streams")
+    }
+
+    pub(super) fn is_done(&self, context: &CudaContext) -> bool {
+        // After a kernel's fault every query gives that error, and nothing runs.
+        let is_done = |_current| {
+            // SAFETY: the event is alive.
+            unsafe { sys::cuEventQuery(self.handle.0) != sys::CUresult::CUDA_ERROR_NOT_READY }
+        };
+        Current::for_upkeep(context).map_or(true, is_done)
     }
 }
 
@@ -112,12 +121,7 @@ impl Activity {
     }
 
     pub(super) fn is_done(&self) -> bool {
-        // After a kernel's fault every query gives that error, and nothing runs.
-        let is_done = |_current| {
-            // SAFETY: the event is alive.
-            unsafe { sys::cuEventQuery(self.done.handle.0) != sys::CUresult::CUDA_ERROR_NOT_READY }
-        };
-        Current::for_upkeep(&self.context).map_or(true, is_done)
+        self.done.is_done(&self.context)
     }
 }
 
@@ -237,7 +241,18 @@ impl Order {
     }
 
     /// Waits for all the rank's kernels.
-    pub(super) fn wait(&self) -> Result<(), Fault> {
+    pub(super) fn wait(&self, rank: &roundel_transports::Handle) -> Result<(), Fault> {
+        // Nothing could end the driver's own wait.
+        let started = Instant::now();
+        while is_interruptible() && !self.is_done() {
+            match started.elapsed() {
+                waited if waited < Duration::from_millis(2) => thread::yield_now(),
+                waited => {
+                    rank.heed_interrupt();
+                    thread::sleep((waited / 32).min(Duration::from_millis(1)));
+                }
+            }
+        }
         let _current = Current::for_upkeep(&self.activity.context)?;
         // SAFETY: the event is alive.
         unsafe { sys::cuEventSynchronize(self.activity.done.handle.0) }

@@ -84,7 +84,8 @@ impl Module {
         let variables = sized.chain(self.tables.iter().map(|table| &table.variable));
         let functions = self.functions.iter().map(|function| &*function.name);
         let mut seen = FxHashSet::default();
-        (variables.map(|variable| &*variable.name).chain(functions)).find(|name| !seen.insert(*name))
+        (variables.map(|variable| &*variable.name).chain(functions))
+            .find(|name| !seen.insert(*name))
     }
 
     /// The major and minor numbers of its `.version`.

@@ -59,6 +59,7 @@ impl Stall {
     /// Fails if the rank's waits, which it has polled since the last inquiry, can never end or have lasted too long.
     /// `are_all` tells whether nothing else of the rank can move.
     pub fn inquire(&mut self, waits: &[Wait], are_all: bool) -> Result<(), Fault> {
+        self.handle.heed_interrupt();
         let waited = self.since.elapsed();
         let patience = match waited < self.timeout {
             true => (waited / 2).clamp(BRIEFLY, BEFORE_BLAMING),

@@ -218,10 +218,22 @@ fn global_variables_can_only_be_read() {
 
 #[test]
 fn a_name_that_is_defined_twice_is_refused() {
-    for definition in [".shared .b8 twin[4];", ".global .b8 twin[1] = {1};", ".func twin() { ret; }"] {
-        assert!(crate::rig::parse(75, definition, "").is_ok(), "{definition}");
+    for definition in [
+        ".shared .b8 twin[4];",
+        ".global .b8 twin[1] = {1};",
+        ".func twin() { ret; }",
+    ] {
+        assert!(
+            crate::rig::parse(75, definition, "").is_ok(),
+            "{definition}"
+        );
         let refusal = crate::rig::parse(75, &definition.repeat(2), "").err();
-        assert!(refusal.unwrap().to_string().contains("`twin` is defined twice"));
+        assert!(
+            refusal
+                .unwrap()
+                .to_string()
+                .contains("`twin` is defined twice")
+        );
     }
 }
 

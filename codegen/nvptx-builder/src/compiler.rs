@@ -1,4 +1,3 @@
-use std::ffi::OsString;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -19,6 +18,11 @@ const RECIPE: [&str; 6] = [
     include_str!("sysroot.rs"),
     include_str!("target.rs"),
 ];
+
+/// LLVM's usual pipeline does all forced inlining first, and then takes the square of a kernel's length to put its
+/// variables in registers. Doing that for each callee before it is inlined gives the same code in a sixth of the time.
+const PASSES: &str =
+    "-Cpasses=cgscc(inline<only-mandatory>,function(sroa,early-cse,simplifycfg)),lto-pre-link<O3>";
 
 /// A Rust compiler that can produce PTX. Several threads may use it at once.
 #[derive(Clone, Debug)]
@@ -105,26 +109,34 @@ impl Compiler {
         max_threads: impl Fn(&str) -> u32,
     ) -> Result<String, Error> {
         let dir = scratch_dir()?;
-        let root = dir.path().join("lib.rs");
-        fs::write(&root, source).map_err(Error::at(&root))?;
+        let command = |name: &str, source: &str| {
+            let root = dir.path().join(name).with_extension("rs");
+            fs::write(&root, source).map_err(Error::at(&root))?;
+            let mut command = self.command(name, &root, target, dir.path())?;
+            command.arg("-Clto=fat").args(
+                self.unrolls
+                    .then_some("-Cllvm-args=-unroll-threshold=10000"),
+            );
+            for library in libraries {
+                command.arg("-L").arg(library.dir.path());
+                command.args(["--extern", &library.name]);
+            }
+            Ok::<_, Error>(command)
+        };
 
-        let mut command = self.command("kernels", &root, target, dir.path())?;
+        // Linking is a step of its own, since rustc runs no link-time passes when it is given a pipeline.
+        let mut compile = command("kernels", source)?;
+        compile.args(["--crate-type=rlib", "-Cno-prepopulate-passes", PASSES]);
+        rustc::run("kernels", &mut compile)?;
+
+        let mut link = command("linked", "#![no_std] extern crate kernels;")?;
         // Without `link`, rustc skips LTO and leaves the libraries' functions undefined.
-        command.args(["--crate-type=staticlib", "-Clto=fat", "--emit=asm,link"]);
+        link.args(["--crate-type=staticlib", "--emit=asm,link"]);
         // A GPU fetches instructions in order, and LLVM would leave a loop's cold blocks in the midst of it.
-        command.arg("-Cllvm-args=-force-loop-cold-block");
-        command.args(
-            self.unrolls
-                .then_some("-Cllvm-args=-unroll-threshold=10000"),
-        );
-        for library in libraries {
-            let mut location = OsString::from(format!("{}=", library.name));
-            location.push(library.dir.path().join(format!("lib{}.rlib", library.name)));
-            command.arg("--extern").arg(location);
-        }
-        rustc::run("kernels", &mut command)?;
+        link.arg("-Cllvm-args=-force-loop-cold-block");
+        rustc::run("kernels", link.arg("-L").arg(dir.path()))?;
 
-        let output = dir.path().join("kernels.s");
+        let output = dir.path().join("linked.s");
         let ptx = fs::read_to_string(&output).map_err(Error::at(&output))?;
         let unresolved = ptx::external_functions(&ptx);
         if !unresolved.is_empty() {

@@ -18,5 +18,5 @@ trap 'rm -rf "$work"' EXIT
 python=$work/env/bin/python
 
 export CARGO_TARGET_DIR=${CARGO_TARGET_DIR:-$PWD/target}
-MATURIN_PEP517_ARGS=--locked "$python" -m pip wheel --quiet --no-deps --wheel-dir "$work" ./host/torch
-"$python" -m pip install --quiet "$work"/roundel_torch-*.whl
+MATURIN_PEP517_ARGS=--locked "$python" -m pip wheel --quiet --no-deps --wheel-dir "$work" ./host/python
+"$python" -m pip install --quiet "$work"/roundel-*.whl

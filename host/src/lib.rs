@@ -83,7 +83,7 @@ pub use tools::{Explanation, conformance, perf, sim, topo, tune};
 /// time. It can change in any release.
 #[doc(hidden)]
 pub mod raw {
-    pub use roundel_transports::interruptible;
+    pub use roundel_transports::{interruptible, is_interrupted};
 
     pub use crate::backend::cuda::{Marker, OwnStream, SharedMemory, is_capturing, newest_target};
     pub use crate::call::Operation;

@@ -46,7 +46,7 @@ pub use local::shared_buffers::{SharedAllocation, Window};
 pub use net::ib::usable_ports as usable_rdma_ports;
 pub use net::interface::{Interface, InterfaceChoice, default_address};
 pub use net::{GpuState, Proxy};
-pub use os::interrupt::{interruptible, is_interruptible};
+pub use os::interrupt::{interruptible, is_interrupted, is_interruptible};
 pub use os::{DefaultFloatMode, Moment, lock, warn, warn_once};
 pub use rank::{Handle, LocalDevice};
 pub use topology::{Distance, Fabric, Hardware, P2pLevel, Port};

@@ -81,10 +81,18 @@ impl Transfers {
         is_interrupted: impl Fn() -> bool,
     ) -> Result<()> {
         let rank = self.0.rank();
-        let is_needed = |lane: Lane| {
-            lane.pair()
-                .is_none_or(|[sender, _]| sender == rank || is_awaited(sender))
-        };
+        let is_awaited = |sender, _| sender == rank || is_awaited(sender);
+        self.advance_awaiting(is_awaited, is_interrupted)
+    }
+
+    /// [`Self::advance`], where sends too need not be awaited. `is_awaited` takes the sender and the receiver.
+    #[doc(hidden)]
+    pub fn advance_awaiting(
+        &mut self,
+        is_awaited: impl Fn(usize, usize) -> bool,
+        is_interrupted: impl Fn() -> bool,
+    ) -> Result<()> {
+        let is_needed = |lane: Lane| (lane.pair()).is_none_or(|[from, to]| is_awaited(from, to));
         let background = Background {
             is_needed: &is_needed,
             is_interrupted: &is_interrupted,

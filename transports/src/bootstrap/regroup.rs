@@ -11,6 +11,7 @@ use crate::control::{Address, BRIEFLY, Reply, Request, Response, Stage, ask_all}
 use crate::fault::{ErrorKind, Fault};
 use crate::job::member::Member;
 use crate::job::roster::name_ranks;
+use crate::os::interrupt::is_interrupted;
 use crate::os::{Moment, Warnings, lock};
 use crate::rank::Handle;
 
@@ -103,7 +104,7 @@ impl Regrouping<'_> {
     /// Asks these ranks until each follows this one or is given up, or one has decided.
     fn poll_ranks(&self, ranks: &[usize]) -> Result<Poll, Fault> {
         let (state, started, silence) = (&self.handle.0, Moment::now(), SILENCE.min(self.timeout));
-        let is_wanted = || state.aborts.load(Relaxed) == self.aborts;
+        let is_wanted = || state.aborts.load(Relaxed) == self.aborts && !is_interrupted();
         let overdue = self
             .handle
             .fault()

@@ -26,6 +26,7 @@ pub fn is_interruptible() -> bool {
     HOOK.get().is_some()
 }
 
-pub(crate) fn is_interrupted() -> bool {
+/// Whether this thread must leave its long wait.
+pub fn is_interrupted() -> bool {
     HOOK.get().is_some_and(|hook| hook())
 }

@@ -92,7 +92,8 @@ impl Plugin {
     }
 
     /// Those that are meant for a backend.
-    pub(crate) fn algorithms_on(self, gpus: bool) -> impl Iterator<Item = Algorithm> {
+    #[doc(hidden)]
+    pub fn algorithms_on(self, gpus: bool) -> impl Iterator<Item = Algorithm> {
         let marked = self.0.algorithms.iter().zip(&self.0.are_cpu_only);
         marked
             .filter(move |&(_, &cpu_only)| !(gpus && cpu_only))

@@ -6,7 +6,7 @@ use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use roundel_settings::Variables;
-use roundel_transports::{Directory, InitParams, JobId, Options, lock, warn_once};
+use roundel_transports::{Directory, InitParams, JobId, Options, is_interrupted, lock, warn_once};
 
 use super::root::{Addresses, Root};
 use super::secret;
@@ -23,7 +23,9 @@ fn addresses(options: &Options, is_here: bool) -> Result<Option<Addresses>> {
         loop {
             match root.resolve(options, is_here) {
                 Err(error)
-                    if error.kind() == ErrorKind::System && started.elapsed() < options.timeout =>
+                    if error.kind() == ErrorKind::System
+                        && started.elapsed() < options.timeout
+                        && !is_interrupted() =>
                 {
                     warn_once(&format!(
                         "{error}; trying again for up to {:?}",
@@ -75,7 +77,7 @@ impl UniqueId {
             return join(&Self(id));
         }
         // Rank 0 may still be serving the last communicator's slower ranks.
-        while started.elapsed() < params.options.timeout {
+        while started.elapsed() < params.options.timeout && !is_interrupted() {
             let id = self.0.fetch(rank, params).map_err(Error::from_fault)?;
             if lock(&LAST).insert((address, rank), id) != Some(id) {
                 return join(&Self(id));

@@ -16,6 +16,11 @@ impl<T: Copy> Out<T> {
         self.0.is_null()
     }
 
+    /// For a result whose type depends on another argument.
+    pub(crate) fn cast<U>(self) -> Out<U> {
+        Out(self.0.cast())
+    }
+
     pub(crate) fn set(&self, value: T) -> Result {
         ensure!(
             !self.0.is_null(),

@@ -192,7 +192,7 @@ export! {
     cuMemPoolImportPointer(out: Out<u64>, pool: Handle, data: In<IpcHandle>) |call|
         => out.set(call.import_pool_pointer(pool, data.at(0)?)?);
     cuPointerGetAttribute(out: Out<Handle>, attribute: u32, address: u64) |call|
-        => out.set(call.pointer_attribute(attribute, address)?);
+        => call.pointer_attribute(out, attribute, address);
     cuMemPoolSetAccess(pool: Handle, descriptions: In<AccessDescription>, count: usize) |call|
         => call.set_pool_access(pool, descriptions, count);
     cuMemPoolGetAccess(out: Out<u32>, pool: Handle, location: In<[i32; 2]>) |call|

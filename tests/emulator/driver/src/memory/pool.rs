@@ -17,6 +17,7 @@ use crate::settings::Link;
 const FIRST_POOL: Handle = 0x100;
 const READ_AND_WRITE: u32 = 3;
 /// `CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE`.
+const DEVICE_OF_POINTER: u32 = 9;
 const POOL_OF_POINTER: u32 = 17;
 
 /// `CUmemPoolProps`.
@@ -278,23 +279,30 @@ impl Driver {
         copy
     }
 
-    /// A graph owns its allocations, so they have no pool.
-    pub(crate) fn pointer_attribute(&self, attribute: u32, address: u64) -> Result<Handle> {
-        ensure!(
-            attribute == POOL_OF_POINTER,
-            NOT_SUPPORTED,
-            "the emulator does not know pointer attribute {attribute}"
-        );
+    pub(crate) fn pointer_attribute(
+        &self,
+        out: Out<Handle>,
+        attribute: u32,
+        address: u64,
+    ) -> Result {
         let directory = Directory::read();
-        match directory.on_device(address) {
-            Some((allocation, _))
-                if matches!(allocation.kind, Kind::Pool { of_graph: true, .. }) =>
-            {
-                Ok(0)
-            }
-            Some((allocation, _)) => Ok(allocation.pool.unwrap_or(0)),
-            None if directory.window(address).is_some() => Ok(0),
-            None => bail!(INVALID_VALUE, "{}", directory.explain(address)),
+        let allocation = directory.on_device(address).map(|(found, _)| found);
+        ensure!(
+            allocation.is_some() || directory.window(address).is_some(),
+            INVALID_VALUE,
+            "{}",
+            directory.explain(address)
+        );
+        let kind = allocation.as_ref().map(|allocation| allocation.kind);
+        match (attribute, kind, kind.and_then(Kind::device)) {
+            // A graph owns its allocations, so they have no pool.
+            (POOL_OF_POINTER, Some(Kind::Pool { of_graph: true, .. }), _) => out.set(0),
+            (POOL_OF_POINTER, ..) => out.set(allocation.and_then(|it| it.pool).unwrap_or(0)),
+            (DEVICE_OF_POINTER, _, Some(device)) => out.cast().set(device as i32),
+            _ => bail!(
+                NOT_SUPPORTED,
+                "the emulator does not know attribute {attribute} of such a pointer"
+            ),
         }
     }
 }

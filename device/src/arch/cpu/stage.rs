@@ -2,11 +2,15 @@
 
 use std::ops::Range;
 
+use super::cache;
 use crate::stage::codec::{Code, CodedPiece};
 use crate::stage::epilogue::{
     Arguments, Columns, Extent, MOST_FOLDS, RowFold, Rowwise, TILE, TOTALS, fold_of, passes,
 };
 use crate::stage::float::Float;
+
+/// The tiles whose trees are finished together.
+const BATCH: usize = 16;
 
 /// [`finish_rows`] for one epilogue.
 pub type FinishRows = unsafe fn(&Arguments, Range<u64>);
@@ -90,31 +94,43 @@ unsafe fn run_pass<F: Rowwise, const PASS: usize>(
     earlier: [f32; MOST_FOLDS],
 ) -> f32 {
     let (len, fold) = (arguments.row_len as usize, const { fold_of::<F>(PASS) });
-    let at = |column, stores_row| Column {
+    let at = |column, visit| Column {
         arguments,
         row,
         column,
-        stores_row,
+        visit,
     };
     // SAFETY: the caller's promise, and these columns exist.
     unsafe {
         if const { PASS == F::FOLDS.len() } {
-            F::apply::<PASS, 1>(&at(0, true), earlier);
-            for column in 0..len {
-                F::apply::<PASS, 1>(&at(column, false), earlier);
+            F::apply::<PASS, 1>(&at(0, Visit::Row), earlier);
+            for start in (0..len).step_by(TILE) {
+                F::apply::<PASS, 1>(&at(start, Visit::Prefetch), earlier);
+                for column in start..len.min(start + TILE) {
+                    F::apply::<PASS, 1>(&at(column, Visit::Column), earlier);
+                }
             }
             return 0.0;
         }
         let (mut totals, mut tile) = ([RowFold::IDENTITY; TOTALS], [0.0; TILE]);
-        for start in (0..len).step_by(TILE) {
-            let (present, absent) = tile.split_at_mut(TILE.min(len - start));
-            for (offset, operand) in present.iter_mut().enumerate() {
-                [*operand] = F::apply::<PASS, 1>(&at(start + offset, false), earlier);
+        // The top of one tile's tree is narrower than a vector, so a batch of tiles takes those levels together.
+        let mut eighths = [[0.0; TILE / 8]; BATCH];
+        for first in (0..len).step_by(BATCH * TILE) {
+            let starts = (first..len).step_by(TILE).take(BATCH);
+            for (start, eighths) in starts.clone().zip(&mut eighths) {
+                let (present, absent) = tile.split_at_mut(TILE.min(len - start));
+                for (offset, operand) in present.iter_mut().enumerate() {
+                    [*operand] = F::apply::<PASS, 1>(&at(start + offset, Visit::Column), earlier);
+                }
+                absent.fill(RowFold::IDENTITY);
+                *eighths = halve(fold, &halve::<64>(fold, &halve::<128>(fold, &tile)));
             }
-            absent.fill(RowFold::IDENTITY);
-            let total = &mut totals[start / TILE % TOTALS];
-            let eighths = halve::<32>(fold, &halve::<64>(fold, &halve::<128>(fold, &tile)));
-            *total = fold.of(*total, tree(fold, &eighths));
+            let quarters = halve::<128>(fold, &halve::<256>(fold, eighths.as_flattened()));
+            let sums = halve::<BATCH>(fold, &halve::<32>(fold, &halve::<64>(fold, &quarters)));
+            let totals = &mut totals[first / TILE % TOTALS..][..starts.len()];
+            for (total, sum) in totals.iter_mut().zip(sums) {
+                *total = fold.of(*total, sum);
+            }
         }
         tree(fold, &totals)
     }
@@ -136,13 +152,24 @@ fn tree(fold: RowFold, operands: &[f32; 32]) -> f32 {
     fold.of(fold.of(four[0], four[1]), fold.of(four[2], four[3]))
 }
 
+/// What a run of the function on a column is for.
+#[derive(Clone, Copy, PartialEq)]
+enum Visit {
+    /// It writes the tensors that have an element for the column.
+    Column,
+    /// It writes those with an element for the row.
+    Row,
+    /// It writes nothing, and asks for the next row's tile of each whole tensor. The last pass reads only what is
+    /// already in the cache, so memory would otherwise lie idle.
+    Prefetch,
+}
+
 /// One column at a time, in a loop that the compiler vectorises.
 struct Column<'a> {
     arguments: &'a Arguments,
     row: usize,
     column: usize,
-    /// Whether it writes only the tensors with an element for each row, or else only the others.
-    stores_row: bool,
+    visit: Visit,
 }
 
 impl Column<'_> {
@@ -155,7 +182,12 @@ impl Column<'_> {
             Extent::PerRow => self.row,
         };
         // SAFETY: the operand is a tensor of that extent.
-        unsafe { std::ptr::with_exposed_provenance_mut::<E>(start).add(index) }
+        let element = unsafe { std::ptr::with_exposed_provenance_mut::<E>(start).add(index) };
+        if self.visit == Visit::Prefetch && extent == Extent::Whole {
+            let next = element.wrapping_add(self.arguments.row_len as usize);
+            cache::prefetch::<false>(next.cast(), TILE * size_of::<E>());
+        }
+        element
     }
 }
 
@@ -178,9 +210,16 @@ impl Columns<1> for Column<'_> {
 
     #[inline(always)]
     unsafe fn store<E: Copy>(&self, operand: usize, extent: Extent, [value]: [E; 1]) {
-        if self.stores_row == (extent == Extent::PerRow) {
-            // SAFETY: the caller's promise.
-            unsafe { self.element::<E>(operand, extent).write(value) }
+        let writer = match extent {
+            Extent::PerRow => Visit::Row,
+            _ => Visit::Column,
+        };
+        // SAFETY: the caller's promise.
+        unsafe {
+            let element = self.element::<E>(operand, extent);
+            if self.visit == writer {
+                element.write(value);
+            }
         }
     }
 }

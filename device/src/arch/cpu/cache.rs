@@ -55,6 +55,32 @@ pub(super) fn copies_strings() -> bool {
     true
 }
 
+/// From what length a payload is best put in its slot by [`copy_string`]. A loop's stores must first fetch each line back
+/// from the receiver's core, and on a Zen 5 that takes up to four times as long. It has been measured on no other CPU.
+pub(super) fn shortest_string() -> Option<usize> {
+    #[cfg(target_arch = "x86_64")]
+    let family = (raw_cpuid::CpuId::new().get_feature_info()).map(|info| info.family_id());
+    #[cfg(not(target_arch = "x86_64"))]
+    let family = None;
+    (*IS_AMD && family >= Some(0x1a_u8)).then_some(LONGEST_RECLAIM)
+}
+
+/// Copies by the CPU's string instruction, which fills whole lines without reading them. A later store cannot overtake it.
+///
+/// # Safety
+///
+/// As for [`std::ptr::copy_nonoverlapping`].
+#[inline(always)]
+pub(super) unsafe fn copy_string(source: *const u8, target: *mut u8, len: usize) {
+    // SAFETY: the caller's promise. Rust keeps the direction flag clear.
+    unsafe {
+        #[cfg(target_arch = "x86_64")]
+        std::arch::asm!("rep movsb", inout("rsi") source => _, inout("rdi") target => _, inout("rcx") len => _, options(nostack, preserves_flags));
+        #[cfg(not(target_arch = "x86_64"))]
+        target.copy_from_nonoverlapping(source, len);
+    }
+}
+
 /// The Xeons before Ice Lake, whose streaming stores are slower than prefetched ones at any size.
 fn is_skylake_xeon() -> bool {
     #[cfg(target_arch = "x86_64")]

@@ -3,6 +3,7 @@
 //! It does what a [`Cursor`](super::Cursor) would, in a fraction of the instructions. A cursor can take over between any
 //! two primitives.
 
+use super::cache::copy_string;
 use super::cursor::{Stop, Turn, Work};
 use super::links::{Link, Links};
 use super::recording::{Role, Step};
@@ -175,6 +176,9 @@ impl Move {
         // The order of two operands does not matter.
         let first = received.or(local).ok_or(Stop::OutOfBounds)?;
         let second = received.and(local);
+        let is_string = (second.is_none() || target.is_some())
+            && (to.as_ref()).is_some_and(|to| to.distance.prefers_string(len));
+        let (slot, string) = (slot.filter(|_| !is_string), slot.filter(|_| is_string));
         let sources = [first.cast_const(), second.unwrap_or(first)];
         // With nowhere else to go, the result of a fold replaces the lines' payload.
         let result = target.or(slot).unwrap_or(first);
@@ -182,9 +186,8 @@ impl Move {
         if second.is_some() || result != targets[0] || result != first {
             let mode = Mode {
                 wide: self.wide,
-                streamed: (to
-                    .as_ref()
-                    .is_some_and(|to| to.distance.bypasses_cache(len)))
+                streamed: (!is_string
+                    && (to.as_ref()).is_some_and(|to| to.distance.bypasses_cache(len)))
                 .into(),
                 ..Mode::default()
             };
@@ -196,6 +199,10 @@ impl Move {
             unsafe { work.folds.fold(sources, targets, len, mode) };
         }
 
+        if let Some(slot) = string {
+            // SAFETY: the result has `len` bytes, and lies outside the slot.
+            unsafe { copy_string(result, slot, len) };
+        }
         if let Some(to) = &mut to {
             if !is_simple {
                 // SAFETY: it holds the `len` bytes that were just read or written.

@@ -60,7 +60,8 @@ impl Sender<Mapped> {
     /// answer keeps that off the path of the next message, which is probably as long as the last.
     #[inline(always)]
     pub(in crate::arch::cpu) fn claim_next(&mut self, protocol: Protocol, len: usize) {
-        if len > cache::LONGEST_CLAIM || self.distance.bypasses_cache(len) || !self.has_room() {
+        let needs_no_lines = self.distance.bypasses_cache(len) || self.distance.prefers_string(len);
+        if len > cache::LONGEST_CLAIM || needs_no_lines || !self.has_room() {
             return;
         }
         let first = self.fifo.line(protocol, 0);

@@ -5,6 +5,7 @@ mod direct;
 
 use arrayvec::ArrayVec;
 
+use super::cache::copy_string;
 use super::cursor::{Stop, Work};
 use super::fifo::{Receiver, Sender};
 use super::links::{Link, Links};
@@ -365,11 +366,22 @@ impl<const OPERANDS: usize> Slice<'_, OPERANDS> {
                 && step.primitive.target == Some(Buffer::Output)
                 && !targets.is_empty(),
         );
+        // Where the result will lie in this core's cache, other than in a slot that is being sent.
+        let whole = match is_copy {
+            true => Some(sources[0]),
+            false => {
+                (target.map(<*mut u8>::cast_const)).filter(|_| !step.accumulates && streamed == 0)
+            }
+        };
+        let mut strings = ArrayVec::<*mut u8, OPERANDS>::new();
         if is_simple {
             for &link in self.to() {
                 let link = &mut senders[link];
                 match self.outbound(link) {
                     Outbound::Fifo if result.is_some() && skips_slot(link) => {}
+                    Outbound::Fifo if whole.is_some() && link.end.distance.prefers_string(len) => {
+                        strings.push(link.end.payload(at, len));
+                    }
                     Outbound::Fifo if link.end.distance.bypasses_cache(len) => {
                         // The first target decides the alignment, and a slot's is the best.
                         targets.insert(0, link.end.payload(at, len));
@@ -409,6 +421,10 @@ impl<const OPERANDS: usize> Slice<'_, OPERANDS> {
                     false => work.folds.fold(&sources, &targets, len, mode),
                 }
             };
+        }
+        for (&slot, whole) in strings.iter().zip(whole.into_iter().cycle()) {
+            // SAFETY: it holds `len` bytes that were just read or written, and the slot has room for them.
+            unsafe { copy_string(whole, slot, len) };
         }
         if !is_simple && !self.to().is_empty() {
             let result = if is_copy {

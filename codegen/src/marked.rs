@@ -114,7 +114,7 @@ pub(crate) fn assert_plain(record: &ItemStruct, role: &str) -> syn::Result<Token
     let fields = (record.fields.iter())
         .map(|syn::Field { ty, .. }| quote_spanned!(ty.span()=> ::roundel::__private::size_of_plain::<#ty>()));
     let padded = format!("{role} may have no padding");
-    Ok(quote_spanned!(name.span()=> assert!(size_of::<#name>() == 0 #(+ #fields)*, #padded);))
+    Ok(quote_spanned!(name.span()=> assert!(size_of::<#name>() #(- #fields)* == 0, #padded);))
 }
 
 /// Without its attributes, some of which the compiler consumes before the macro runs.

@@ -61,8 +61,8 @@ pub use call::stage::codec::Codec;
 pub use call::stage::epilogue::Epilogue;
 pub use call::summation::invariant_sum;
 pub use comm::{
-    AbortHandle, AnyCommunicator, Communicator, Config, Group, Launcher, Reducer, Transfers,
-    UniqueId, cuda,
+    AbortHandle, AnyCommunicator, Background, Communicator, Config, Group, Launcher, Pending,
+    Reducer, Transfers, UniqueId, cuda,
 };
 pub use error::{Error, Result};
 pub use float8::{F8E4M3, F8E5M2};
@@ -83,7 +83,7 @@ pub use tools::{Explanation, conformance, perf, sim, topo, tune};
 /// time. It can change in any release.
 #[doc(hidden)]
 pub mod raw {
-    pub use roundel_transports::{interruptible, is_interrupted};
+    pub use roundel_transports::{SharedAllocation, interruptible, is_interrupted};
 
     pub use crate::backend::cuda::{Marker, OwnStream, SharedMemory, is_capturing, newest_target};
     pub use crate::call::Operation;
@@ -95,6 +95,7 @@ pub mod raw {
     pub use crate::call::stage::Operand;
     pub use crate::call::untyped::Buffer;
     pub use crate::comm::Rank;
+    pub use crate::plan::SHORTEST_SHARED_BLOCK;
     #[cfg(feature = "tools")]
     pub use crate::tools::PeerInfo;
 }

@@ -105,6 +105,14 @@ macro_rules! programs {
 programs!(collectives communicators faults registered stages);
 
 #[test]
+fn host_memory_is_shared_with_peers_but_not_with_a_forked_child() {
+    let program = Program::new("forked");
+    for ranks in ["processes", "threads"] {
+        succeed(&mut program.command(&["host", ranks]));
+    }
+}
+
+#[test]
 fn nccls_variables_steer_an_unchanged_program() {
     let program = Program::new("sum");
     let run = |variables: &[(&str, &str)]| {

@@ -3,6 +3,7 @@
 //! [`Rank`] does all of that for either backend. The two public communicators only give it their types.
 
 mod abort;
+mod background;
 mod config;
 mod cpu;
 pub mod cuda;
@@ -20,6 +21,7 @@ mod transfers;
 mod unique_id;
 
 pub use self::abort::AbortHandle;
+pub use self::background::{Background, Pending};
 pub use self::config::Config;
 pub use self::cpu::Communicator;
 pub use self::group::Group;

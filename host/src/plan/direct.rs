@@ -12,7 +12,7 @@ use super::{Machine, Plan, Problem, Reach, cost};
 use crate::{Protocol, Summation};
 
 /// Shorter blocks keep their fast path, which has no registrations.
-const SHORTEST_IPC_REGISTRATION: u64 = 128 << 10;
+pub const SHORTEST_SHARED_BLOCK: u64 = 128 << 10;
 
 /// The best form of a plan that uses the FIFOs, and its nanoseconds.
 pub(super) fn choose(
@@ -54,7 +54,7 @@ fn with_registrations(
         direct: matches!(links.reach, Reach::SomeLinks | Reach::AllLinks),
         uses_shared_buffers: matches!(links.reach, Reach::SharedBuffers | Reach::SomeLinks)
             && matches!((links.machine, links.network), (Machine::Cpu, None))
-            && problem.block_len >= SHORTEST_IPC_REGISTRATION,
+            && problem.block_len >= SHORTEST_SHARED_BLOCK,
         ..staged
     };
     let [estimate, if_shared] = [links.reach == Reach::AllLinks, true]

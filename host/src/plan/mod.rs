@@ -36,6 +36,7 @@ pub(crate) use self::backend_kind::{BackendKind, MOST_RANKS};
 pub(crate) use self::binding::{Binding, second};
 pub(crate) use self::candidates::{Candidate, candidates, winner};
 pub(crate) use self::curve::Curve;
+pub use self::direct::SHORTEST_SHARED_BLOCK;
 pub(crate) use self::gpu::Gpus;
 pub(crate) use self::hubs::{Folding, Hubs, SWITCH_CHANNELS, switch_slot_len};
 pub(crate) use self::key::{Forced, Key};

@@ -13,20 +13,21 @@ use memmap2::{Advice, MmapOptions, MmapRaw, UncheckedAdvice};
 use roundel_device::arch::cpu::registration::Span;
 use rustix::fs::{self, FallocateFlags, MemfdFlags, SealFlags};
 use rustix::io::retry_on_intr;
-use rustix::mm::{MapFlags, MremapFlags, ProtFlags, mmap_anonymous, mremap_fixed};
+use rustix::mm::{self, MapFlags, MremapFlags, ProtFlags, madvise, mmap_anonymous, mremap_fixed};
 use rustix::param::page_size;
 use rustix::process::{Resource, getrlimit};
 
+use super::inherited;
 use crate::fault::{ErrorKind, Fault};
 use crate::os::{lock, warn};
 
-static ARENA: Mutex<Option<Arena>> = Mutex::new(None);
+pub(super) static ARENA: Mutex<Option<Arena>> = Mutex::new(None);
 /// The process whose arena that is. A forked child has a copy of the books, but must leave its parent's file alone.
 static OWNER: AtomicU32 = AtomicU32::new(0);
 /// An arena is so many times as long as the machine's memory, since withdrawn buffers use up its addresses.
 const SPARENESS: u64 = 4;
 
-struct Arena {
+pub(super) struct Arena {
     file: Arc<OwnedFd>,
     window: &'static Window,
     /// Lengths, by offset.
@@ -139,6 +140,14 @@ impl SharedAllocation {
         })
     }
 
+    /// One that a forked child gets a copy of. Each fork then takes the time to make that.
+    pub fn inherited(len: usize) -> Result<Self, Fault> {
+        let allocation = Self::new(len)?;
+        // SAFETY: dropping it removes them.
+        unsafe { inherited::add(allocation.pages) };
+        Ok(allocation)
+    }
+
     fn reserve(len: usize) -> io::Result<Self> {
         let (mut books, process) = (lock(&ARENA), process::id());
         let arena = match &mut *books {
@@ -227,8 +236,18 @@ impl SharedAllocation {
 impl Drop for SharedAllocation {
     fn drop(&mut self) {
         if self.process == process::id() {
+            inherited::remove(self.pages);
             // Pages that the system will not take back are left out of use.
             Arena::with(|arena| arena.give_back(arena.place_of(self.pages)?).ok());
+        } else {
+            // SAFETY: the allocation has ended. This frees a forked child's copy, and leaves its parent's file as it is.
+            let _ = unsafe {
+                madvise(
+                    self.start().cast(),
+                    self.pages.size(),
+                    mm::Advice::LinuxDontNeed,
+                )
+            };
         }
     }
 }

@@ -7,8 +7,9 @@ use roundel::{Call, Collective};
 
 use crate::comm::{Comm, Handle};
 use crate::config::{CallConfig, check_call_config};
-use crate::group::submit_call;
+use crate::group::{self, submit_call};
 use crate::operators::{self, Operator};
+use crate::seat::Seat;
 use crate::stages::{self, Stages};
 use crate::status::{Code, Result, below, entry, invalid, required};
 
@@ -47,8 +48,9 @@ impl Arguments {
     /// # Safety
     ///
     /// As for [`Self::submit`].
-    unsafe fn resolve(&self, comm: &Comm) -> Result<Call<'static>> {
-        let (rank, ranks) = comm.ready()?;
+    #[inline(never)]
+    unsafe fn place(&self, comm: Handle) -> Result {
+        let (seat, (rank, ranks)) = Seat::find_ready(comm)?;
         let data_type = operators::data_type(self.data_type)?;
         let root = below(
             if matches!(self.kind, Kind::Send | Kind::Recv) {
@@ -103,15 +105,20 @@ impl Arguments {
         };
         // SAFETY: the caller's promise. Only a function that reduces has an op but 0, and this one is for its type.
         unsafe {
-            let call = Call::untyped(rank, operation, data_type, op, buffers, self.stream.addr())?;
-            let call = match custom {
-                Some(custom) => call.reducing_by(custom),
-                None => call,
-            };
-            match self.stages.is_null() {
-                true => Ok(call),
-                false => stages::apply(self.stages, call),
+            // A call is long, and each move of it stalls the loads that follow. So it stays where it is made.
+            let mut call =
+                Call::untyped(rank, operation, data_type, op, buffers, self.stream.addr())?;
+            if let Some(custom) = custom {
+                call = call.reducing_by(custom);
             }
+            if !self.stages.is_null() {
+                call = stages::apply(self.stages, call)?;
+            }
+            // NCCL drops an empty collective, so some ranks may leave it out.
+            if self.count == 0 && !matches!(self.kind, Kind::Send | Kind::Recv) {
+                return Ok(Code::Success);
+            }
+            submit_call(seat, call)
         }
     }
 
@@ -121,13 +128,8 @@ impl Arguments {
     unsafe fn submit(self, name: &str, handle: Handle, config: *const CallConfig) -> Code {
         // SAFETY: the caller's promise.
         entry(name, || unsafe {
-            let comm = check_call_config(config).and_then(|()| Comm::find(handle));
-            let call = comm.and_then(|comm| self.resolve(&comm).map(|call| (comm, call)));
-            // NCCL drops an empty collective, so some ranks may leave it out.
-            if call.is_ok() && self.count == 0 && !matches!(self.kind, Kind::Send | Kind::Recv) {
-                return Ok(Code::Success);
-            }
-            submit_call(call)
+            let placed = check_call_config(config).and_then(|()| self.place(handle));
+            placed.inspect_err(group::refuse)
         })
     }
 }

@@ -9,7 +9,6 @@ use roundel::{Call, UniqueId};
 use crate::comm::{Comm, Handle, ended};
 use crate::config::{CommConfig, Settings};
 use crate::group::{Claim, Job, submit_job};
-use crate::lock;
 use crate::status::{Code, Error, Result, below, entry, invalid, required};
 
 const NO_COLOR: c_int = -1;
@@ -157,7 +156,7 @@ fn regroup(
 ) -> Result<Rank> {
     let abort = parent.state().abort.clone();
     abort.abort();
-    let mut rank = lock(&parent.rank).take().ok_or_else(ended)?;
+    let mut rank = parent.seat.rank.lock().take().ok_or_else(ended)?;
     rank.configure_children(config);
     let (rank, survivors) = rank.shrink(excluded)?;
     // Callers ask the parent whether the shrink has succeeded.

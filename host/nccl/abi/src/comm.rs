@@ -1,6 +1,7 @@
 //! What a `ncclComm_t` stands for.
 
 use std::collections::BTreeMap;
+use std::ops::{Deref, DerefMut};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 
@@ -12,6 +13,7 @@ use crate::config::Settings;
 use crate::lock;
 use crate::memory::Registered;
 use crate::operators::Operator;
+use crate::seat::Seat;
 use crate::status::{Error, Result, invalid, misuse};
 
 /// A pointer to C, but a number that is never reused, so that a stale one is an error.
@@ -32,12 +34,11 @@ static ALL: Mutex<BTreeMap<Handle, Arc<Comm>>> = Mutex::new(BTreeMap::new());
 
 pub(crate) struct Comm {
     pub handle: Handle,
+    pub seat: Arc<Seat>,
     pub place: Place,
     /// What `ncclCommCuDevice` says.
     pub device: i32,
     pub settings: Settings,
-    /// Locked for as long as a call runs, so all else is kept apart from it.
-    pub rank: Mutex<Option<Rank>>,
     state: Mutex<State>,
     idle: Condvar,
 }
@@ -60,6 +61,8 @@ pub(crate) struct State {
     /// Whether the program has been told that it failed.
     pub is_reported: bool,
     pub is_finalized: bool,
+    /// Whether its handle is stale.
+    is_removed: bool,
     pub operators: BTreeMap<i32, (DataType, Operator)>,
     pub registrations: BTreeMap<Handle, Registered>,
 }
@@ -69,17 +72,53 @@ impl State {
     pub(crate) fn is_in_open_group(&self) -> bool {
         self.deferred_jobs > 0
     }
+
+    fn shape_if_ready(&self) -> Option<(usize, usize)> {
+        let is_ended = self.failure.is_some() || self.is_finalized || self.is_removed;
+        self.shape.filter(|_| !is_ended && self.jobs == 0)
+    }
+}
+
+/// The locked state. Unlocking it tells the seat whether calls may run.
+pub(crate) struct Locked<'a>(MutexGuard<'a, State>, &'a Seat);
+
+impl Deref for Locked<'_> {
+    type Target = State;
+
+    fn deref(&self) -> &State {
+        &self.0
+    }
+}
+
+impl DerefMut for Locked<'_> {
+    fn deref_mut(&mut self) -> &mut State {
+        &mut self.0
+    }
+}
+
+impl Drop for Locked<'_> {
+    fn drop(&mut self) {
+        self.1.set_shape(self.0.shape_if_ready());
+    }
+}
+
+impl Drop for Comm {
+    fn drop(&mut self) {
+        let rank = self.seat.rank.lock().take();
+        drop(rank);
+    }
 }
 
 impl Comm {
     /// One that has yet to start.
     pub(crate) fn new(place: Place, device: i32, settings: Settings) -> Arc<Self> {
+        let seat = Seat::new();
         let comm = Arc::new(Self {
-            handle: Handle::new(),
+            handle: seat.handle,
+            seat,
             place,
             device,
             settings,
-            rank: Mutex::default(),
             state: Mutex::default(),
             idle: Condvar::new(),
         });
@@ -96,9 +135,10 @@ impl Comm {
 
     /// Makes its handle stale.
     pub(crate) fn remove(handle: Handle) -> Result<Arc<Self>> {
-        lock(&ALL)
-            .remove(&handle)
-            .ok_or_else(|| Self::unknown(handle))
+        let comm = lock(&ALL).remove(&handle);
+        let comm = comm.ok_or_else(|| Self::unknown(handle))?;
+        comm.state().is_removed = true;
+        Ok(comm)
     }
 
     fn unknown(handle: Handle) -> Error {
@@ -108,8 +148,8 @@ impl Comm {
         })
     }
 
-    pub(crate) fn state(&self) -> MutexGuard<'_, State> {
-        lock(&self.state)
+    pub(crate) fn state(&self) -> Locked<'_> {
+        Locked(lock(&self.state), &self.seat)
     }
 
     /// The settings with which to start it, so that it can be aborted meanwhile.
@@ -122,7 +162,7 @@ impl Comm {
 
     pub(crate) fn install(&self, rank: Rank) {
         let shape = (rank.rank(), rank.ranks());
-        *lock(&self.rank) = Some(rank);
+        *self.seat.rank.lock() = Some(rank);
         self.state().shape = Some(shape);
     }
 
@@ -136,16 +176,16 @@ impl Comm {
     /// Its shape, if it can take a call.
     pub(crate) fn ready(&self) -> Result<(usize, usize)> {
         let state = self.state();
-        match (&state.failure, state.shape) {
-            (Some(failure), _) => Err(failure.clone()),
-            _ if state.is_finalized => Err(misuse("the communicator has been finalized")),
-            (None, Some(shape)) if state.jobs == 0 => Ok(shape),
-            _ => Err(in_progress()),
-        }
+        (state.shape_if_ready()).ok_or_else(|| match &state.failure {
+            Some(failure) => failure.clone(),
+            None if state.is_finalized => misuse("the communicator has been finalized"),
+            None if state.is_removed => Self::unknown(self.handle),
+            None => in_progress(),
+        })
     }
 
     pub(crate) fn with_rank<T>(&self, work: impl FnOnce(&mut Rank) -> Result<T>) -> Result<T> {
-        work(lock(&self.rank).as_mut().ok_or_else(ended)?)
+        self.seat.with_rank(work)
     }
 
     /// What has ended it, if anything has. This waits for no call. As in NCCL, a peer may exit without destroying its own.
@@ -154,9 +194,9 @@ impl Comm {
             let state = self.state();
             (state.failure.clone(), state.abort.clone())
         };
-        failure.or_else(|| match self.rank.try_lock().as_deref() {
+        failure.or_else(|| match self.seat.rank.try_lock().as_deref() {
             // Only this sees a kernel's fault at once.
-            Ok(Some(rank)) => rank.error().map(Error::from),
+            Some(Some(rank)) => rank.error().map(Error::from),
             _ => abort.error().map(Error::from),
         })
     }
@@ -172,10 +212,10 @@ impl Comm {
     pub(crate) fn take_rank(&self) -> Option<Rank> {
         drop(
             self.idle
-                .wait_while(self.state(), |state| state.jobs > 0)
+                .wait_while(lock(&self.state), |state| state.jobs > 0)
                 .unwrap_or_else(PoisonError::into_inner),
         );
-        lock(&self.rank).take()
+        self.seat.rank.lock().take()
     }
 }
 

@@ -88,10 +88,12 @@ extern "C" fn ncclCommAbort(handle: Handle) -> Code {
             return Ok(Code::Success);
         }
         let (has_left, leaving) = mpsc::channel();
+        // Dropping the last reference waits for any call, which only the abort below may end.
+        let own = Arc::clone(&comm);
         let leave = move || {
             // With no rank, another thread may be stuck destroying it.
             // A failed kernel would fail the context if its rank were merely dropped.
-            let had_rank = comm.take_rank().map(Rank::destroy).is_some();
+            let had_rank = own.take_rank().map(Rank::destroy).is_some();
             let _ = has_left.send(had_rank);
         };
         let leaver = thread::Builder::new()

@@ -1,7 +1,6 @@
 //! Groups. Outside one, each call or job is a group of its own.
 
 use std::cell::RefCell;
-use std::collections::BTreeMap;
 use std::mem::ManuallyDrop;
 use std::sync::Arc;
 use std::thread::{Builder, JoinHandle};
@@ -10,7 +9,7 @@ use roundel::Call;
 use roundel::raw::{Operation, Rank};
 
 use crate::comm::{Comm, Handle, ended};
-use crate::lock;
+use crate::seat::{Held, Seat};
 use crate::status::{Code, Error, Result, entry, misuse, remember, without_panic};
 
 /// Work that waits for other ranks on the host, and so gets a thread.
@@ -66,47 +65,61 @@ struct Group {
 
 thread_local! {
     /// It has no destructor, so it still works for those of the program.
-    static OPEN: RefCell<ManuallyDrop<Group>> = RefCell::default();
+    static OPEN: RefCell<ManuallyDrop<Group>> = const {
+        RefCell::new(ManuallyDrop::new(Group {
+            depth: 0,
+            calls: Vec::new(),
+            jobs: Vec::new(),
+            leavers: Vec::new(),
+            refusal: None,
+        }))
+    };
+}
+
+/// Keeps the open group from running, if there is one.
+#[cold]
+pub(crate) fn refuse(refusal: &Error) {
+    OPEN.with_borrow_mut(|group| {
+        if group.depth > 0 {
+            group.refusal.get_or_insert_with(|| refusal.clone());
+        }
+    });
+}
+
+#[inline(always)]
+fn is_open() -> bool {
+    OPEN.with_borrow(|group| group.depth > 0)
 }
 
 /// Gives `item` back unless a group is open, in which case it is `added`.
-fn defer<T>(item: Result<T>, add: impl FnOnce(&mut Group, T)) -> Result<Option<T>> {
-    if OPEN.with_borrow(|group| group.depth == 0) {
-        return item.map(Some);
+fn defer<T>(item: T, add: impl FnOnce(&mut Group, T)) -> Option<T> {
+    if !is_open() {
+        return Some(item);
     }
-    OPEN.with_borrow_mut(|group| match item {
-        Ok(item) => {
-            add(group, item);
-            Ok(None)
-        }
-        Err(refusal) => {
-            group.refusal.get_or_insert_with(|| refusal.clone());
-            Err(refusal)
-        }
-    })
+    OPEN.with_borrow_mut(|group| add(group, item));
+    None
 }
 
 /// # Safety
 ///
 /// The call meets the terms of [`Call::untyped`], from now on.
-pub(crate) unsafe fn submit_call(call: Result<Placed>) -> Result {
-    let Some((comm, call)) = defer(call, |group, call| group.calls.push(call))? else {
+#[inline(always)]
+pub(crate) unsafe fn submit_call(seat: Held, call: Call<'static>) -> Result {
+    if is_open() {
+        let mut calls = OPEN.with_borrow_mut(|group| std::mem::take(&mut group.calls));
+        calls.push((seat, call));
+        OPEN.with_borrow_mut(|group| group.calls = calls);
         return Ok(Code::Success);
-    };
-    // SAFETY: the caller's promise.
-    unsafe {
-        match call.operation() {
-            Operation::Send { .. } | Operation::Recv { .. } => run_calls(&[(comm, call)]),
-            _ => run_collective(&comm, &call),
-        }
     }
+    // SAFETY: the caller's promise.
+    seat.with_rank(|rank| unsafe { run_on(&seat, rank, &[(rank, &call)]) })
 }
 
 /// # Safety
 ///
 /// A blocking job's slot is null, or valid until its group has ended.
 pub(crate) unsafe fn submit_job(job: Result<Job>) -> Result {
-    match defer(job, |group, job| group.jobs.push(job))? {
+    match defer(job.inspect_err(refuse)?, |group, job| group.jobs.push(job)) {
         // SAFETY: the caller's promise.
         Some(job) => unsafe { run_jobs(vec![job], None) },
         None => Ok(Code::Success),
@@ -115,63 +128,71 @@ pub(crate) unsafe fn submit_job(job: Result<Job>) -> Result {
 
 /// Waits for a thread, now or when the group ends.
 pub(crate) fn join(leaver: JoinHandle<()>) {
-    if let Ok(Some(leaver)) = defer(Ok(leaver), |group, leaver| group.leavers.push(leaver)) {
+    if let Some(leaver) = defer(leaver, |group, leaver| group.leavers.push(leaver)) {
         drop(leaver.join());
     }
 }
 
-/// What [`run_calls`] does with just one, without its lists.
+/// Refuses a rank's sends to itself, unless these calls have as many receives.
+#[inline]
+fn check_pairs(rank: &Rank, calls: &[(&Rank, &Call<'_>)]) -> Result<()> {
+    let own = calls.iter().filter(|(other, _)| std::ptr::eq(*other, rank));
+    let unpaired = own.map(|(_, call)| match call.operation() {
+        Operation::Send { peer } => isize::from(peer == rank.rank()),
+        Operation::Recv { peer } => -isize::from(peer == rank.rank()),
+        _ => 0,
+    });
+    match unpaired.sum() {
+        0_isize => Ok(()),
+        _ => Err(misuse(
+            "a rank's send to itself and its receive must be in one group",
+        )),
+    }
+}
+
+/// Runs calls that are all of one rank.
 ///
 /// # Safety
 ///
 /// As for [`submit_call`].
-unsafe fn run_collective(comm: &Comm, call: &Call<'static>) -> Result {
-    comm.with_rank(|rank| {
-        // SAFETY: the caller's promise.
-        let outcome = unsafe { Rank::run_untyped(&[(rank, call)]) };
-        if outcome.is_err() {
-            comm.state().is_reported |= rank.error().is_some();
-        }
-        Ok(outcome.map(|()| Code::Success)?)
-    })
+#[inline]
+unsafe fn run_on(seat: &Seat, rank: &Rank, calls: &[(&Rank, &Call<'_>)]) -> Result {
+    check_pairs(rank, calls)?;
+    // SAFETY: the caller's promise.
+    unsafe { Rank::run_untyped(calls) }.inspect_err(|_| seat.note_report(rank))?;
+    Ok(Code::Success)
 }
 
 /// # Safety
 ///
 /// As for [`submit_call`].
 unsafe fn run_calls(calls: &[Placed]) -> Result {
+    if let [(first, _), rest @ ..] = calls
+        && rest.iter().all(|(seat, _)| seat.handle == first.handle)
+    {
+        return first.with_rank(|rank| {
+            let placed = Vec::from_iter(calls.iter().map(|(_, call)| (&*rank, call)));
+            // SAFETY: the caller's promise.
+            unsafe { run_on(first, rank, &placed) }
+        });
+    }
     // In one order, so that two threads cannot each hold what the other needs.
-    let mut comms = Vec::from_iter(calls.iter().map(|(comm, _)| comm));
-    comms.sort_by_key(|comm| comm.handle);
-    comms.dedup_by_key(|comm| comm.handle);
-    let ranks = Vec::from_iter(comms.iter().map(|comm| lock(&comm.rank)));
-    let (mut placed, mut unpaired) = (Vec::with_capacity(calls.len()), BTreeMap::new());
-    for (comm, call) in calls {
-        let index = comms.partition_point(|other| other.handle < comm.handle);
-        let rank = ranks[index].as_ref().ok_or_else(ended)?;
-        match call.operation() {
-            Operation::Send { peer } if peer == rank.rank() => {
-                *unpaired.entry(index).or_insert(0) += 1
-            }
-            Operation::Recv { peer } if peer == rank.rank() => {
-                *unpaired.entry(index).or_insert(0) -= 1
-            }
-            _ => {}
-        }
-        placed.push((rank, call));
-    }
-    if unpaired.values().any(|&count: &isize| count != 0) {
-        return Err(misuse(
-            "a rank's send to itself and its receive must be in one group",
-        ));
-    }
+    let mut seats = Vec::from_iter(calls.iter().map(|(seat, _)| seat));
+    seats.sort_by_key(|seat| seat.handle);
+    seats.dedup_by_key(|seat| seat.handle);
+    let locked = Vec::from_iter(seats.iter().map(|seat| seat.lock()));
+    let ranks = locked.iter().map(|rank| rank.as_ref().ok_or_else(ended));
+    let ranks = ranks.collect::<Result<Vec<_>>>()?;
+    let placed = Vec::from_iter(calls.iter().map(|(seat, call)| {
+        let index = seats.partition_point(|other| other.handle < seat.handle);
+        (ranks[index], call)
+    }));
+    (ranks.iter()).try_for_each(|rank| check_pairs(rank, &placed))?;
     // SAFETY: the caller's promise.
     let Err(failure) = (unsafe { Rank::run_untyped(&placed) }) else {
         return Ok(Code::Success);
     };
-    for (comm, rank) in comms.iter().zip(&ranks) {
-        comm.state().is_reported |= rank.as_ref().is_some_and(|rank| rank.error().is_some());
-    }
+    (seats.iter().zip(ranks)).for_each(|(seat, rank)| seat.note_report(rank));
     Err(failure.into())
 }
 
@@ -255,7 +276,7 @@ fn close() -> Result<Option<Group>> {
 }
 
 /// A call, and the communicator that it was made on.
-type Placed = (Arc<Comm>, Call<'static>);
+type Placed = (Held, Call<'static>);
 
 /// Ends one level, and if that was the last gives the group's calls, none of which runs.
 pub(crate) fn end_unrun() -> Result<Option<Vec<Placed>>> {
@@ -273,6 +294,18 @@ pub(crate) fn end_unrun() -> Result<Option<Vec<Placed>>> {
 
 /// Ends one level, and if that was the last runs the group.
 fn end() -> Result {
+    // The usual group has only calls.
+    let calls = OPEN.with_borrow_mut(|group| {
+        let is_usual = group.jobs.is_empty() && group.leavers.is_empty() && group.refusal.is_none();
+        (group.depth == 1 && is_usual).then(|| {
+            group.depth = 0;
+            std::mem::take(&mut group.calls)
+        })
+    });
+    if let Some(calls) = calls {
+        // SAFETY: promised to `submit_call`.
+        return unsafe { run_calls(&calls) };
+    }
     let Some(group) = close()? else {
         return Ok(Code::Success);
     };

@@ -15,6 +15,7 @@ mod init;
 mod memory;
 mod operators;
 mod queries;
+mod seat;
 mod simulate;
 mod stages;
 mod status;

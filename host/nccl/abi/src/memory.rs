@@ -1,4 +1,4 @@
-//! Allocation and registration, by which the GPUs of a node come to read and write each other's buffers.
+//! Allocation and registration, by which the ranks of a node come to read and write each other's buffers.
 
 use std::alloc::{self, Layout};
 use std::collections::BTreeMap;
@@ -6,7 +6,7 @@ use std::ffi::{c_int, c_void};
 use std::sync::{Mutex, Once};
 
 use roundel::cuda::Registration;
-use roundel::raw::SharedMemory;
+use roundel::raw::{SHORTEST_SHARED_BLOCK, SharedAllocation, SharedMemory};
 use roundel_foreign::gpu;
 
 use crate::comm::{Comm, Handle};
@@ -18,6 +18,7 @@ const PAGE: usize = 4096;
 
 enum Allocation {
     Host(Layout),
+    Shared(SharedAllocation),
     Gpu(SharedMemory),
 }
 
@@ -27,6 +28,12 @@ fn allocate(len: usize) -> Result<(usize, Allocation)> {
     if gpu::is_present() {
         let memory = gpu::allocate(len)?;
         return Ok((memory.address() as usize, Allocation::Gpu(memory)));
+    }
+    // Where sharing is refused, as under a tight `ulimit -v`, the heap serves as well, only more slowly.
+    if len as u64 >= SHORTEST_SHARED_BLOCK
+        && let Ok(pages) = SharedAllocation::inherited(len)
+    {
+        return Ok((pages.start().expose_provenance(), Allocation::Shared(pages)));
     }
     // SAFETY: the length is not zero.
     let made =
@@ -63,6 +70,7 @@ unsafe extern "C" fn ncclMemFree(start: *mut u8) -> Code {
         match allocation {
             // SAFETY: it was allocated so, and the C caller has finished with it.
             Some(Allocation::Host(layout)) => unsafe { alloc::dealloc(start, layout) },
+            Some(Allocation::Shared(pages)) => drop(pages),
             Some(Allocation::Gpu(memory)) => memory.free(),
             None if start.is_null() => {}
             None => {

@@ -37,14 +37,14 @@ pub(crate) fn data_type(number: c_int) -> Result<DataType> {
     found.ok_or_else(|| invalid(format!("{number} is not a ncclDataType_t")))
 }
 
-pub(crate) fn reduction(comm: &Comm, number: c_int, data_type: DataType) -> Result<Operator> {
+pub(crate) fn reduction(comm: Handle, number: c_int, data_type: DataType) -> Result<Operator> {
     if let Some(&built_in) = usize::try_from(number)
         .ok()
         .and_then(|index| BUILT_IN.get(index))
     {
         return Ok(Operator::BuiltIn(built_in, Factor::NONE));
     }
-    match comm.state().operators.get(&number) {
+    match Comm::find(comm)?.state().operators.get(&number) {
         Some(&(own, operator)) if own == data_type => Ok(operator),
         Some((own, _)) => Err(invalid(format!(
             "operator {number} was made for {}, not {}",

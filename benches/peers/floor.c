@@ -1,7 +1,6 @@
 /* The least that an all-reduce of two threads can do: each reads its half of both inputs, and writes it to both
  * outputs. With -DSTREAMING its stores pass the cache. It takes the arguments of collectives.c. */
 #define _GNU_SOURCE
-#define ALIGNED
 #include <pthread.h>
 #include <stdatomic.h>
 
@@ -35,22 +34,37 @@ static void sum(const float *restrict a, const float *restrict b, float *restric
     for (; at < end; at++) c[at] = d[at] = a[at] + b[at];
 }
 
-static void *run(void *place) {
-    long rank = (long)place, bytes, calls;
-    pin(rank);
-    for (char **point = points; *point; point++) {
-        REQUIRE(sscanf(*point, "%ld:%ld", &bytes, &calls) == 2);
-        long count = bytes / 4;
-        float *input = ranks[rank].input = filled(count, rank + 1), *output = ranks[rank].output = filled(count, 0);
-        double start = 0;
-        for (long call = -calls / 4 - 1; call < calls; call++) {
-            if (call == 0) start = microseconds();
+static double repeat(long rank, long count, long calls, bool is_called) {
+    float *input = ranks[rank].input, *output = ranks[rank].output;
+    long half = count / 32 * 16;
+    meet(rank);
+    double start = microseconds();
+    for (long call = 0; call < calls; call++) {
+        rewrite(input, 4 * count, call);
+        if (is_called) {
             meet(rank);
-            sum(input, ranks[1 - rank].input, output, ranks[1 - rank].output, rank * count / 2, (rank + 1) * count / 2);
+            sum(input, ranks[1 - rank].input, output, ranks[1 - rank].output, rank * half, rank ? count : half);
             meet(rank);
         }
-        if (rank == 0) printf("microseconds %f\n", (microseconds() - start) / calls);
-        for (long index = 0; index < count; index++) REQUIRE(output[index] == value(index, 3));
+        look_at(output, 4 * count);
+    }
+    meet(rank);
+    return (microseconds() - start) / calls;
+}
+
+static void *run(void *place) {
+    long rank = (long)place, bytes, calls;
+    pin(rank, 2);
+    for (char **point = points; *point; point++) {
+        REQUIRE(sscanf(*point, "%ld:%ld", &bytes, &calls) == 2);
+        long count = bytes / 4, room = (bytes / 4096 + 1) * 4096;
+        float *input = ranks[rank].input = aligned_alloc(4096, room), *output = ranks[rank].output = aligned_alloc(4096, room);
+        REQUIRE(input && output);
+        repeat(rank, count, calls / 4 + 1, true);
+        double each = repeat(rank, count, calls, true);
+        for (long index = 0; index < count; index++) REQUIRE(output[index] == 2 * input[index]);
+        each -= repeat(rank, count, calls, false);
+        if (rank == 0) printf("microseconds %f\n", each);
         free(input);
         free(output);
     }
@@ -58,8 +72,10 @@ static void *run(void *place) {
 }
 
 int main(int argc, char **argv) {
-    REQUIRE(argc > 2 && !strcmp(argv[1], "all_reduce") && !strcmp(argv[2], "2"));
-    points = argv + 3;
+    REQUIRE(argc > 5);
+    const char *const only[] = {"all_reduce", "2", "f32", "sum", "apart"};
+    for (int arg = 0; arg < 5; arg++) REQUIRE(!strcmp(argv[1 + arg], only[arg]));
+    points = argv + 6;
     pthread_t other;
     REQUIRE(!pthread_create(&other, NULL, run, (void *)1));
     run(0);

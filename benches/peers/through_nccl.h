@@ -5,6 +5,7 @@
 
 #define OK(call) REQUIRE((call) == ncclSuccess)
 
+enum { SCATTERS_TO_OWN_BLOCK = true };
 static ncclComm_t comm;
 
 static void join(void) {
@@ -13,7 +14,7 @@ static void join(void) {
     REQUIRE(!pipe(ids));
     for (int child = 1; child < ranks && rank == 0; child++)
         if (fork() == 0) rank = child;
-    pin(rank);
+    pin(rank, ranks);
     if (rank == 0) {
         OK(ncclGetUniqueId(&id));
         for (int child = 1; child < ranks; child++) REQUIRE(write(ids[1], &id, sizeof id) == sizeof id);
@@ -24,20 +25,34 @@ static void join(void) {
     OK(ncclCommInitRank(&comm, ranks, id, rank));
 }
 
-static void run(enum kind kind, const float *input, float *output, long count, long block) {
+static void *allocate(long bytes) {
+    void *start = NULL;
+    if (is_shared) OK(ncclMemAlloc(&start, bytes));
+    else REQUIRE(start = malloc(bytes));
+    return start;
+}
+
+static void release(void *start) {
+    if (is_shared) OK(ncclMemFree(start));
+    else free(start);
+}
+
+static void run(int root) {
+    ncclDataType_t each = type == I32 ? ncclInt32 : type == BF16 ? ncclBfloat16 : ncclFloat;
+    ncclRedOp_t op = is_max ? ncclMax : ncclSum;
     switch (kind) {
-    case ALL_GATHER: OK(ncclAllGather(input, output, block, ncclFloat, comm, 0)); break;
-    case REDUCE_SCATTER: OK(ncclReduceScatter(input, output, block, ncclFloat, ncclSum, comm, 0)); break;
-    case BROADCAST: OK(ncclBcast(output, count, ncclFloat, 0, comm, 0)); break;
-    case REDUCE: OK(ncclReduce(input, output, count, ncclFloat, ncclSum, 0, comm, 0)); break;
-    case ALL_TO_ALL: OK(ncclAlltoAll(input, output, block, ncclFloat, comm, 0)); break;
+    case ALL_GATHER: OK(ncclAllGather(input, output, block, each, comm, 0)); break;
+    case REDUCE_SCATTER: OK(ncclReduceScatter(input, output, block, each, op, comm, 0)); break;
+    case BROADCAST: OK(ncclBcast(output, count, each, root, comm, 0)); break;
+    case REDUCE: OK(ncclReduce(input, output, count, each, op, root, comm, 0)); break;
+    case ALL_TO_ALL: OK(ncclAlltoAll(input, output, block, each, comm, 0)); break;
     case SEND_RECV:
         OK(ncclGroupStart());
-        OK(ncclSend(input, count, ncclFloat, (rank + 1) % ranks, comm, 0));
-        OK(ncclRecv(output, count, ncclFloat, (rank + ranks - 1) % ranks, comm, 0));
+        OK(ncclSend(input, count, each, (rank + 1) % ranks, comm, 0));
+        OK(ncclRecv(output, count, each, (rank + ranks - 1) % ranks, comm, 0));
         OK(ncclGroupEnd());
         break;
-    default: OK(ncclAllReduce(input, output, count, ncclFloat, ncclSum, comm, 0));
+    default: OK(ncclAllReduce(input, output, count, each, op, comm, 0));
     }
 }
 

@@ -11,7 +11,11 @@ use crate::report::{Results, size};
 const PANEL: (u32, u32) = (330, 270);
 const COLUMNS: usize = 4;
 const FONT: &str = "sans-serif";
-const COLOURS: [RGBColor; 2] = [RGBColor(0, 114, 178), RGBColor(213, 94, 0)];
+const COLOURS: [RGBColor; 3] = [
+    RGBColor(0, 114, 178),
+    RGBColor(213, 94, 0),
+    RGBColor(0, 158, 115),
+];
 
 type Area<'a> = DrawingArea<SVGBackend<'a>, Shift>;
 
@@ -32,13 +36,13 @@ pub(crate) fn write(path: &Path, all: &[Results]) -> Result<()> {
     (whole.present()).with_context(|| format!("cannot write {}", path.display()))
 }
 
-/// Both axes are logarithms to base 2.
+/// The sizes are logarithms to base 10, and the ratios to base 2.
 fn panel(area: &Area<'_>, results: &Results) -> Result<()> {
     let sizes = Vec::from_iter(
         results
             .points
             .iter()
-            .map(|point| (point.bytes as f64).log2()),
+            .map(|point| (point.bytes as f64).log10()),
     );
     let mut chart = ChartBuilder::on(area)
         .caption(results.kind.name(), (FONT, 17))
@@ -47,26 +51,23 @@ fn panel(area: &Area<'_>, results: &Results) -> Result<()> {
         .y_label_area_size(40)
         .build_cartesian_2d(
             sizes[0]..sizes[sizes.len() - 1].max(sizes[0] + 1.0),
-            -2.0..4.0,
+            -2.0..3.0,
         )?;
     chart
         .configure_mesh()
         .max_light_lines(0)
         .bold_line_style(BLACK.mix(0.1))
         .label_style((FONT, 14))
-        .x_labels(6)
-        .y_labels(7)
-        .x_label_formatter(&|x: &f64| size(x.exp2() as usize))
+        .x_labels(4)
+        .y_labels(6)
+        .x_label_formatter(&|x: &f64| size(10_f64.powf(*x).round() as usize))
         .y_label_formatter(&|y: &f64| format!("{}×", y.exp2()))
         .draw()?;
     chart.draw_series(LineSeries::new(sizes.iter().map(|&x| (x, 0.0)), BLACK))?;
     for ((_, times), colour) in results.ours.iter().zip(COLOURS) {
-        let [near, far] = [0, 1].map(|quartile| {
-            let ratios = results.ratios(times, quartile).into_iter();
-            Vec::from_iter(sizes.iter().copied().zip(ratios.map(f64::log2)))
-        });
-        chart.draw_series(LineSeries::new(near, colour.stroke_width(2)))?;
-        chart.draw_series(DashedLineSeries::new(far, 3, 3, colour.stroke_width(1)))?;
+        let ratios = results.ratios(times).into_iter().map(f64::log2);
+        let points = sizes.iter().copied().zip(ratios);
+        chart.draw_series(LineSeries::new(points, colour.stroke_width(2)))?;
     }
     Ok(())
 }
@@ -76,8 +77,6 @@ fn legend(area: &Area<'_>, results: &Results) -> Result<()> {
     let notes = [
         "The best rival's time over ours.",
         "Above 1×, we are faster.",
-        "Solid: lower quartiles (cores near).",
-        "Dashed: upper quartiles (cores far).",
     ];
     let lines = names.chain(notes.map(|note| (note, BLACK)));
     for ((text, colour), y) in lines.zip((50..).step_by(26)) {

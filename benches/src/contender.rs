@@ -6,13 +6,12 @@ use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
 
+use crate::case::{Case, Point};
 use crate::worker::{Style, Worker};
-use crate::{Kind, Point};
 
 pub(crate) struct Contender {
     pub name: &'static str,
     pub is_rival: bool,
-    pub ranks: usize,
     pub launch: Launch,
 }
 
@@ -20,23 +19,30 @@ pub(crate) enum Launch {
     Roundel(Style),
     /// One that starts its own ranks, with its first arguments.
     Program(PathBuf, Vec<OsString>),
+    /// The same, for one that may share its buffers.
+    Sharing(PathBuf, Vec<OsString>),
 }
 
 impl Contender {
     /// The microseconds per call at each point.
-    pub(crate) fn measure(&self, kind: Kind, points: &[Point]) -> Result<Vec<f64>> {
+    pub(crate) fn measure(&self, case: Case, points: &[Point]) -> Result<Vec<f64>> {
         let commands = match &self.launch {
-            Launch::Roundel(style) => Worker::commands(*style, self.ranks, kind, points)?,
-            Launch::Program(program, first) => {
+            Launch::Roundel(style) => Worker::commands(*style, case, points)?,
+            Launch::Program(program, first) | Launch::Sharing(program, first) => {
                 let mut command = Command::new(program);
                 let sizes = (points.iter()).map(|point| format!("{}:{}", point.bytes, point.calls));
                 command
                     .args(first)
-                    .args([kind.name(), self.ranks.to_string()])
+                    .args(case.arguments(matches!(self.launch, Launch::Sharing(..))))
                     .args(sizes)
                     // Containers run as root, which Open MPI otherwise refuses.
                     .env("OMPI_ALLOW_RUN_AS_ROOT", "1")
                     .env("OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1")
+                    .envs([
+                        ("I_MPI_FABRICS", "shm"),
+                        ("I_MPI_PIN", "0"),
+                        ("I_MPI_HYDRA_BOOTSTRAP", "fork"),
+                    ])
                     .env("CUDA_VISIBLE_DEVICES", "");
                 vec![command]
             }

@@ -5,15 +5,17 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
+use crate::case::{Kind, Type};
 use crate::contender::{Contender, Launch};
-use crate::worker::{Buffers, Style, Type};
-use crate::{Kind, Options, Rival};
+use crate::worker::{Buffers, Style};
+use crate::{Options, Rival};
 
 const OPEN_MPI: &str = "--mca pml ob1 --mca btl sm,self";
 const OPEN_MPI_TCP: &str = "--mca pml ob1 --mca btl tcp,self --mca btl_tcp_if_include lo";
 const UCC: &str = "--mca pml ucx --mca pml_ucx_tls any --mca pml_ucx_devices any -x UCX_TLS=sm,self \
     --mca coll_ucc_enable 1 --mca coll_ucc_priority 100";
 const MPICH: &str = "-hosts 127.0.0.1 -bind-to core -genv UCX_TLS sm,self";
+const INTEL: &str = "-hosts 127.0.0.1";
 const PACKAGE: &str = env!("CARGO_MANIFEST_DIR");
 
 /// Ours, and then their rivals. Each rank is pinned to a core, unless there are too few.
@@ -21,15 +23,35 @@ pub(crate) fn of(options: &Options) -> Result<Vec<Contender>> {
     let usual = Style {
         is_pinned: !options.is_crowded(),
         over_tcp: options.tcp,
-        buffers: Buffers::Heap,
-        element: Type::F32,
+        buffers: if options.shared {
+            Buffers::Shared
+        } else {
+            Buffers::Heap
+        },
+        element: None,
     };
     let with_buffers = |buffers| Launch::Roundel(Style { buffers, ..usual });
-    let of_type = |element| Launch::Roundel(Style { element, ..usual });
+    let of_type = |element| {
+        Launch::Roundel(Style {
+            element: Some(element),
+            ..usual
+        })
+    };
     ensure!(
         options.beside == Rival::Mpi || options.ranks == 2,
         "only MPI competes with more than 2 ranks"
     );
+    ensure!(
+        matches!(options.element, Type::F32 | Type::I32)
+            || options.element == Type::Bf16 && options.ranks == 2,
+        "the type must be f32 or i32, or bf16 on 2 ranks; `--beside f32` times f16"
+    );
+    let foreign = |program, first| match options.shared {
+        true => Launch::Sharing(program, first),
+        false => Launch::Program(program, first),
+    };
+    let script = || vec![format!("{PACKAGE}/peers/collectives.py").into()];
+    let python = (options.python.clone()).map(|python| ("Python", foreign(python, script())));
     let (ours, rivals) = match options.beside {
         Rival::Mpi if options.is_crowded() || options.tcp => {
             let links = if options.tcp { OPEN_MPI_TCP } else { OPEN_MPI };
@@ -44,7 +66,13 @@ pub(crate) fn of(options: &Options) -> Result<Vec<Contender>> {
             )
         }
         Rival::Mpi => (
-            vec![("Roundel", Launch::Roundel(usual)), ("C ABI", c_abi()?)],
+            [
+                ("Rust", Launch::Roundel(usual)),
+                ("C", foreign(c_abi()?, Vec::new())),
+            ]
+            .into_iter()
+            .chain(python)
+            .collect(),
             vec![
                 (
                     "Open MPI",
@@ -55,6 +83,7 @@ pub(crate) fn of(options: &Options) -> Result<Vec<Contender>> {
                     mpi(options, "openmpi", &format!("{UCC} --bind-to core"))?,
                 ),
                 ("MPICH", mpi(options, "mpich", MPICH)?),
+                ("Intel MPI", mpi(options, "impi", INTEL)?),
             ],
         ),
         Rival::Floor => {
@@ -82,7 +111,6 @@ pub(crate) fn of(options: &Options) -> Result<Vec<Contender>> {
     let contender = |(place, (name, launch))| Contender {
         name,
         is_rival: place >= first_rival,
-        ranks: options.ranks as usize,
         launch,
     };
     Ok(ours
@@ -95,14 +123,7 @@ pub(crate) fn of(options: &Options) -> Result<Vec<Contender>> {
 
 fn mpi(options: &Options, library: &str, flags: &str) -> Result<Launch> {
     let prefix = options.peers.join(library);
-    let mut compiler = Command::new(prefix.join("bin/mpicc"));
-    compiler.envs([("OMPI_CC", "cc"), ("MPICH_CC", "cc")]);
-    let program = compile(
-        compiler,
-        "collectives",
-        library,
-        &[search(&prefix.join("lib"))],
-    )?;
+    let program = compile("collectives", library, &linking(&prefix, "-lmpi"))?;
     let flags = format!("{flags} -np {}", options.ranks);
     let flags = flags.split_whitespace().map(Into::into);
     Ok(Launch::Program(
@@ -112,43 +133,40 @@ fn mpi(options: &Options, library: &str, flags: &str) -> Result<Launch> {
 }
 
 /// Against the library that was built with this program.
-fn c_abi() -> Result<Launch> {
+fn c_abi() -> Result<PathBuf> {
     let prefix = beside_this("side-by-side-nccl")?;
     let mut install = Command::new(format!("{PACKAGE}/../scripts/install-nccl"));
     succeed(install.arg(&prefix).arg(beside_this("libnccl.so")?))?;
-    let flags = [
-        "-DNCCL".to_owned(),
-        format!("-I{}", prefix.join("include").display()),
-        format!("-L{}", prefix.join("lib").display()),
-        search(&prefix.join("lib")),
-        "-lnccl".to_owned(),
-    ];
-    let program = compile(Command::new("cc"), "collectives", "nccl", &flags)?;
-    Ok(Launch::Program(program, Vec::new()))
+    let flags = [&linking(&prefix, "-lnccl")[..], &["-DNCCL".into()]].concat();
+    compile("collectives", "nccl", &flags)
 }
 
 fn floor(stores: &str) -> Result<Launch> {
-    let flags = ["-O3", "-march=native", "-pthread", &format!("-D{stores}")].map(str::to_owned);
-    let program = compile(Command::new("cc"), "floor", stores, &flags)?;
-    Ok(Launch::Program(program, Vec::new()))
+    let flags = ["-march=native", "-pthread", &format!("-D{stores}")].map(str::to_owned);
+    Ok(Launch::Program(
+        compile("floor", stores, &flags)?,
+        Vec::new(),
+    ))
 }
 
-fn search(folder: &Path) -> String {
-    format!("-Wl,-rpath,{}", folder.display())
+fn linking(prefix: &Path, library: &str) -> [String; 4] {
+    let prefix = prefix.display();
+    [
+        format!("-I{prefix}/include"),
+        format!("-L{prefix}/lib"),
+        format!("-Wl,-rpath,{prefix}/lib"),
+        library.into(),
+    ]
 }
 
 fn beside_this(name: &str) -> Result<PathBuf> {
     Ok(std::env::current_exe()?.with_file_name(name))
 }
 
-fn compile(
-    mut compiler: Command,
-    source: &str,
-    variant: &str,
-    flags: &[String],
-) -> Result<PathBuf> {
+fn compile(source: &str, variant: &str, flags: &[String]) -> Result<PathBuf> {
     let program = beside_this(&format!("{source}-{variant}"))?;
-    compiler.args(["-O2", &format!("{PACKAGE}/peers/{source}.c"), "-o"]);
+    let mut compiler = Command::new("cc");
+    compiler.args(["-O3", &format!("{PACKAGE}/peers/{source}.c"), "-o"]);
     succeed(compiler.arg(&program).args(flags)).map(|()| program)
 }
 

@@ -1,20 +1,22 @@
 //! Times collectives in Roundel and its rivals, and prints the ratios.
 //!
 //! The distance between a shared machine's cores changes from second to second. So contenders take turns, and
-//! each is judged by its quartiles over the rounds. `benches/side-by-side` installs the peers and runs this.
+//! each is judged by its median over the rounds. `benches/side-by-side` installs the peers and runs this.
 
+mod case;
 mod chart;
 mod contender;
 mod field;
 mod report;
+mod timing;
 mod worker;
 
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use clap::{Parser, ValueEnum};
-use serde::{Deserialize, Serialize};
 
+use crate::case::{Case, Kind, Operator, Point, Type};
 use crate::report::Results;
 
 #[derive(Parser)]
@@ -23,12 +25,27 @@ struct Options {
     /// What to time.
     #[arg(default_value = "all_reduce")]
     collectives: Vec<Kind>,
-    /// The folder that holds the `openmpi` and `mpich` prefixes.
+    /// The folder that holds the `openmpi`, `mpich` and `impi` prefixes.
     #[arg(long)]
     peers: PathBuf,
     /// What to set Roundel beside.
     #[arg(long, default_value = "mpi")]
     beside: Rival,
+    /// MPI has no 16-bit floats, and so takes as many bytes of f32.
+    #[arg(long = "type", default_value = "f32")]
+    element: Type,
+    /// What a reduction does.
+    #[arg(long, default_value = "sum")]
+    op: Operator,
+    /// A broadcast always is, and a send never.
+    #[arg(long)]
+    in_place: bool,
+    /// Give Roundel buffers that its ranks share.
+    #[arg(long)]
+    shared: bool,
+    /// Time the Python package too, in this interpreter. It needs NumPy.
+    #[arg(long)]
+    python: Option<PathBuf>,
     /// How many turns each contender gets.
     #[arg(long, default_value_t = 12, value_parser = clap::value_parser!(u32).range(1..))]
     rounds: u32,
@@ -38,11 +55,11 @@ struct Options {
     /// Link the processes by TCP over loopback. Only Open MPI competes.
     #[arg(long)]
     tcp: bool,
-    /// The smallest size of the larger buffer; each next one is twice as large.
-    #[arg(long, default_value_t = 8, value_parser = clap::value_parser!(u64).range(4..))]
+    /// The smallest size of the larger buffer; each next one is about 3.8 times as large.
+    #[arg(long, default_value_t = 24, value_parser = clap::value_parser!(u64).range(4..))]
     min_bytes: u64,
     /// The largest size.
-    #[arg(long, default_value_t = 128 << 20, value_parser = clap::value_parser!(u64).range(..=1 << 32))]
+    #[arg(long, default_value_t = 16 << 20, value_parser = clap::value_parser!(u64).range(..=1 << 32))]
     max_bytes: u64,
     /// Draw the ratios in this SVG file.
     #[arg(long)]
@@ -51,7 +68,7 @@ struct Options {
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Rival {
-    /// Open MPI, UCC and MPICH.
+    /// Open MPI, UCC, MPICH and Intel MPI.
     Mpi,
     /// Two threads that only add and store, beside threads and shared buffers.
     Floor,
@@ -59,54 +76,34 @@ enum Rival {
     F32,
 }
 
-/// A broadcast is in place, as MPI's is. The others are not.
-#[derive(Clone, Copy, PartialEq, ValueEnum, Serialize, Deserialize)]
-#[value(rename_all = "snake_case")]
-enum Kind {
-    AllReduce,
-    AllGather,
-    ReduceScatter,
-    Broadcast,
-    Reduce,
-    AllToAll,
-    SendRecv,
-}
-
-/// One size of the sweep.
-#[derive(Clone, Copy, Serialize, Deserialize)]
-struct Point {
-    bytes: usize,
-    calls: usize,
-}
-
-impl Kind {
-    fn name(self) -> String {
-        let value = self.to_possible_value();
-        value.map_or_else(String::new, |value| value.get_name().to_owned())
-    }
-}
-
 impl Options {
     fn is_crowded(&self) -> bool {
         std::thread::available_parallelism().is_ok_and(|cores| self.ranks as usize > cores.get())
     }
 
-    fn points(&self, kind: Kind) -> Vec<Point> {
+    fn case(&self, kind: Kind) -> Case {
+        Case {
+            kind,
+            ranks: self.ranks as usize,
+            element: self.element,
+            op: self.op,
+            is_in_place: kind == Kind::Broadcast || self.in_place && kind != Kind::SendRecv,
+        }
+    }
+
+    /// Powers of two would suit some libraries' thresholds and alignments better than programs do.
+    fn points(&self) -> Vec<Point> {
         let most_calls = match (self.is_crowded(), self.tcp) {
             (true, _) => 500,
             (_, true) => 2000,
-            _ => 20_000,
+            _ => 10_000,
         };
-        let unit = match kind {
-            Kind::AllGather | Kind::ReduceScatter | Kind::AllToAll => 4 * self.ranks as usize,
-            _ => 4,
-        };
-        let first = (self.min_bytes as usize).next_multiple_of(unit);
-        std::iter::successors(Some(first), |bytes| Some(bytes * 2))
-            .take_while(|&bytes| bytes as u64 <= self.max_bytes.max(first as u64))
+        let ranks = self.ranks as usize;
+        std::iter::successors(Some(self.min_bytes), |bytes| Some(bytes * 19 / 5))
+            .take_while(|&bytes| bytes <= self.max_bytes)
             .map(|bytes| Point {
-                bytes,
-                calls: ((64 << 20) / bytes).clamp(3, most_calls),
+                bytes: (bytes as usize).next_multiple_of(4 * ranks),
+                calls: (((64 << 20) / bytes as usize).clamp(4, most_calls)).next_multiple_of(ranks),
             })
             .collect()
     }
@@ -123,12 +120,12 @@ fn main() -> Result<()> {
     );
     let (contenders, mut all) = (field::of(&options)?, Vec::new());
     for &kind in &options.collectives {
-        let (points, mut rounds) = (options.points(kind), vec![Vec::new(); contenders.len()]);
+        let (points, mut rounds) = (options.points(), vec![Vec::new(); contenders.len()]);
         for round in 0..options.rounds as usize {
             eprintln!("{}: round {} of {}", kind.name(), round + 1, options.rounds);
             // Each round starts with another contender, so that none always follows the same one.
             for turn in (0..contenders.len()).map(|turn| (turn + round) % contenders.len()) {
-                rounds[turn].push(contenders[turn].measure(kind, &points)?);
+                rounds[turn].push(contenders[turn].measure(options.case(kind), &points)?);
             }
         }
         println!(

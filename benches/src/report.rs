@@ -1,29 +1,20 @@
-//! Quartiles and ratios, as a Markdown table.
+//! Medians and ratios, as a Markdown table.
 
+use crate::case::{Kind, Point};
 use crate::contender::Contender;
-use crate::{Kind, Point};
-
-/// The lower quartile, with the cores near, and then the upper.
-type Quartiles = [f64; 2];
 
 /// One collective's sweep.
 pub(crate) struct Results {
     pub kind: Kind,
     pub points: Vec<Point>,
     /// Each contender's name, and its microseconds at each point.
-    pub ours: Vec<(&'static str, Vec<Quartiles>)>,
-    rivals: Vec<(&'static str, Vec<Quartiles>)>,
+    pub ours: Vec<(&'static str, Vec<f64>)>,
+    rivals: Vec<(&'static str, Vec<f64>)>,
 }
 
-/// Interpolates between the two nearest samples.
-fn quantile(mut samples: Vec<f64>, fraction: f64) -> f64 {
+fn median(mut samples: Vec<f64>) -> f64 {
     samples.sort_by(f64::total_cmp);
-    let place = fraction * (samples.len() - 1) as f64;
-    let (below, above) = (
-        samples[place.floor() as usize],
-        samples[place.ceil() as usize],
-    );
-    below + (above - below) * place.fract()
+    samples[(samples.len() - 1) / 2].midpoint(samples[samples.len() / 2])
 }
 
 fn geometric_mean(values: &[f64]) -> f64 {
@@ -31,12 +22,14 @@ fn geometric_mean(values: &[f64]) -> f64 {
 }
 
 pub(crate) fn size(bytes: usize) -> String {
-    let units = [(20, "MiB"), (10, "KiB")];
-    let (shift, unit) = units
-        .into_iter()
-        .find(|&(shift, _)| bytes.is_multiple_of(1 << shift))
-        .unwrap_or((0, "B"));
-    format!("{} {unit}", bytes >> shift)
+    let units = [(1e6, "MB"), (1e3, "kB")];
+    match units.into_iter().find(|&(unit, _)| bytes as f64 >= unit) {
+        Some((unit, name)) => {
+            let count = bytes as f64 / unit;
+            format!("{count:.0$} {name}", usize::from(count < 10.0))
+        }
+        None => format!("{bytes} B"),
+    }
 }
 
 fn time(microseconds: f64) -> String {
@@ -59,16 +52,13 @@ impl Results {
     ) -> Self {
         let [mut ours, mut rivals] = [Vec::new(), Vec::new()];
         for (contender, rounds) in contenders.iter().zip(rounds) {
-            let quartiles = |point: usize| {
-                let samples = || rounds.iter().map(|round| round[point]).collect();
-                [0.25, 0.75].map(|fraction| quantile(samples(), fraction))
-            };
+            let middle = |point: usize| median(rounds.iter().map(|round| round[point]).collect());
             let side = if contender.is_rival {
                 &mut rivals
             } else {
                 &mut ours
             };
-            side.push((contender.name, (0..points.len()).map(quartiles).collect()));
+            side.push((contender.name, (0..points.len()).map(middle).collect()));
         }
         Self {
             kind,
@@ -78,44 +68,35 @@ impl Results {
         }
     }
 
-    /// At each point, how many times as fast as the best rival these times are, by one of the quartiles.
-    pub(crate) fn ratios(&self, times: &[Quartiles], quartile: usize) -> Vec<f64> {
-        let ratio = |(point, own): (usize, &Quartiles)| {
-            let rivals = self.rivals.iter().map(|(_, times)| times[point][quartile]);
-            rivals.fold(f64::INFINITY, f64::min) / own[quartile]
+    /// At each point, how many times as fast as the best rival these times are.
+    pub(crate) fn ratios(&self, times: &[f64]) -> Vec<f64> {
+        let ratio = |(point, own): (usize, &f64)| {
+            let rivals = self.rivals.iter().map(|(_, times)| times[point]);
+            rivals.fold(f64::INFINITY, f64::min) / own
         };
         times.iter().enumerate().map(ratio).collect()
     }
 
     pub(crate) fn print(&self) {
         println!(
-            "Microseconds per call, as lower quartiles. A ratio is the best rival's time over ours; Q3 is by upper quartiles.\n"
+            "Microseconds per call, as medians. A ratio is the best rival's time over ours.\n"
         );
         let sizes = self.points.iter().map(|point| size(point.bytes));
         let mut columns = vec![("Size".to_owned(), Vec::from_iter(sizes))];
         for (name, times) in self.ours.iter().chain(&self.rivals) {
-            columns.push((
-                name.to_string(),
-                times.iter().map(|[lower, _]| time(*lower)).collect(),
-            ));
+            columns.push((name.to_string(), times.iter().copied().map(time).collect()));
         }
         let mut summary = String::new();
         for (name, times) in &self.ours {
-            for (quartile, title) in ["ratio", "Q3 ratio"].into_iter().enumerate() {
-                let ratios = self.ratios(times, quartile);
-                let (mean, least) = (
-                    geometric_mean(&ratios),
-                    ratios.iter().copied().fold(f64::INFINITY, f64::min),
-                );
-                summary += &format!(
-                    "{} {name} {title}: geometric mean {mean:.2}, least {least:.2}\n",
-                    self.kind.name()
-                );
-                columns.push((
-                    format!("{name} {title}"),
-                    ratios.iter().map(|ratio| format!("{ratio:.2}")).collect(),
-                ));
-            }
+            let ratios = self.ratios(times);
+            let least = ratios.iter().copied().fold(f64::INFINITY, f64::min);
+            summary += &format!(
+                "{}, {name}: geometric mean {:.2}, least {least:.2}\n",
+                self.kind.name(),
+                geometric_mean(&ratios)
+            );
+            let cells = ratios.iter().map(|ratio| format!("{ratio:.2}"));
+            columns.push((format!("{name} ratio"), cells.collect()));
         }
         row(columns.iter().map(|(title, _)| title.clone()));
         row(columns.iter().map(|_| "--------:".to_owned()));
@@ -132,15 +113,15 @@ mod tests {
 
     #[test]
     fn statistics_match_ones_worked_by_hand() {
-        assert_eq!(quantile(vec![40.0, 10.0, 30.0, 20.0], 0.25), 17.5);
+        assert_eq!(median(vec![40.0, 10.0, 30.0, 20.0]), 25.0);
+        assert_eq!(median(vec![40.0, 10.0, 30.0]), 30.0);
         assert!((geometric_mean(&[2.0, 8.0]) - 4.0).abs() < 1e-12);
         let results = Results {
             kind: Kind::AllReduce,
             points: Vec::new(),
             ours: Vec::new(),
-            rivals: vec![("a", vec![[9.0, 10.0]]), ("b", vec![[3.0, 12.0]])],
+            rivals: vec![("a", vec![9.0, 10.0]), ("b", vec![3.0, 12.0])],
         };
-        let ratios = [0, 1].map(|quartile| results.ratios(&[[2.0, 4.0]], quartile));
-        assert_eq!(ratios, [[1.5], [2.5]]);
+        assert_eq!(results.ratios(&[2.0, 4.0]), [1.5, 2.5]);
     }
 }

@@ -5,23 +5,24 @@ use std::process::Command;
 use std::time::Instant;
 
 use anyhow::{Context, Result, anyhow, ensure};
+use bytemuck::Pod;
 use roundel::{Call, Communicator, Config, Element, Group, Op, SharedBuffer, Transport, UniqueId};
 use roundel::{bf16, f16};
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 use serde::{Deserialize, Serialize};
 
-use crate::{Kind, Point};
+use crate::case::{Case, Kind, Operator, Point, Type, value};
+use crate::timing::{look_at, rewrite};
 
 const VARIABLE: &str = "SIDE_BY_SIDE_WORKER";
-/// Sums of two ranks' values stay exact in bf16.
-const PERIOD: usize = 61;
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub(crate) struct Style {
     pub is_pinned: bool,
     pub over_tcp: bool,
     pub buffers: Buffers,
-    pub element: Type,
+    /// In place of the case's.
+    pub element: Option<Type>,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -32,39 +33,25 @@ pub(crate) enum Buffers {
     Shared,
 }
 
-#[derive(Clone, Copy, Serialize, Deserialize)]
-pub(crate) enum Type {
-    F32,
-    F16,
-    Bf16,
-}
-
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Worker {
     style: Style,
     id: String,
     own_ranks: Vec<usize>,
-    ranks: usize,
-    kind: Kind,
+    case: Case,
     points: Vec<Point>,
 }
 
 impl Worker {
     /// They start this executable as each worker of a job.
-    pub(crate) fn commands(
-        style: Style,
-        ranks: usize,
-        kind: Kind,
-        points: &[Point],
-    ) -> Result<Vec<Command>> {
-        let id = UniqueId::local()?;
+    pub(crate) fn commands(style: Style, case: Case, points: &[Point]) -> Result<Vec<Command>> {
+        let (id, ranks) = (UniqueId::local()?, case.ranks);
         let command = |own_ranks: &[usize]| {
             let worker = Self {
                 style,
                 id: id.to_string(),
                 own_ranks: own_ranks.to_vec(),
-                ranks,
-                kind,
+                case,
                 points: points.to_vec(),
             };
             let mut command = Command::new(std::env::current_exe()?);
@@ -101,10 +88,11 @@ impl Worker {
             true => Config::new().transport(Transport::Socket),
             false => Config::new(),
         };
-        let comm = config.init_rank(&self.id.parse()?, rank, self.ranks)?;
+        let comm = config.init_rank(&self.id.parse()?, rank, self.case.ranks)?;
         for &point in &self.points {
-            let microseconds = match self.style.element {
+            let microseconds = match self.style.element.unwrap_or(self.case.element) {
                 Type::F32 => self.measure(&comm, point, |value| value),
+                Type::I32 => self.measure(&comm, point, |value| value as i32),
                 Type::F16 => self.measure(&comm, point, f16::from_f32),
                 Type::Bf16 => self.measure(&comm, point, bf16::from_f32),
             }?;
@@ -115,64 +103,85 @@ impl Worker {
         Ok(())
     }
 
-    fn measure<T: Element + PartialEq>(
+    fn measure<T: Element + Pod + PartialEq>(
         &self,
         comm: &Communicator,
         point: Point,
         from: impl Fn(f32) -> T,
     ) -> Result<f64> {
-        let (count, rank) = (point.bytes / size_of::<T>(), comm.rank());
-        let filled = |factor: usize| -> Result<Box<dyn DerefMut<Target = [T]>>> {
-            let values = (0..count).map(|index| {
-                from(if factor > 0 {
-                    value(index, factor)
-                } else {
-                    -1.0
-                })
-            });
-            if self.style.buffers != Buffers::Shared {
-                return Ok(Box::new(Vec::from_iter(values)));
-            }
-            let mut shared = SharedBuffer::zeroed(count)?;
-            (shared.iter_mut().zip(values)).for_each(|(place, value)| *place = value);
-            Ok(Box::new(shared))
+        let (case, count, rank) = (self.case, point.bytes / size_of::<T>(), comm.rank());
+        let allocate = || -> Result<Box<dyn DerefMut<Target = [T]>>> {
+            Ok(match self.style.buffers {
+                Buffers::Shared => Box::new(SharedBuffer::zeroed(count)?),
+                _ => Box::new(vec![from(-1.0); count]),
+            })
         };
-        let input = filled(rank + 1)?;
-        let mut output = filled(usize::from(self.kind == Kind::Broadcast && rank == 0))?;
-        let (input, output): (&[T], &mut [T]) = (&input, &mut output);
-        let mut repeat = |calls| (0..calls).try_for_each(|_| self.call(comm, input, output));
+        let (mut first, mut second) = (allocate()?, allocate()?);
+        let (first, second): (&mut [T], &mut [T]) = (&mut first, &mut second);
+        let parts = Vec::from_iter((0..case.ranks).map(|root| case.parts(count, rank, root)));
 
-        repeat(point.calls / 4 + 1)?;
-        comm.barrier()?;
-        let start = Instant::now();
-        repeat(point.calls)?;
-        let mut slowest = [start.elapsed().as_secs_f64() * 1e6 / point.calls as f64];
-        comm.all_reduce_in_place(&mut slowest, Op::Max)?;
-
-        let expected = (0..count).map(|index| from(self.expected(rank, index, count / self.ranks)));
+        let [input, output] = parts[0].clone();
+        for (index, element) in first[input].iter_mut().enumerate() {
+            *element = from(value(index, rank + 1));
+        }
+        self.call(comm, first, second, 0)?;
+        let found = &(if case.is_in_place { &*first } else { &*second })[output];
+        let expected = (0..found.len()).map(|index| from(case.expected(count, rank, index)));
         ensure!(
-            output.iter().copied().eq(expected),
+            found.iter().copied().eq(expected),
             "a wrong result of {count} elements"
         );
-        Ok(slowest[0])
+
+        let mut repeat = |calls: usize, is_called: bool| -> Result<f64> {
+            comm.barrier()?;
+            let start = Instant::now();
+            for (call, root) in (0..calls).zip((0..case.ranks).cycle()) {
+                let [input, output] = parts[root].clone();
+                rewrite(&mut first[input], call);
+                if is_called {
+                    self.call(comm, first, second, root)?;
+                }
+                look_at(&(if case.is_in_place { &*first } else { &*second })[output]);
+            }
+            let mut slowest = [start.elapsed().as_secs_f64() * 1e6 / calls as f64];
+            comm.all_reduce_in_place(&mut slowest, Op::Max)?;
+            Ok(slowest[0])
+        };
+        repeat(point.calls / 4 + 1, true)?;
+        Ok(repeat(point.calls, true)? - repeat(point.calls, false)?)
     }
 
+    /// A call in place uses only the input.
     fn call<T: Element>(
         &self,
         comm: &Communicator,
-        input: &[T],
+        input: &mut [T],
         output: &mut [T],
+        root: usize,
     ) -> roundel::Result<()> {
-        let (rank, ranks) = (comm.rank(), self.ranks);
-        let block = || ..input.len() / ranks;
-        match self.kind {
-            Kind::AllReduce => comm.all_reduce(input, output, Op::Sum),
-            Kind::AllGather => comm.all_gather(&input[block()], output),
-            Kind::ReduceScatter => comm.reduce_scatter(input, &mut output[block()], Op::Sum),
-            Kind::Broadcast => comm.broadcast_in_place(output, 0),
-            Kind::Reduce => comm.reduce(input, output, Op::Sum, 0),
-            Kind::AllToAll => comm.all_to_all(input, output),
-            Kind::SendRecv => {
+        let (rank, ranks, len) = (comm.rank(), self.case.ranks, input.len());
+        let block = || ..len / ranks;
+        let op = match self.case.op {
+            Operator::Sum => Op::Sum,
+            Operator::Max => Op::Max,
+        };
+        match (self.case.kind, self.case.is_in_place) {
+            (Kind::AllReduce, false) => comm.all_reduce(input, output, op),
+            (Kind::AllReduce, true) => comm.all_reduce_in_place(input, op),
+            (Kind::AllGather, false) => comm.all_gather(&input[block()], output),
+            (Kind::AllGather, true) => comm.all_gather_in_place(input),
+            (Kind::ReduceScatter, false) => comm.reduce_scatter(input, &mut output[block()], op),
+            (Kind::ReduceScatter, true) => comm.reduce_scatter_in_place(input, op),
+            (Kind::Broadcast, _) => comm.broadcast_in_place(input, root),
+            (Kind::Reduce, false) => comm.reduce(input, output, op, root),
+            (Kind::Reduce, true) => comm.reduce_in_place(input, op, root),
+            (Kind::AllToAll, false) => comm.all_to_all(input, output),
+            // Rust has no such call, so its users copy.
+            (Kind::AllToAll, true) => {
+                output.copy_from_slice(input);
+                comm.all_to_all(output, input)
+            }
+            (Kind::SendRecv, _) => {
                 let mut group = Group::new();
                 group.push(comm, Call::send(input, (rank + 1) % ranks));
                 group.push(comm, Call::recv(output, (rank + ranks - 1) % ranks));
@@ -180,24 +189,6 @@ impl Worker {
             }
         }
     }
-
-    fn expected(&self, rank: usize, index: usize, block: usize) -> f32 {
-        let all = self.ranks * (self.ranks + 1) / 2;
-        match self.kind {
-            Kind::AllReduce => value(index, all),
-            Kind::AllGather => value(index % block, index / block + 1),
-            Kind::ReduceScatter if index < block => value(rank * block + index, all),
-            Kind::Broadcast => value(index, 1),
-            Kind::Reduce if rank == 0 => value(index, all),
-            Kind::AllToAll => value(rank * block + index % block, index / block + 1),
-            Kind::SendRecv => value(index, (rank + self.ranks - 1) % self.ranks + 1),
-            Kind::ReduceScatter | Kind::Reduce => -1.0,
-        }
-    }
-}
-
-fn value(index: usize, factor: usize) -> f32 {
-    (index % PERIOD * factor) as f32
 }
 
 fn pin(rank: usize) -> Result<()> {

@@ -76,14 +76,14 @@ pub const VARIABLES: &[Variable] = &[
         twin: None,
         scope: Scope::Communicator,
         default: "`~/.config/roundel/tuning.toml`, if it exists",
-        meaning: "The [tuning file](tuning.md#the-tuning-file), or `off`. Only rank 0's counts.",
+        meaning: "The [tuning file](algorithms.md#the-tuning-file), or `off`. Only rank 0's counts.",
     },
     Variable {
         name: "ROUNDEL_RECORD",
         twin: None,
         scope: Scope::Communicator,
         default: "",
-        meaning: "A folder in which each rank [records its calls](traces.md#recording-a-run)",
+        meaning: "A folder in which each rank [records its calls](cli.md#recording-a-run)",
     },
     Variable {
         name: "ROUNDEL_ALGO",
@@ -153,7 +153,7 @@ pub const VARIABLES: &[Variable] = &[
         twin: Some("NCCL_P2P_LEVEL"),
         scope: Scope::Communicator,
         default: "`PXB`",
-        meaning: "The [furthest apart](topology.md#hardware) that two GPUs may be to use P2P: `LOC` (one GPU), `NVL` (NVLink), `PIX`, `PXB`, `PHB` or `SYS`; or 0 to 4, which leave out `NVL`. All ranks must agree.",
+        meaning: "The [furthest apart](jobs.md#hardware) that two GPUs may be to use P2P: `LOC` (one GPU), `NVL` (NVLink), `PIX`, `PXB`, `PHB` or `SYS`; or 0 to 4, which leave out `NVL`. All ranks must agree.",
     },
     Variable {
         name: "ROUNDEL_SHM_DISABLE",
@@ -174,14 +174,14 @@ pub const VARIABLES: &[Variable] = &[
         twin: Some("NCCL_TOPO_FILE"),
         scope: Scope::Communicator,
         default: "NVIDIA's `virtualTopology.xml`, if it exists",
-        meaning: "A [hardware file](topology.md#the-hardware-file) to read in place of sysfs, or [NCCL's XML](topology.md#nccls-xml) to correct it",
+        meaning: "A [hardware file](jobs.md#the-hardware-file) to read in place of sysfs, or [NCCL's XML](jobs.md#nccls-xml) to correct it",
     },
     Variable {
         name: "ROUNDEL_COMM_ID",
         twin: Some("NCCL_COMM_ID"),
         scope: Scope::Communicator,
         default: "",
-        meaning: "`host:port` on rank 0's machine. Each rank can then [make its own id](network.md#a-fixed-address).",
+        meaning: "`host:port` on rank 0's machine. Each rank can then [make its own id](jobs.md#a-fixed-address).",
     },
     Variable {
         name: "ROUNDEL_NET",
@@ -243,7 +243,7 @@ pub const VARIABLES: &[Variable] = &[
         name: "ROUNDEL_IB_GID_INDEX",
         twin: Some("NCCL_IB_GID_INDEX"),
         scope: Scope::Communicator,
-        default: "[The best](infiniband.md#ports-and-gids)",
+        default: "[The best](network.md#ports-and-gids)",
         meaning: "The GID that RoCE ports use, or -1 for the default. A port that has none at this index is passed over.",
     },
     Variable {
@@ -335,14 +335,14 @@ pub const VARIABLES: &[Variable] = &[
         twin: None,
         scope: Scope::Communicator,
         default: "",
-        meaning: "Up to 256 [reducers](reducer.md), as `host:port,host:port`. All ranks must give the same list.",
+        meaning: "Up to 256 [reducers](network.md#reducers), as `host:port,host:port`. All ranks must give the same list.",
     },
     Variable {
         name: "ROUNDEL_REDUCER_SECRET",
         twin: None,
         scope: Scope::Communicator,
         default: "",
-        meaning: "Any long random text, which reducers and their ranks [must share](reducer.md#security)",
+        meaning: "Any long random text, which reducers and their ranks [must share](network.md#security)",
     },
     Variable {
         name: "ROUNDEL_NVLS",
@@ -356,7 +356,7 @@ pub const VARIABLES: &[Variable] = &[
         twin: None,
         scope: Scope::Process,
         default: "",
-        meaning: "[Plugins](plugins.md), separated by `:`. Their algorithms take every call that they can run.",
+        meaning: "[Plugins](extending.md#plugins), separated by `:`. Their algorithms take every call that they can run.",
     },
     Variable {
         name: "ROUNDEL_DEBUG",
@@ -391,7 +391,7 @@ pub const VARIABLES: &[Variable] = &[
         twin: None,
         scope: Scope::Launcher,
         default: "",
-        meaning: "The job's secret, under a launcher or [PyTorch](pytorch.md#security): any long random text",
+        meaning: "The job's secret, under a launcher or [PyTorch](python.md#security): any long random text",
     },
     Variable {
         name: "ROUNDEL_JOB",

@@ -1,4 +1,4 @@
-//! Reduction in the network. `docs/reducer.md` describes it.
+//! Reduction in the network. `docs/network.md` describes it.
 //!
 //! To a kernel a reducer is one more peer, numbered after the ranks. A *group* is one channel of one rail of a
 //! communicator, with a member on each node. Each member gets back the fold of what all have sent.

@@ -71,7 +71,7 @@ impl Default for P2pLevel {
     }
 }
 
-/// One machine. `docs/topology.md` describes each field, as part of the file format.
+/// One machine. `docs/jobs.md` describes each field, as part of the file format.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Hardware {

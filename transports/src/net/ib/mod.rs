@@ -1,4 +1,4 @@
-//! InfiniBand and RoCE. `docs/infiniband.md` describes the protocol.
+//! InfiniBand and RoCE. `docs/network.md` describes the protocol.
 
 mod address;
 mod flow;

@@ -113,6 +113,17 @@ fn host_memory_is_shared_with_peers_but_not_with_a_forked_child() {
 }
 
 #[test]
+#[ignore = "needs Valgrind, with which `.ci/run` runs it"]
+fn a_program_runs_under_valgrind() {
+    let program = Program::new("sum");
+    let plain = program.command(&["host", "processes"]);
+    let variables = (plain.get_envs()).filter_map(|(name, value)| Some((name, value?)));
+    let mut valgrind = Command::new("valgrind");
+    valgrind.args(["--quiet", "--tool=none"]).envs(variables);
+    succeed(valgrind.arg(plain.get_program()).args(plain.get_args()));
+}
+
+#[test]
 fn nccls_variables_steer_an_unchanged_program() {
     let program = Program::new("sum");
     let run = |variables: &[(&str, &str)]| {

@@ -166,7 +166,12 @@ fn beside_this(name: &str) -> Result<PathBuf> {
 fn compile(source: &str, variant: &str, flags: &[String]) -> Result<PathBuf> {
     let program = beside_this(&format!("{source}-{variant}"))?;
     let mut compiler = Command::new("cc");
-    compiler.args(["-O3", &format!("{PACKAGE}/peers/{source}.c"), "-o"]);
+    compiler.args([
+        "-O3",
+        "-falign-loops=64",
+        &format!("{PACKAGE}/peers/{source}.c"),
+        "-o",
+    ]);
     succeed(compiler.arg(&program).args(flags)).map(|()| program)
 }
 

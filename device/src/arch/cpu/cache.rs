@@ -13,6 +13,9 @@ pub(super) const LONGEST_RECLAIM: usize = 2560;
 /// After this much, the CPU's own prefetcher has caught on.
 pub(super) const LONGEST_FETCH: usize = 1 << 10;
 
+/// A shorter copy stays within the level-1 cache, where a Zen 5's loop is faster than its string copy.
+const SHORTEST_LOCAL_STRING: usize = 16 << 10;
+
 /// How far ahead a fold asks for its lines, where it does.
 pub(super) const LOOK_AHEAD: usize = 1 << 10;
 
@@ -35,6 +38,8 @@ pub(super) fn prefetch<const TO_WRITE: bool>(start: *mut u8, len: usize) {
 }
 
 pub(super) static IS_AMD: LazyLock<bool> = LazyLock::new(|| is_made_by("AuthenticAMD"));
+pub(super) static IS_ZEN_5_OR_LATER: LazyLock<bool> =
+    LazyLock::new(|| *IS_AMD && family() >= Some(0x1a));
 static XEON_CACHE: LazyLock<Option<usize>> = LazyLock::new(private_cache_of_a_xeon);
 static SHARED_CACHE: LazyLock<Option<usize>> = LazyLock::new(|| cache_len(3));
 
@@ -43,26 +48,20 @@ pub fn looks_ahead(block_len: usize) -> bool {
     is_skylake_xeon() && block_len > LONGEST_CLAIM
 }
 
-/// Whether the C library's copy beats a loop, by filling whole lines without reading them first.
+/// Whether a string copy beats a loop on so many bytes of this core's own, by filling whole lines without reading them first.
 ///
-/// AMD's string copy is several times slower where the target lies just after the source in its page, as
+/// Before Zen 5, AMD's string copy is several times slower where the target lies just after the source in its page, as
 /// neighbours on the heap do.
 #[inline]
-pub(super) fn copies_strings() -> bool {
+pub(super) fn copies_strings(len: usize) -> bool {
     #[cfg(target_arch = "x86_64")]
-    return is_x86_feature_detected!("ermsb") && !*IS_AMD;
+    let has_strings = is_x86_feature_detected!("ermsb");
     #[cfg(not(target_arch = "x86_64"))]
-    true
-}
-
-/// From what length a payload is best put in its slot by [`copy_string`]. A loop's stores must first fetch each line back
-/// from the receiver's core, and on a Zen 5 that takes up to four times as long. It has been measured on no other CPU.
-pub(super) fn shortest_string() -> Option<usize> {
-    #[cfg(target_arch = "x86_64")]
-    let family = (raw_cpuid::CpuId::new().get_feature_info()).map(|info| info.family_id());
-    #[cfg(not(target_arch = "x86_64"))]
-    let family = None;
-    (*IS_AMD && family >= Some(0x1a_u8)).then_some(LONGEST_RECLAIM)
+    let has_strings = true;
+    match *IS_AMD {
+        true => *IS_ZEN_5_OR_LATER && len >= SHORTEST_LOCAL_STRING,
+        false => has_strings,
+    }
 }
 
 /// Copies by the CPU's string instruction, which fills whole lines without reading them. A later store cannot overtake it.
@@ -111,6 +110,13 @@ fn private_cache_of_a_xeon() -> Option<usize> {
     #[cfg(target_arch = "x86_64")]
     return cache_len(2)
         .filter(|_| is_made_by("GenuineIntel") && is_x86_feature_detected!("avx512f"));
+    #[cfg(not(target_arch = "x86_64"))]
+    None
+}
+
+fn family() -> Option<u8> {
+    #[cfg(target_arch = "x86_64")]
+    return (raw_cpuid::CpuId::new().get_feature_info()).map(|info| info.family_id());
     #[cfg(not(target_arch = "x86_64"))]
     None
 }

@@ -6,7 +6,7 @@
 
 use std::sync::LazyLock;
 
-use super::cache::{IS_AMD, LONGEST_RECLAIM, shortest_string};
+use super::cache::{IS_AMD, IS_ZEN_5_OR_LATER, LONGEST_RECLAIM};
 
 /// A prefetcher may bring the line early for dozens of loads in a row. So only this many hits count as much as one miss.
 const HITS_FOR_A_MISS: u16 = 64;
@@ -15,8 +15,6 @@ const PROOF: u16 = 6 * HITS_FOR_A_MISS;
 
 /// The ticks of a load from memory on this machine. `None` on other makers' CPUs, where no gain has been measured.
 static MEMORY_LATENCY: LazyLock<Option<u64>> = LazyLock::new(|| IS_AMD.then(memory_latency));
-
-static SHORTEST_STRING: LazyLock<Option<usize>> = LazyLock::new(shortest_string);
 
 /// What recent loads of a word that the peer writes have shown.
 #[derive(Clone, Copy, Debug, Default)]
@@ -27,14 +25,14 @@ pub(super) struct Distance {
     is_wanted: bool,
     /// The slow loads less the fast ones, weighted and within bounds.
     evidence: u16,
-    shortest_string: Option<usize>,
+    has_fast_strings: bool,
 }
 
 impl Distance {
     pub(super) fn probed() -> Self {
         Self {
             memory_latency: *MEMORY_LATENCY,
-            shortest_string: *SHORTEST_STRING,
+            has_fast_strings: *IS_ZEN_5_OR_LATER,
             ..Self::default()
         }
     }
@@ -52,9 +50,12 @@ impl Distance {
     }
 
     /// Whether a payload that lies whole in other memory is best copied as a string, which serves at any distance.
+    ///
+    /// A loop's stores must first fetch each line back from the receiver's core, and on a Zen 5 that takes up to four times
+    /// as long. It has been measured on no other CPU.
     #[inline(always)]
     pub(super) fn prefers_string(&self, len: usize) -> bool {
-        self.shortest_string.is_some_and(|shortest| len >= shortest)
+        self.has_fast_strings && len >= LONGEST_RECLAIM
     }
 
     /// Runs a load. If it finds something other than `known`, it must have fetched the line from the peer.

@@ -17,6 +17,7 @@ pub struct Span {
 
 impl Span {
     /// The `len` bytes at `start`.
+    #[inline(always)]
     pub fn new(start: *const u8, len: usize) -> Self {
         Self {
             address: start.expose_provenance(),

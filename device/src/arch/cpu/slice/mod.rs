@@ -392,9 +392,17 @@ impl<const OPERANDS: usize> Slice<'_, OPERANDS> {
                         let output = link
                             .peer_registration(work.digest)
                             .buffer(Buffer::Output as u64);
+                        let theirs = self.locate(link.translate(output), Buffer::Output, piece)?;
+                        if whole.is_some()
+                            && !work.bypasses_cache
+                            && link.end.distance.prefers_string(len)
+                        {
+                            strings.push(theirs);
+                            continue;
+                        }
                         streamed |=
                             u32::from(work.bypasses_cache).unbounded_shl(targets.len() as u32);
-                        targets.push(self.locate(link.translate(output), Buffer::Output, piece)?);
+                        targets.push(theirs);
                     }
                     Outbound::Offer => {}
                 }
@@ -422,9 +430,9 @@ impl<const OPERANDS: usize> Slice<'_, OPERANDS> {
                 }
             };
         }
-        for (&slot, whole) in strings.iter().zip(whole.into_iter().cycle()) {
-            // SAFETY: it holds `len` bytes that were just read or written, and the slot has room for them.
-            unsafe { copy_string(whole, slot, len) };
+        for (&theirs, whole) in strings.iter().zip(whole.into_iter().cycle()) {
+            // SAFETY: it holds `len` bytes that were just read or written, and the slot or the peer's output has room for them.
+            unsafe { copy_string(whole, theirs, len) };
         }
         if !is_simple && !self.to().is_empty() {
             let result = if is_copy {

@@ -101,6 +101,8 @@ fn copies_are_exact_at_any_length_and_offset() {
     for targets in 1..=3 {
         check(DataType::F32, 1, targets, &spans(1));
     }
+    // Some CPUs copy so much as a string.
+    check(DataType::F32, 1, 1, &[(40_001, 0), (40_000, 7)]);
 }
 
 #[test]

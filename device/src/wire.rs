@@ -6,7 +6,7 @@
 //! header that holds the digest of the call's signature, which the receiver checks before the call can succeed.
 
 /// Changes whenever ranks of two builds could not work together.
-pub const VERSION: u32 = 11;
+pub const VERSION: u32 = 12;
 
 /// The slots of a FIFO.
 pub const SLOTS: u64 = 8;

@@ -1,9 +1,12 @@
 //! The one way of a call: it is validated and split into requests, and each is planned, bound, numbered and queued.
+//!
+//! A call that is like an earlier one takes its requests from a cache, and is only numbered and queued.
 
 use roundel_device::arch::cpu::registration::Span;
 use roundel_transports::{Lane, Record};
 use rustc_hash::FxHashMap;
 
+use super::call_cache::{CachedRequest, CallCache, CallKey};
 use super::{Backend, Invocation};
 use crate::call::Operation;
 use crate::call::element::Reduction;
@@ -16,11 +19,41 @@ use crate::{Algorithm, Call, DataType, Error, Result};
 /// The plans that a rank keeps, beside a few for each peer. Programs repeat a few shapes, or else never repeat one.
 const MOST_PLANS: usize = 1024;
 
+/// A request can be part of several kinds of call: in place or not, or a send by itself and in each exchange.
+const REQUESTS_FOR_A_PLAN: usize = 4;
+
 struct Bound<T> {
     task: T,
+    lane: Lane,
     signature: Signature,
     signature_hash: u64,
+    reduces: bool,
     needs_separate_input: bool,
+}
+
+impl<T> Bound<T> {
+    /// The invocation for a request of `call`, with these buffers and this number in its lane.
+    #[inline(always)]
+    fn invocation(
+        &self,
+        call: &Call<'_>,
+        [input, output]: [Span; 2],
+        exchange: Exchange,
+        sequence: u64,
+    ) -> Invocation {
+        Invocation {
+            input,
+            output,
+            is_in_place: call.buffers.in_place && self.reduces,
+            factor: (call.reduction == Reduction::PreMulSum).then_some(call.factor),
+            record: Record {
+                lane: self.lane,
+                sequence,
+                signature: self.signature.within(exchange).0,
+            },
+            signature_hash: self.signature_hash ^ exchange.hash,
+        }
+    }
 }
 
 fn needs_separate_input(plan: Option<Plan>) -> bool {
@@ -33,7 +66,11 @@ type OwnEnd<T> = (T, Invocation, DataType);
 /// One rank. A group is [`Self::begin`], [`Self::prepare`] for each call, [`Self::seal`] and [`Self::commit`].
 pub(crate) struct Engine<B: Backend> {
     registry: Registry,
-    plans: FxHashMap<Key, Bound<B::Task>>,
+    plans: Vec<Bound<B::Task>>,
+    plan_indices: FxHashMap<Key, usize>,
+    calls: CallCache,
+    /// The requests of the call that is being split, for the cache. `None` stands for a request that it cannot hold.
+    new_requests: Vec<Option<CachedRequest>>,
     numbers: Numbers,
     /// Sends to this rank itself, and receives from it.
     own_ends: [Vec<OwnEnd<B::Task>>; 2],
@@ -47,7 +84,10 @@ impl<B: Backend> Engine<B> {
         let (rank, ranks) = (endpoint.handle().rank(), endpoint.settings().ranks);
         Self {
             registry,
-            plans: FxHashMap::default(),
+            plans: Vec::new(),
+            plan_indices: FxHashMap::default(),
+            calls: CallCache::default(),
+            new_requests: Vec::new(),
             numbers: Numbers {
                 next: vec![0; 1 + 2 * ranks],
                 ..Numbers::default()
@@ -70,7 +110,7 @@ impl<B: Backend> Engine<B> {
 
     #[cold]
     fn forget_plans(&mut self) {
-        self.plans = FxHashMap::default();
+        (self.plans, self.plan_indices, self.calls) = Default::default();
         self.backend.unbind_all();
     }
 
@@ -91,7 +131,8 @@ impl<B: Backend> Engine<B> {
         self.numbers.roll_back();
         self.own_ends.iter_mut().for_each(Vec::clear);
         self.backend.begin()?;
-        if self.plans.len() > MOST_PLANS + 4 * self.caller.ranks {
+        let most = MOST_PLANS + 4 * self.caller.ranks;
+        if self.plans.len() > most || self.calls.request_count() > REQUESTS_FOR_A_PLAN * most {
             self.forget_plans();
         }
         Ok(())
@@ -101,26 +142,50 @@ impl<B: Backend> Engine<B> {
     #[inline(always)]
     pub(crate) fn prepare(&mut self, call: &Call<'_>) -> Result<()> {
         self.backend.admit(call)?;
+        let rank = self.caller.rank;
+        let Some(requests) = CallKey::of(call, rank).and_then(|key| self.calls.get(key)) else {
+            return self.prepare_afresh(call);
+        };
+        let exchange = self.numbers.exchange(call.operation).unwrap_or_default();
+        for request in requests {
+            let bound = &self.plans[request.plan];
+            let sequence = self.numbers.take(bound.lane.index(rank));
+            let invocation =
+                bound.invocation(call, request.buffers(&call.buffers), exchange, sequence);
+            // SAFETY: the key has the lengths of the buffers, so the request lies within them as it did in the first call.
+            unsafe { self.backend.push(&bound.task, &invocation) }?;
+        }
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn prepare_afresh(&mut self, call: &Call<'_>) -> Result<()> {
+        self.new_requests.clear();
         if let Some(attached) = &call.attached {
             return self.prepare_staged(call, &attached.operands);
         }
         if let Some(calls) = self.registry.recast(call, self.caller)? {
-            return self.prepare_recast(&calls);
+            return calls.iter().try_for_each(|call| self.queue_and_mark(call));
         }
-        self.mark_and_queue(call)
+        self.queue_and_mark(call)?;
+        if let Some(key) = CallKey::of(call, self.caller.rank)
+            && let Some(requests) = self.new_requests.drain(..).collect::<Option<Vec<_>>>()
+        {
+            self.calls.insert(key, &requests);
+        }
+        Ok(())
     }
 
     /// Only a call of one collective can have stages.
-    #[inline(never)]
     fn prepare_staged(&mut self, call: &Call<'_>, operands: &Operands) -> Result<()> {
         let stages = call.stages()?;
         let Some(epilogue) = stages.epilogue else {
-            return self.queue_rare(call, None);
+            return self.queue(call, Exchange::default());
         };
         request::split(call, self.caller, |request| {
             let arguments = operands.arguments(epilogue, &stages, &request);
             let arguments = arguments.map_err(|why| stage::refuse(&why))?;
-            self.queue_rare(call, None)?;
+            self.queue(call, Exchange::default())?;
             match arguments.rows {
                 0 => Ok(()),
                 // SAFETY: the call's key has the epilogue, and a rank's calls name its backend's memory.
@@ -129,86 +194,57 @@ impl<B: Backend> Engine<B> {
         })
     }
 
-    #[inline(never)]
-    fn prepare_recast(&mut self, calls: &[Call<'_>]) -> Result<()> {
-        calls.iter().try_for_each(|call| self.mark_and_queue(call))
-    }
-
-    #[inline(always)]
-    fn mark_and_queue(&mut self, call: &Call<'_>) -> Result<()> {
+    fn queue_and_mark(&mut self, call: &Call<'_>) -> Result<()> {
         let exchange = self.numbers.exchange(call.operation);
-        if exchange.is_some() {
-            // An empty all-gather marks the exchange among the collectives, so that ranks which only send find a mismatch too.
-            self.queue_rare(&Call::all_gather::<u8>(&[], &mut []), exchange)?;
-        }
-        self.queue(call, exchange)
+        self.queue(call, exchange.unwrap_or_default())?;
+        // An empty all-gather marks an exchange among the collectives, so that ranks which only send find a mismatch too.
+        exchange.map_or(Ok(()), |exchange| {
+            self.queue(&Call::all_gather::<u8>(&[], &mut []), exchange)
+        })
     }
 
-    #[inline(never)]
-    fn queue_rare(&mut self, call: &Call<'_>, exchange: Option<Exchange>) -> Result<()> {
-        self.queue(call, exchange)
+    fn queue(&mut self, call: &Call<'_>, exchange: Exchange) -> Result<()> {
+        request::split(call, self.caller, |request| {
+            let key = Key::new(call, &request, &self.registry)?;
+            let index = match self.plan_indices.get(&key) {
+                Some(&index) => index,
+                None => self.bind(&key, &request)?,
+            };
+            let (bound, buffers) = (&self.plans[index], [request.input, request.output]);
+            self.new_requests
+                .push(CachedRequest::new(index, buffers, &call.buffers));
+            let rank = self.caller.rank;
+            if let Operation::Send { peer } | Operation::Recv { peer } = call.operation
+                && peer == rank
+            {
+                let side = usize::from(matches!(call.operation, Operation::Recv { .. }));
+                let unnumbered = bound.invocation(call, buffers, exchange, 0);
+                self.own_ends[side].push((bound.task, unnumbered, key.data_type));
+                return Ok(());
+            }
+            let sequence = self.numbers.take(key.lane.index(rank));
+            let invocation = bound.invocation(call, buffers, exchange, sequence);
+            // SAFETY: the request is part of `call`, and a rank's calls name its backend's memory.
+            unsafe { self.backend.push(&bound.task, &invocation) }
+        })
     }
 
-    #[inline(always)]
-    fn queue(&mut self, call: &Call<'_>, exchange: Option<Exchange>) -> Result<()> {
-        request::split(
-            call,
-            self.caller,
-            #[inline(always)]
-            |request| {
-                let key = Key::new(call, &request, &self.registry)?;
-                let bound = match self.plans.get(&key) {
-                    Some(bound) => bound,
-                    None => {
-                        let bound = self.bind(&key, &request)?;
-                        self.plans.entry(key).or_insert(bound)
-                    }
-                };
-                let (signature, signature_hash) = match exchange {
-                    None => (bound.signature, bound.signature_hash),
-                    Some(exchange) => {
-                        let marked = bound.signature.within(exchange);
-                        (marked, marked.hash())
-                    }
-                };
-                let mut invocation = Invocation {
-                    input: request.input,
-                    output: request.output,
-                    is_in_place: call.buffers.in_place && key.collective.reduces(),
-                    factor: (call.reduction == Reduction::PreMulSum).then_some(call.factor),
-                    record: Record {
-                        lane: key.lane,
-                        sequence: 0,
-                        signature: signature.0,
-                    },
-                    signature_hash,
-                };
-                let rank = self.caller.rank;
-                if let Operation::Send { peer } | Operation::Recv { peer } = call.operation
-                    && peer == rank
-                {
-                    let side = usize::from(matches!(call.operation, Operation::Recv { .. }));
-                    self.own_ends[side].push((bound.task, invocation, key.data_type));
-                    return Ok(());
-                }
-                invocation.record.sequence = self.numbers.take(key.lane.index(rank));
-                // SAFETY: the request is part of `call`, and a rank's calls name its backend's memory.
-                unsafe { self.backend.push(&bound.task, &invocation) }
-            },
-        )
-    }
-
+    /// Plans and connects a new key, and returns its index among the plans.
     #[cold]
-    fn bind(&mut self, key: &Key, request: &Request) -> Result<Bound<B::Task>> {
+    fn bind(&mut self, key: &Key, request: &Request) -> Result<usize> {
         let plan = self.choose(key)?;
         key.log(self.caller.rank, plan);
-        let signature = Signature::new(key, plan.as_ref());
-        Ok(Bound {
+        let (signature, index) = (Signature::new(key, plan.as_ref()), self.plans.len());
+        self.plans.push(Bound {
             task: self.backend.bind(key, plan, request, &mut self.registry)?,
+            lane: key.lane,
             signature,
             signature_hash: signature.hash_with(key),
+            reduces: key.collective.reduces(),
             needs_separate_input: needs_separate_input(plan),
-        })
+        });
+        self.plan_indices.insert(*key, index);
+        Ok(index)
     }
 
     /// Checks what only the whole group can show.
@@ -277,8 +313,8 @@ impl<B: Backend> Engine<B> {
         let mut found = None;
         let outcome = request::split(call, self.caller, |request| {
             let key = Key::new(call, &request, &self.registry)?;
-            let clashes = match self.plans.get(&key) {
-                Some(bound) => bound.needs_separate_input,
+            let clashes = match self.plan_indices.get(&key) {
+                Some(&index) => self.plans[index].needs_separate_input,
                 None => needs_separate_input(self.choose(&key)?),
             };
             found = clashes.then_some([request.input, request.output]);
@@ -331,9 +367,10 @@ impl<B: Backend> Engine<B> {
             let (hash, protocol, channels) = signature.plan()?;
             if signature.has_stages() {
                 // It has only marks of them.
-                let mut known = self.plans.iter();
-                return known
-                    .find_map(|(key, bound)| (bound.signature == signature).then_some(*key));
+                let mut known = self.plan_indices.iter();
+                return known.find_map(|(key, &index)| {
+                    (self.plans[index].signature == signature).then_some(*key)
+                });
             }
             let forced = Forced {
                 algorithm: self.registry.with_hash(hash),
@@ -363,9 +400,10 @@ struct Numbers {
 impl Numbers {
     #[inline(always)]
     fn take(&mut self, lane: usize) -> u64 {
+        let number = self.next[lane];
+        self.next[lane] = number + 1;
         self.uncommitted.push(lane);
-        self.next[lane] += 1;
-        self.next[lane] - 1
+        number
     }
 
     #[inline(always)]

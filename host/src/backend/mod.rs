@@ -1,5 +1,6 @@
 //! From a call to its kernels: one [`Engine`] validates, plans, caches and numbers, and a [`Backend`] moves the data.
 
+mod call_cache;
 pub(crate) mod cpu;
 pub(crate) mod cuda;
 mod engine;

@@ -41,7 +41,7 @@ pub struct Call<'a> {
     pub(crate) stream: Stream,
     /// Its stages, if it has any.
     pub(crate) attached: Option<Box<Attached>>,
-    borrow: PhantomData<&'a mut [u8]>,
+    pub(crate) borrow: PhantomData<&'a mut [u8]>,
 }
 
 /// Where a call on a GPU is enqueued. The CPU ignores it.

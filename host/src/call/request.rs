@@ -301,13 +301,17 @@ impl Arguments<'_> {
         parts: impl Iterator<Item = (Span, Span)>,
         serve: &mut dyn FnMut(Request) -> Result<()>,
     ) -> Result<()> {
-        parts.enumerate().try_for_each(|(peer, (input, output))| {
+        let mut own = None;
+        for (peer, (input, output)) in parts.enumerate() {
             if peer == self.caller.rank {
-                return serve(self.keep(input, output)?);
+                own = Some(self.keep(input, output)?);
+            } else {
+                serve(self.send(input, peer))?;
+                serve(self.recv(output, peer))?;
             }
-            serve(self.send(input, peer))?;
-            serve(self.recv(output, peer))
-        })
+        }
+        // It comes last, so that a CPU copies it while the sends travel.
+        own.map_or(Ok(()), serve)
     }
 
     /// Checks this rank's own part, once there is a count for each rank.

@@ -28,20 +28,24 @@ impl Buffer {
     }
 
     /// Its host memory.
+    #[inline]
     pub fn bytes(self) -> *mut [u8] {
         // An empty one may be null, which no slice can be.
         slice_from_raw_parts_mut(with_exposed_provenance_mut(self.address.max(1)), self.len)
     }
 
+    #[inline]
     fn span(self) -> Span {
         Span::new(self.bytes().cast(), self.len)
     }
 
+    #[inline]
     pub(super) fn overlaps(self, other: Self) -> bool {
         self.address.max(other.address) < (self.address + self.len).min(other.address + other.len)
     }
 
     /// Why it cannot hold a call's elements, if it cannot.
+    #[inline]
     pub(super) fn flaw(self, element_size: usize, is_reduced: bool) -> Option<&'static str> {
         let end = self.address.checked_add(self.len);
         match self.address {
@@ -70,7 +74,7 @@ impl<'a> Call<'a> {
     /// The buffers and the factor lie in the memory of the rank that runs the call, and the stream is of its GPU. Until the
     /// call has ended, in any graph that captures it too, they and the rank stay valid, and nothing else writes them or
     /// reads the output. It runs only by [`Rank::run_untyped`](crate::raw::Rank::run_untyped).
-    #[inline]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub unsafe fn untyped(
         rank: usize,
         operation: Operation<'a>,
@@ -174,6 +178,7 @@ impl<'a> Call<'a> {
     }
 
     /// What it does.
+    #[inline]
     pub fn operation(&self) -> Operation<'a> {
         self.operation
     }

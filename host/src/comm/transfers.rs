@@ -6,7 +6,7 @@ use roundel_transports::Lane;
 
 use super::rank::AnyEngine;
 use crate::backend::Engine;
-use crate::backend::cpu::{Background, Cpu};
+use crate::backend::cpu::{BackgroundRun, Cpu};
 use crate::call::Operation;
 use crate::{Call, Communicator, Error, Result};
 
@@ -93,7 +93,7 @@ impl Transfers {
         is_interrupted: impl Fn() -> bool,
     ) -> Result<()> {
         let is_needed = |lane: Lane| (lane.pair()).is_none_or(|[from, to]| is_awaited(from, to));
-        let background = Background {
+        let background = BackgroundRun {
             is_needed: &is_needed,
             is_interrupted: &is_interrupted,
         };

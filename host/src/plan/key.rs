@@ -253,7 +253,7 @@ impl Key {
 }
 
 impl Hash for Key {
-    /// Every call looks its key up, so the small fields go in as one word. The peers take its low bits, since the
+    /// The small fields go in as one word. The peers take its low bits, since the
     /// hasher's one multiplication carries a bit only upwards.
     #[inline(always)]
     fn hash<H: Hasher>(&self, state: &mut H) {

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Mutex;
 
 use roundel_transports::{CallFormatter, Lane, Record, lock};
+use xxhash_rust::xxh3::xxh3_64;
 
 use super::{Key, MOST_RANKS, Plan};
 use crate::call::Operation;
@@ -28,8 +29,15 @@ const _: () = assert!(MOST_RANKS as u64 <= ROOT_MASK + 1);
 pub(crate) struct Signature(pub [u64; 4]);
 
 /// Marks the sends of a gather, scatter or all-to-all, so that they match only those of the same call.
-#[derive(Clone, Copy)]
-pub(crate) struct Exchange(u64);
+///
+/// The default marks nothing.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Exchange {
+    /// Its bits of a signature's first word.
+    bits: u64,
+    /// What it flips in a signature's hash.
+    pub hash: u64,
+}
 
 impl Exchange {
     /// That of an operation, if it is an exchange and has this number among the rank's.
@@ -42,9 +50,9 @@ impl Exchange {
             Operation::AllGatherBySends { .. } => (4, 0),
             _ => return None,
         };
-        Some(Self(
-            kind << 4 | (root as u64 & ROOT_MASK) << 32 | u64::from(number) << 44,
-        ))
+        let bits = kind << 4 | (root as u64 & ROOT_MASK) << 32 | u64::from(number) << 44;
+        let hash = xxh3_64(&bits.to_le_bytes());
+        Some(Self { bits, hash })
     }
 }
 
@@ -83,8 +91,9 @@ impl Signature {
         ])
     }
 
+    #[inline(always)]
     pub(crate) fn within(mut self, exchange: Exchange) -> Self {
-        self.0[0] |= exchange.0;
+        self.0[0] |= exchange.bits;
         self
     }
 
@@ -133,14 +142,13 @@ impl Signature {
         ))
     }
 
-    pub(crate) fn hash(&self) -> u64 {
-        xxhash_rust::xxh3::xxh3_64(bytemuck::bytes_of(&self.0))
-    }
-
     /// What its call's digests start from, which tells users' reductions and stages apart by their whole hashes.
     pub(crate) fn hash_with(&self, key: &Key) -> u64 {
         let [epilogue, codec] = key.stages.hashes();
-        self.hash() ^ key.custom.map_or(0, |custom| custom.0.hash) ^ epilogue ^ codec
+        xxh3_64(bytemuck::bytes_of(&self.0))
+            ^ key.custom.map_or(0, |custom| custom.0.hash)
+            ^ epilogue
+            ^ codec
     }
 
     pub(crate) fn has_stages(&self) -> bool {

@@ -9,6 +9,7 @@ mod groups;
 mod invariant;
 mod processes;
 mod properties;
+mod repeats;
 mod shared;
 mod sizes;
 mod specialised;

@@ -47,6 +47,17 @@ def test_averages_and_factors(on_ranks):
     on_ranks(RANKS, work)
 
 
+def test_a_factor_is_read_when_its_own_call_runs(on_ranks):
+    def work(comm):
+        factor, values = np.ones(1, "float32"), np.ones(5, "float32")
+        with roundel.Group():
+            comm.all_reduce(factor)
+            comm.all_reduce(values, factor=factor)
+        assert_array_equal(values, [RANKS * RANKS] * 5)
+
+    on_ranks(RANKS, work)
+
+
 def test_calls_by_blocks(on_ranks):
     def work(comm):
         every, rank = inputs(12), comm.rank

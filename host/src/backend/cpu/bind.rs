@@ -96,11 +96,9 @@ impl Cpu {
             },
             may_panic,
             finisher: None,
-            fast_path: fast_path.map(|fast_path| {
-                self.kernels.fast_paths.push(fast_path);
-                self.kernels.fast_paths.len() - 1
-            }),
-            step: 0,
+            may_bypass_cache: work.bypasses_cache,
+            fast_path,
+            step: None,
         })
     }
 }

@@ -4,9 +4,7 @@ use std::collections::hash_map::Entry;
 
 use roundel_device::arch::cpu::fifo::{Receiver, Sender};
 use roundel_device::arch::cpu::registration::Span;
-use roundel_device::arch::cpu::{
-    Cursor, Direction, FastPath, IpcRegistration, Link, Links, Role, Stream,
-};
+use roundel_device::arch::cpu::{Cursor, Direction, IpcRegistration, Link, Links, Role, Stream};
 use roundel_transports::{
     Connection, ConnectionKey, Endpoint, ErrorKind, Fault, Relayed, Transport, Window,
 };
@@ -47,8 +45,6 @@ pub(super) struct Kernel {
 pub(super) struct Kernels {
     pub all: Vec<Kernel>,
     pub links: Links,
-    /// Those of the tasks that are bound.
-    pub fast_paths: Vec<FastPath>,
     /// The epilogues of the present group.
     pub finishers: Vec<Finisher>,
     /// While calls are recorded.

@@ -17,9 +17,8 @@ use roundel_transports::{Endpoint, Lane};
 use self::epilogue::Finisher;
 use self::kernels::Kernels;
 use self::profiler::Profiler;
-pub(crate) use self::progress::Background;
+pub(crate) use self::progress::BackgroundRun;
 use self::queue::Queue;
-use self::task::Task;
 use super::{Backend, Invocation};
 use crate::call::request::{Request, TOKEN_LEN};
 use crate::call::stage::epilogue::EpilogueVariant;
@@ -65,7 +64,8 @@ impl Cpu {
 }
 
 impl Backend for Cpu {
-    type Task = Task;
+    /// Its index in the queue.
+    type Task = usize;
 
     #[inline(always)]
     fn endpoint(&self) -> &Endpoint {
@@ -103,13 +103,13 @@ impl Backend for Cpu {
         plan: Option<Plan>,
         request: &Request,
         registry: &mut Registry,
-    ) -> Result<Task> {
-        self.new_task(key, plan, request, registry)
+    ) -> Result<usize> {
+        let task = self.new_task(key, plan, request, registry)?;
+        Ok(self.queue.bind(task))
     }
 
     fn unbind_all(&mut self) {
-        self.queue.leave_fast_paths(&mut self.kernels);
-        self.kernels.fast_paths.clear();
+        self.queue.unbind_all();
     }
 
     #[inline(always)]
@@ -121,13 +121,9 @@ impl Backend for Cpu {
     }
 
     #[inline(always)]
-    unsafe fn push(&mut self, task: &Task, invocation: &Invocation) -> Result<()> {
+    unsafe fn push(&mut self, task: &usize, invocation: &Invocation) -> Result<()> {
         // SAFETY: passed on from the caller.
-        unsafe {
-            self.queue
-                .push(task, invocation.record.lane)
-                .invoke(invocation)
-        };
+        unsafe { self.queue.push(*task, invocation) };
         Ok(())
     }
 
@@ -137,16 +133,16 @@ impl Backend for Cpu {
         arguments: Arguments,
     ) -> Result<()> {
         let finishers = &mut self.kernels.finishers;
-        if let Some(task) = self.queue.last() {
-            task.finisher = Some(finishers.len() as u32);
-            finishers.push(Finisher::new(epilogue.finish_rows, arguments));
-        }
+        self.queue.push_finisher(finishers.len() as u32);
+        finishers.push(Finisher::new(epilogue.finish_rows, arguments));
         Ok(())
     }
 
     #[inline(always)]
     unsafe fn submit(ranks: &mut [&mut Self]) -> Result<()> {
-        ranks.iter_mut().for_each(|rank| rank.start());
+        for rank in ranks.iter_mut() {
+            rank.start();
+        }
         // SAFETY: passed on from the caller.
         unsafe { progress::finish(ranks) }
     }

@@ -10,7 +10,7 @@ use super::backoff::Backoff;
 use crate::{Error, Result};
 
 /// The terms on which tasks run while their program may yet start others.
-pub(crate) struct Background<'a> {
+pub(crate) struct BackgroundRun<'a> {
     /// Whether a wait in a lane can time out, or lose its peer.
     pub is_needed: &'a dyn Fn(Lane) -> bool,
     pub is_interrupted: &'a dyn Fn() -> bool,
@@ -22,7 +22,7 @@ impl Cpu {
     /// # Safety
     ///
     /// The buffers of the running tasks stay as good as borrowed until those end or are cancelled.
-    pub(crate) unsafe fn advance(&mut self, background: &Background<'_>) -> Result<()> {
+    pub(crate) unsafe fn advance(&mut self, background: &BackgroundRun<'_>) -> Result<()> {
         // SAFETY: passed on from the caller.
         unsafe { run(&mut [&mut *self], Some(background)) }.map_err(|(_, fault)| {
             self.cancel();
@@ -81,7 +81,7 @@ impl Drop for Started<'_, '_> {
 #[inline(always)]
 unsafe fn run(
     ranks: &mut [&mut Cpu],
-    background: Option<&Background<'_>>,
+    background: Option<&BackgroundRun<'_>>,
 ) -> Result<(), (usize, Fault)> {
     // The stalls are by rank, once the wait is long.
     let (mut backoff, mut stalls) = (Backoff::default(), Vec::new());
@@ -125,7 +125,7 @@ unsafe fn run(
 fn inquire(
     ranks: &mut [&mut Cpu],
     stalls: &mut Vec<Stall>,
-    background: Option<&Background<'_>>,
+    background: Option<&BackgroundRun<'_>>,
 ) -> Result<(), (usize, Fault)> {
     let unstalled = &ranks[stalls.len()..];
     stalls.extend(
@@ -135,7 +135,7 @@ fn inquire(
     );
     for (index, (cpu, stall)) in ranks.iter_mut().zip(stalls).enumerate() {
         let mut waits = cpu.waits();
-        if let Some(Background { is_needed, .. }) = background {
+        if let Some(BackgroundRun { is_needed, .. }) = background {
             waits.retain(|wait| wait.call.is_some_and(|call| is_needed(call.lane)));
         }
         // In the background, the program may yet start what a peer waits for, so no cycle is final.

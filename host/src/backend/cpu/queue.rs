@@ -1,4 +1,6 @@
-//! The tasks of one rank in one group. Those of a lane run in order, and lanes run side by side.
+//! The tasks of one rank. Those of a lane run in order, and lanes run side by side.
+
+use std::collections::VecDeque;
 
 use roundel_device::arch::cpu::{Stop, Turn};
 use roundel_device::wire::SLOTS;
@@ -6,22 +8,29 @@ use roundel_transports::{Endpoint, Lane, Record};
 
 use super::kernels::Kernels;
 use super::task::Task;
+use crate::backend::Invocation;
 
-/// Where a task stands in the queue.
-struct Place {
-    lane: usize,
-    next: Option<usize>,
+/// A request behind the first of its lane.
+struct Waiting {
+    task: usize,
+    invocation: Invocation,
+    finisher: Option<u32>,
 }
 
-/// Its vectors keep their room, so a call allocates nothing once its like has run.
+#[derive(Default)]
+struct LaneQueue {
+    /// The task of its first unfinished request.
+    head: Option<usize>,
+    waiting: VecDeque<Waiting>,
+}
+
+/// Its lists keep their room, so a call allocates nothing once its like has run.
 pub(super) struct Queue {
     rank: usize,
-    /// By lane, the last task that was queued.
-    tails: Vec<Option<usize>>,
+    /// The tasks that are bound. Each belongs to one lane, so it serves one request at a time, and runs where it lies.
     tasks: Vec<Task>,
-    /// By task.
-    places: Vec<Place>,
-    /// The first unfinished task of each lane.
+    lanes: Vec<LaneQueue>,
+    /// The head of each lane that has one.
     heads: Vec<usize>,
     /// So many of the heads have started.
     started: usize,
@@ -37,60 +46,79 @@ impl Queue {
     pub(super) fn new(rank: usize, ranks: usize) -> Self {
         Self {
             rank,
-            tails: vec![None; 1 + 2 * ranks],
             tasks: Vec::new(),
-            places: Vec::new(),
+            lanes: Vec::from_iter((0..1 + 2 * ranks).map(|_| LaneQueue::default())),
             heads: Vec::new(),
             started: 0,
         }
     }
 
-    #[inline(always)]
-    fn clear(&mut self) {
-        for place in &self.places {
-            self.tails[place.lane] = None;
-        }
-        self.places.clear();
-        self.tasks.clear();
-        self.heads.clear();
-        self.started = 0;
+    /// Keeps a task for later requests, and returns its index.
+    pub(super) fn bind(&mut self, task: Task) -> usize {
+        self.tasks.push(task);
+        self.tasks.len() - 1
     }
 
-    /// Forgets all but the running tasks. Between groups there are none, unless they run in the background.
+    /// Forgets every task that is not running, and with that all indices.
+    pub(super) fn unbind_all(&mut self) {
+        self.keep_running();
+        let mut bound = Vec::from_iter(std::mem::take(&mut self.tasks).into_iter().map(Some));
+        for (index, head) in self.heads.iter_mut().enumerate() {
+            self.tasks.extend(bound[*head].take());
+            self.lanes[self.tasks[index].record.lane.index(self.rank)].head = Some(index);
+            *head = index;
+        }
+    }
+
+    /// Forgets all but the running requests. Between groups there are none, unless they run in the background.
     #[inline(always)]
     pub(super) fn keep_running(&mut self) {
-        match self.started {
-            0 => self.clear(),
-            _ => self.compact(),
+        if !self.heads.is_empty() {
+            self.keep_first(self.started);
         }
     }
 
+    /// Forgets every request but so many of the heads.
     #[cold]
-    fn compact(&mut self) {
-        let running = Vec::from_iter(self.running().copied());
-        self.clear();
-        running
-            .iter()
-            .for_each(|task| _ = self.push(task, task.record.lane));
-        self.started = running.len();
-    }
-
-    /// Queues a copy of a task, and returns it for the caller to fill in.
-    #[inline(always)]
-    pub(super) fn push(&mut self, task: &Task, lane: Lane) -> &mut Task {
-        let (lane, index) = (lane.index(self.rank), self.tasks.len());
-        match self.tails[lane].replace(index) {
-            Some(previous) => self.places[previous].next = Some(index),
-            None => self.heads.push(index),
+    fn keep_first(&mut self, kept: usize) {
+        for (place, &head) in self.heads.iter().enumerate() {
+            let lane = &mut self.lanes[self.tasks[head].record.lane.index(self.rank)];
+            lane.head = lane.head.filter(|_| place < kept);
+            lane.waiting.clear();
         }
-        self.places.push(Place { lane, next: None });
-        // Unlike `push`, this copies it only once.
-        self.tasks.extend_from_slice(std::slice::from_ref(task));
-        &mut self.tasks[index]
+        self.heads.truncate(kept);
+        self.started = kept;
     }
 
-    pub(super) fn last(&mut self) -> Option<&mut Task> {
-        self.tasks.last_mut()
+    /// Queues a request for a bound task.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Task::invoke`], until the request has started.
+    #[inline(always)]
+    pub(super) unsafe fn push(&mut self, task: usize, invocation: &Invocation) {
+        let lane = &mut self.lanes[invocation.record.lane.index(self.rank)];
+        if lane.head.is_some() {
+            return lane.waiting.push_back(Waiting {
+                task,
+                invocation: *invocation,
+                finisher: None,
+            });
+        }
+        lane.head = Some(task);
+        // SAFETY: passed on from the caller.
+        unsafe { self.tasks[task].invoke(invocation, None) };
+        self.heads.push(task);
+    }
+
+    /// Gives the last collective its epilogue.
+    pub(super) fn push_finisher(&mut self, finisher: u32) {
+        let lane = &mut self.lanes[Lane::COLLECTIVES.index(self.rank)];
+        match (lane.waiting.back_mut(), lane.head) {
+            (Some(last), _) => last.finisher = Some(finisher),
+            (None, Some(head)) => self.tasks[head].finisher = Some(finisher),
+            (None, None) => unreachable!("an epilogue follows its collective"),
+        }
     }
 
     #[inline(always)]
@@ -131,6 +159,7 @@ impl Queue {
         endpoint: &Endpoint,
         turn: &mut Turn,
     ) -> Result<(), Failure> {
+        debug_assert_eq!(self.started, self.heads.len());
         if self.started > 1 {
             turn.spins = 0;
             // A send whose peer keeps up would otherwise run to its end, at the slower end's pace, before a receive began.
@@ -165,10 +194,14 @@ impl Queue {
             if let Some(profiler) = &mut kernels.profiler {
                 profiler.end(&task.record);
             }
-            if let Some(next) = self.places[index].next {
-                self.heads[head] = next;
-                self.start_task(next, kernels, endpoint);
+            let lane = &mut self.lanes[task.record.lane.index(self.rank)];
+            if let Some(next) = lane.waiting.pop_front() {
+                (lane.head, self.heads[head]) = (Some(next.task), next.task);
+                // SAFETY: promised to `push`.
+                unsafe { self.tasks[next.task].invoke(&next.invocation, next.finisher) };
+                self.start_task(next.task, kernels, endpoint);
             } else {
+                lane.head = None;
                 self.started -= 1;
                 self.heads[head] = self.heads[self.started];
                 self.heads.truncate(self.started);
@@ -191,6 +224,6 @@ impl Queue {
 
     pub(super) fn cancel(&mut self, kernels: &mut Kernels) {
         self.running().for_each(|task| task.cancel(kernels));
-        self.clear();
+        self.keep_first(0);
     }
 }

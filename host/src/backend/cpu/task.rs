@@ -1,9 +1,9 @@
-//! One request, ready to run.
+//! A bound plan, and the request that it is running.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use roundel_device::arch::cpu::reduce::Mode;
-use roundel_device::arch::cpu::{Cursor, Stop, Turn, Work, bypasses_cache};
+use roundel_device::arch::cpu::{Cursor, FastPath, Stop, Turn, Work, bypasses_cache};
 use roundel_device::wire;
 use roundel_transports::{Record, Relayed, SharedAllocation};
 
@@ -11,8 +11,7 @@ use super::kernels::{Kernel, Kernels};
 use crate::backend::Invocation;
 use crate::call::element::Factor;
 
-#[derive(Clone, Copy)]
-pub(crate) struct Task {
+pub(super) struct Task {
     /// None where the input only has to reach this rank's output.
     pub(super) kernel: Option<usize>,
     pub(super) work: Work,
@@ -21,22 +20,27 @@ pub(crate) struct Task {
     pub(super) may_panic: bool,
     /// Its epilogue, by its index among the rank's.
     pub(super) finisher: Option<u32>,
-    /// What runs in place of its kernel's one cursor, by its index among the rank's.
-    pub(super) fast_path: Option<usize>,
-    /// The fast path's next primitive.
-    pub(super) step: usize,
+    /// Whether its output is written past the cache, unless a request's buffers rule that out.
+    pub(super) may_bypass_cache: bool,
+    /// What runs in place of its kernel's one cursor.
+    pub(super) fast_path: Option<FastPath>,
+    /// The fast path's next primitive, unless cursors run the request.
+    pub(super) step: Option<usize>,
 }
 
 impl Task {
-    /// Makes a copy of a bound task into that of one request.
+    /// Readies it for a request.
     ///
     /// # Safety
     ///
     /// A factor's address holds an element of the task's type.
     #[inline(always)]
-    pub(super) unsafe fn invoke(&mut self, invocation: &Invocation) {
+    pub(super) unsafe fn invoke(&mut self, invocation: &Invocation, finisher: Option<u32>) {
         let (work, buffers) = (&mut self.work, [invocation.input, invocation.output]);
-        self.record = invocation.record;
+        (self.record, self.finisher) = (invocation.record, finisher);
+        self.step = self.fast_path.as_ref().map(|_| 0);
+        // In place, reading the input has already brought each line in.
+        work.bypasses_cache = self.may_bypass_cache && !invocation.is_in_place;
         work.digest = wire::digest(invocation.signature_hash, invocation.record.sequence);
         [work.input, work.output] = buffers;
         if let Some(registrations) = &mut work.ipc_registrations {
@@ -44,8 +48,6 @@ impl Task {
             work.bypasses_cache &= registrations[1].size() == 0
                 || bypasses_cache(buffers.map(|buffer| buffer.size()), false);
         }
-        // In place, reading the input has already brought each line in.
-        work.bypasses_cache &= !invocation.is_in_place;
         match invocation.factor {
             None => {}
             Some(Factor::Bits(bits)) => work.arithmetic.scale = bits,
@@ -63,14 +65,14 @@ impl Task {
 
     /// Lets a cursor go on from where the fast path has come. Only a cursor can say what it waits for.
     pub(super) fn leave_fast_path(&mut self, kernels: &mut Kernels) {
-        if let (Some(_), Some(kernel)) = (self.fast_path.take(), self.kernel) {
-            kernels.all[kernel].roles[0].cursor = Some(Cursor::resume(&self.work, self.step));
+        if let (Some(step), Some(kernel)) = (self.step.take(), self.kernel) {
+            kernels.all[kernel].roles[0].cursor = Some(Cursor::resume(&self.work, step));
         }
     }
 
     #[inline(always)]
     pub(super) fn start(&self, kernels: &mut Kernels) {
-        let (Some(kernel), None) = (self.kernel, self.fast_path) else {
+        let (Some(kernel), None) = (self.kernel, self.step) else {
             return;
         };
         for each in &mut kernels.all[kernel].roles {
@@ -113,7 +115,7 @@ impl Task {
     ) -> Result<bool, Stop> {
         // A fast path has no cursors, and an integer average is divided only at its end.
         let passes =
-            (self.kernel).filter(|_| self.fast_path.is_none() && self.work.arithmetic.divisor == 1);
+            (self.kernel).filter(|_| self.step.is_none() && self.work.arithmetic.divisor == 1);
         turn.most_slices = turn.most_slices.min(wire::SLOTS);
         // SAFETY: as for `advance`. The finisher is this call's.
         let advance = AssertUnwindSafe(|| unsafe {
@@ -137,16 +139,13 @@ impl Task {
     ) -> Result<bool, Stop> {
         // SAFETY: passed on from the caller; and a key decides the lengths of a fast path's buffers.
         unsafe {
-            match self.fast_path {
-                Some(index) => match kernels.fast_paths[index].advance(
-                    &mut self.step,
-                    &self.work,
-                    &mut kernels.links,
-                    turn,
-                ) {
-                    Err(Stop::Waiting) => Ok(false),
-                    outcome => outcome.map(|()| true),
-                },
+            match self.fast_path.as_ref().zip(self.step.as_mut()) {
+                Some((fast_path, step)) => {
+                    match fast_path.advance(step, &self.work, &mut kernels.links, turn) {
+                        Err(Stop::Waiting) => Ok(false),
+                        outcome => outcome.map(|()| true),
+                    }
+                }
                 None if self.may_panic => self.advance_guarded(kernels, turn),
                 None => self.advance_cursors(kernels, turn),
             }

@@ -31,6 +31,7 @@ pub enum Verbosity {
 }
 
 /// Starts the log, the first time.
+#[inline]
 pub fn start() -> Verbosity {
     static STARTED: OnceLock<Verbosity> = OnceLock::new();
     *STARTED.get_or_init(install)

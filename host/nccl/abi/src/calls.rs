@@ -9,7 +9,7 @@ use crate::comm::{Comm, Handle};
 use crate::config::{CallConfig, check_call_config};
 use crate::group::{self, submit_call};
 use crate::operators::{self, Operator};
-use crate::seat::Seat;
+use crate::shared_rank::SharedRank;
 use crate::stages::{self, Stages};
 use crate::status::{Code, Result, below, entry, invalid, required};
 
@@ -32,7 +32,6 @@ enum Kind {
 
 /// What any of them takes. An op or a root that a function lacks is 0.
 struct Arguments {
-    kind: Kind,
     buffers: [Pointer; 2],
     count: usize,
     data_type: c_int,
@@ -48,12 +47,14 @@ impl Arguments {
     /// # Safety
     ///
     /// As for [`Self::submit`].
-    #[inline(never)]
-    unsafe fn place(&self, comm: Handle) -> Result {
-        let (seat, (rank, ranks)) = Seat::find_ready(comm)?;
+    // Each function gets its own copy, in which the kind is a constant and a call is written straight to where it stays.
+    // A call is long, and each move of it stalls the loads that follow.
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    unsafe fn place(&self, kind: Kind, comm: Handle) -> Result {
+        let (shared, (rank, ranks)) = SharedRank::find_ready(comm)?;
         let data_type = operators::data_type(self.data_type)?;
         let root = below(
-            if matches!(self.kind, Kind::Send | Kind::Recv) {
+            if matches!(kind, Kind::Send | Kind::Recv) {
                 "peer"
             } else {
                 "root"
@@ -64,7 +65,7 @@ impl Arguments {
         let at_root = usize::from(rank == root);
         let collective = |collective| Operation::Collective { collective, root };
         // With the blocks of `count` elements in the input and in the output.
-        let (operation, blocks) = match self.kind {
+        let (operation, blocks) = match kind {
             Kind::AllReduce => (collective(Collective::AllReduce), [1, 1]),
             Kind::Reduce => (collective(Collective::Reduce), [1, at_root]),
             Kind::Broadcast => (collective(Collective::Broadcast), [at_root, 1]),
@@ -95,42 +96,67 @@ impl Arguments {
                 len,
             })
         };
-        let (op, buffers) = (
-            operators::reduction(comm, self.op, data_type)?,
-            [buffer(0)?, buffer(1)?],
-        );
-        let (op, custom) = match op {
-            Operator::BuiltIn(reduction, factor) => ((reduction, factor), None),
-            Operator::Loaded(custom) => ((Reduction::Sum, Factor::NONE), Some(custom)),
-        };
+        let (buffers, stream) = ([buffer(0)?, buffer(1)?], self.stream.addr());
+        // NCCL drops an empty collective, so some ranks may leave it out.
+        let is_dropped = self.count == 0 && !matches!(kind, Kind::Send | Kind::Recv);
         // SAFETY: the caller's promise. Only a function that reduces has an op but 0, and this one is for its type.
         unsafe {
-            // A call is long, and each move of it stalls the loads that follow. So it stays where it is made.
-            let mut call =
-                Call::untyped(rank, operation, data_type, op, buffers, self.stream.addr())?;
+            if let (Some(reduction), true) = (
+                operators::built_in(self.op),
+                self.stages.is_null() && !is_dropped,
+            ) {
+                let op = (reduction, Factor::NONE);
+                return submit_call(
+                    shared,
+                    #[inline(always)]
+                    || {
+                        Ok(Call::untyped(
+                            rank, operation, data_type, op, buffers, stream,
+                        )?)
+                    },
+                );
+            }
+            let (op, custom) = match operators::reduction(comm, self.op, data_type)? {
+                Operator::BuiltIn(reduction, factor) => ((reduction, factor), None),
+                Operator::Loaded(custom) => ((Reduction::Sum, Factor::NONE), Some(custom)),
+            };
+            let mut call = Call::untyped(rank, operation, data_type, op, buffers, stream)?;
             if let Some(custom) = custom {
                 call = call.reducing_by(custom);
             }
             if !self.stages.is_null() {
                 call = stages::apply(self.stages, call)?;
             }
-            // NCCL drops an empty collective, so some ranks may leave it out.
-            if self.count == 0 && !matches!(self.kind, Kind::Send | Kind::Recv) {
-                return Ok(Code::Success);
+            match is_dropped {
+                true => Ok(Code::Success),
+                false => submit_call(shared, || Ok(call)),
             }
-            submit_call(seat, call)
         }
     }
 
     /// # Safety
     ///
     /// The buffers, the stream, the stages and the config are as `nccl.h` asks.
-    unsafe fn submit(self, name: &str, handle: Handle, config: *const CallConfig) -> Code {
-        // SAFETY: the caller's promise.
-        entry(name, || unsafe {
-            let placed = check_call_config(config).and_then(|()| self.place(handle));
-            placed.inspect_err(group::refuse)
-        })
+    // The kind is a closure so that it stays a constant beyond `catch_unwind`, which is not inlined.
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    unsafe fn submit(
+        self,
+        kind: impl Fn() -> Kind,
+        name: &str,
+        handle: Handle,
+        config: *const CallConfig,
+    ) -> Code {
+        entry(
+            name,
+            #[inline(always)]
+            // SAFETY: the caller's promise.
+            || unsafe {
+                if !config.is_null() {
+                    check_call_config(config).inspect_err(group::refuse)?;
+                }
+                self.place(kind(), handle).inspect_err(group::refuse)
+            },
+        )
     }
 }
 
@@ -146,10 +172,10 @@ macro_rules! export {
     ) => {
         #[unsafe(no_mangle)]
         unsafe extern "C" fn $name($($parameter: $type,)* comm: Handle, stream: Pointer $(, $config: *const CallConfig)?) -> Code {
-            let arguments = Arguments { kind: Kind::$kind, buffers: $buffers, count: $count, data_type: $data_type, op: $op, root: $root, stream, stages: std::ptr::null() };
+            let arguments = Arguments { buffers: $buffers, count: $count, data_type: $data_type, op: $op, root: $root, stream, stages: std::ptr::null() };
             let config = [$($config,)? std::ptr::null()][0];
             // SAFETY: the C caller's promise.
-            unsafe { arguments.submit(stringify!($name), comm, config) }
+            unsafe { arguments.submit(|| Kind::$kind, stringify!($name), comm, config) }
         }
     };
 }
@@ -197,9 +223,9 @@ macro_rules! export_staged {
             comm: Handle, stream: Pointer, stages: *const Stages,
         ) -> Code {
             let (buffers, root) = ([input, output], [$($root,)? 0][0]);
-            let arguments = Arguments { kind: Kind::$kind, buffers, count, data_type, op, root, stream, stages };
+            let arguments = Arguments { buffers, count, data_type, op, root, stream, stages };
             // SAFETY: the C caller's promise.
-            unsafe { arguments.submit(stringify!($name), comm, std::ptr::null()) }
+            unsafe { arguments.submit(|| Kind::$kind, stringify!($name), comm, std::ptr::null()) }
         }
     )*};
 }

@@ -51,7 +51,7 @@ unsafe fn job(
     if let Some(child) = &child {
         child.state().parent = Some(parent.state().abort.clone());
         // SAFETY: the caller's promise.
-        unsafe { slot.write(child.handle) };
+        unsafe { slot.write(child.shared.handle) };
     }
     Job {
         claim: Claim::new(child.as_ref(), Some(&parent)),
@@ -156,7 +156,7 @@ fn regroup(
 ) -> Result<Rank> {
     let abort = parent.state().abort.clone();
     abort.abort();
-    let mut rank = parent.seat.rank.lock().take().ok_or_else(ended)?;
+    let mut rank = parent.shared.rank.lock().take().ok_or_else(ended)?;
     rank.configure_children(config);
     let (rank, survivors) = rank.shrink(excluded)?;
     // Callers ask the parent whether the shrink has succeeded.

@@ -13,7 +13,7 @@ use crate::config::Settings;
 use crate::lock;
 use crate::memory::Registered;
 use crate::operators::Operator;
-use crate::seat::Seat;
+use crate::shared_rank::SharedRank;
 use crate::status::{Error, Result, invalid, misuse};
 
 /// A pointer to C, but a number that is never reused, so that a stale one is an error.
@@ -33,8 +33,7 @@ impl Handle {
 static ALL: Mutex<BTreeMap<Handle, Arc<Comm>>> = Mutex::new(BTreeMap::new());
 
 pub(crate) struct Comm {
-    pub handle: Handle,
-    pub seat: Arc<Seat>,
+    pub shared: Arc<SharedRank>,
     pub place: Place,
     /// What `ncclCommCuDevice` says.
     pub device: i32,
@@ -79,8 +78,8 @@ impl State {
     }
 }
 
-/// The locked state. Unlocking it tells the seat whether calls may run.
-pub(crate) struct Locked<'a>(MutexGuard<'a, State>, &'a Seat);
+/// The locked state. Unlocking it tells the shared rank whether calls may run.
+pub(crate) struct Locked<'a>(MutexGuard<'a, State>, &'a SharedRank);
 
 impl Deref for Locked<'_> {
     type Target = State;
@@ -104,7 +103,7 @@ impl Drop for Locked<'_> {
 
 impl Drop for Comm {
     fn drop(&mut self) {
-        let rank = self.seat.rank.lock().take();
+        let rank = self.shared.rank.lock().take();
         drop(rank);
     }
 }
@@ -112,17 +111,15 @@ impl Drop for Comm {
 impl Comm {
     /// One that has yet to start.
     pub(crate) fn new(place: Place, device: i32, settings: Settings) -> Arc<Self> {
-        let seat = Seat::new();
         let comm = Arc::new(Self {
-            handle: seat.handle,
-            seat,
+            shared: SharedRank::new(),
             place,
             device,
             settings,
             state: Mutex::default(),
             idle: Condvar::new(),
         });
-        lock(&ALL).insert(comm.handle, Arc::clone(&comm));
+        lock(&ALL).insert(comm.shared.handle, Arc::clone(&comm));
         comm
     }
 
@@ -149,7 +146,7 @@ impl Comm {
     }
 
     pub(crate) fn state(&self) -> Locked<'_> {
-        Locked(lock(&self.state), &self.seat)
+        Locked(lock(&self.state), &self.shared)
     }
 
     /// The settings with which to start it, so that it can be aborted meanwhile.
@@ -162,7 +159,7 @@ impl Comm {
 
     pub(crate) fn install(&self, rank: Rank) {
         let shape = (rank.rank(), rank.ranks());
-        *self.seat.rank.lock() = Some(rank);
+        *self.shared.rank.lock() = Some(rank);
         self.state().shape = Some(shape);
     }
 
@@ -179,13 +176,13 @@ impl Comm {
         (state.shape_if_ready()).ok_or_else(|| match &state.failure {
             Some(failure) => failure.clone(),
             None if state.is_finalized => misuse("the communicator has been finalized"),
-            None if state.is_removed => Self::unknown(self.handle),
+            None if state.is_removed => Self::unknown(self.shared.handle),
             None => in_progress(),
         })
     }
 
     pub(crate) fn with_rank<T>(&self, work: impl FnOnce(&mut Rank) -> Result<T>) -> Result<T> {
-        self.seat.with_rank(work)
+        self.shared.with_rank(work)
     }
 
     /// What has ended it, if anything has. This waits for no call. As in NCCL, a peer may exit without destroying its own.
@@ -194,7 +191,7 @@ impl Comm {
             let state = self.state();
             (state.failure.clone(), state.abort.clone())
         };
-        failure.or_else(|| match self.seat.rank.try_lock().as_deref() {
+        failure.or_else(|| match self.shared.rank.try_lock().as_deref() {
             // Only this sees a kernel's fault at once.
             Some(Some(rank)) => rank.error().map(Error::from),
             _ => abort.error().map(Error::from),
@@ -215,7 +212,7 @@ impl Comm {
                 .wait_while(lock(&self.state), |state| state.jobs > 0)
                 .unwrap_or_else(PoisonError::into_inner),
         );
-        self.seat.rank.lock().take()
+        self.shared.rank.lock().take()
     }
 }
 

@@ -75,11 +75,8 @@ unsafe fn overlay<T>(given: *const T, defaults: &mut T) -> Result<u32> {
 ///
 /// # Safety
 ///
-/// It is null or valid.
+/// `given` points to a valid config.
 pub(crate) unsafe fn check_call_config(given: *const CallConfig) -> Result<()> {
-    if given.is_null() {
-        return Ok(());
-    }
     let none = std::ptr::null();
     let mut config = CallConfig {
         header: BLANK,

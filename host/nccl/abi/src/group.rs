@@ -1,15 +1,16 @@
 //! Groups. Outside one, each call or job is a group of its own.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::mem::ManuallyDrop;
 use std::sync::Arc;
 use std::thread::{Builder, JoinHandle};
 
+use arrayvec::ArrayVec;
 use roundel::Call;
 use roundel::raw::{Operation, Rank};
 
 use crate::comm::{Comm, Handle, ended};
-use crate::seat::{Held, Seat};
+use crate::shared_rank::{Held, SharedRank};
 use crate::status::{Code, Error, Result, entry, misuse, remember, without_panic};
 
 /// Work that waits for other ranks on the host, and so gets a thread.
@@ -74,7 +75,15 @@ thread_local! {
             refusal: None,
         }))
     };
+
+    /// The last group's empty list of calls, which saves the next an allocation.
+    static SPARE: Cell<Vec<Placed>> = const { Cell::new(Vec::new()) };
 }
+
+/// So many calls of one rank are listed on the stack.
+const FEW_CALLS: usize = 16;
+/// A thread keeps room for so many calls between groups, at about 200 bytes each.
+const SPARE_CALLS: usize = 1024;
 
 /// Keeps the open group from running, if there is one.
 #[cold]
@@ -100,19 +109,36 @@ fn defer<T>(item: T, add: impl FnOnce(&mut Group, T)) -> Option<T> {
     None
 }
 
+/// Runs the call that `make` gives, or adds it to the open group.
+///
 /// # Safety
 ///
 /// The call meets the terms of [`Call::untyped`], from now on.
 #[inline(always)]
-pub(crate) unsafe fn submit_call(seat: Held, call: Call<'static>) -> Result {
-    if is_open() {
-        let mut calls = OPEN.with_borrow_mut(|group| std::mem::take(&mut group.calls));
-        calls.push((seat, call));
-        OPEN.with_borrow_mut(|group| group.calls = calls);
+pub(crate) unsafe fn submit_call(
+    shared: Held,
+    make: impl FnOnce() -> Result<Call<'static>>,
+) -> Result {
+    // SAFETY: it has no destructor, so it lasts as long as this thread.
+    let mut group = unsafe { &*OPEN.with(std::ptr::from_ref) }.borrow_mut();
+    if group.depth > 0 {
+        // With room made first, nothing comes between making the call and storing it.
+        group.calls.reserve(1);
+        group.calls.push((shared, make()?));
         return Ok(Code::Success);
     }
+    drop(group);
     // SAFETY: the caller's promise.
-    seat.with_rank(|rank| unsafe { run_on(&seat, rank, &[(rank, &call)]) })
+    unsafe { run_alone(&shared, &make()?) }
+}
+
+/// # Safety
+///
+/// As for [`submit_call`].
+#[inline(never)]
+unsafe fn run_alone(shared: &SharedRank, call: &Call<'_>) -> Result {
+    // SAFETY: the caller's promise.
+    shared.with_rank(|rank| unsafe { run_on(shared, rank, &[(rank, call)]) })
 }
 
 /// # Safety
@@ -133,17 +159,21 @@ pub(crate) fn join(leaver: JoinHandle<()>) {
     }
 }
 
-/// Refuses a rank's sends to itself, unless these calls have as many receives.
+/// Returns 1 for a rank's send to itself, and -1 for its receive.
 #[inline]
-fn check_pairs(rank: &Rank, calls: &[(&Rank, &Call<'_>)]) -> Result<()> {
-    let own = calls.iter().filter(|(other, _)| std::ptr::eq(*other, rank));
-    let unpaired = own.map(|(_, call)| match call.operation() {
+fn own_balance(rank: &Rank, call: &Call<'_>) -> isize {
+    match call.operation() {
         Operation::Send { peer } => isize::from(peer == rank.rank()),
         Operation::Recv { peer } => -isize::from(peer == rank.rank()),
         _ => 0,
-    });
-    match unpaired.sum() {
-        0_isize => Ok(()),
+    }
+}
+
+/// Takes the sum of [`own_balance`] over a rank's calls.
+#[inline]
+fn check_pairs(unpaired: isize) -> Result<()> {
+    match unpaired {
+        0 => Ok(()),
         _ => Err(misuse(
             "a rank's send to itself and its receive must be in one group",
         )),
@@ -156,10 +186,10 @@ fn check_pairs(rank: &Rank, calls: &[(&Rank, &Call<'_>)]) -> Result<()> {
 ///
 /// As for [`submit_call`].
 #[inline]
-unsafe fn run_on(seat: &Seat, rank: &Rank, calls: &[(&Rank, &Call<'_>)]) -> Result {
-    check_pairs(rank, calls)?;
+unsafe fn run_on(shared: &SharedRank, rank: &Rank, calls: &[(&Rank, &Call<'_>)]) -> Result {
+    check_pairs(calls.iter().map(|(_, call)| own_balance(rank, call)).sum())?;
     // SAFETY: the caller's promise.
-    unsafe { Rank::run_untyped(calls) }.inspect_err(|_| seat.note_report(rank))?;
+    unsafe { Rank::run_untyped(calls) }.inspect_err(|_| shared.note_report(rank))?;
     Ok(Code::Success)
 }
 
@@ -168,31 +198,42 @@ unsafe fn run_on(seat: &Seat, rank: &Rank, calls: &[(&Rank, &Call<'_>)]) -> Resu
 /// As for [`submit_call`].
 unsafe fn run_calls(calls: &[Placed]) -> Result {
     if let [(first, _), rest @ ..] = calls
-        && rest.iter().all(|(seat, _)| seat.handle == first.handle)
+        && rest.iter().all(|(shared, _)| shared.handle == first.handle)
     {
         return first.with_rank(|rank| {
-            let placed = Vec::from_iter(calls.iter().map(|(_, call)| (&*rank, call)));
+            let each = calls.iter().map(|(_, call)| (&*rank, call));
+            let (mut few, many);
+            let placed = if calls.len() <= FEW_CALLS {
+                few = ArrayVec::<_, FEW_CALLS>::new();
+                few.extend(each);
+                &few[..]
+            } else {
+                many = Vec::from_iter(each);
+                &many[..]
+            };
             // SAFETY: the caller's promise.
-            unsafe { run_on(first, rank, &placed) }
+            unsafe { run_on(first, rank, placed) }
         });
     }
     // In one order, so that two threads cannot each hold what the other needs.
-    let mut seats = Vec::from_iter(calls.iter().map(|(seat, _)| seat));
-    seats.sort_by_key(|seat| seat.handle);
-    seats.dedup_by_key(|seat| seat.handle);
-    let locked = Vec::from_iter(seats.iter().map(|seat| seat.lock()));
+    let mut distinct = Vec::from_iter(calls.iter().map(|(shared, _)| shared));
+    distinct.sort_by_key(|shared| shared.handle);
+    distinct.dedup_by_key(|shared| shared.handle);
+    let locked = Vec::from_iter(distinct.iter().map(|shared| shared.lock()));
     let ranks = locked.iter().map(|rank| rank.as_ref().ok_or_else(ended));
     let ranks = ranks.collect::<Result<Vec<_>>>()?;
-    let placed = Vec::from_iter(calls.iter().map(|(seat, call)| {
-        let index = seats.partition_point(|other| other.handle < seat.handle);
+    let mut unpaired = vec![0; ranks.len()];
+    let placed = Vec::from_iter(calls.iter().map(|(shared, call)| {
+        let index = distinct.partition_point(|other| other.handle < shared.handle);
+        unpaired[index] += own_balance(ranks[index], call);
         (ranks[index], call)
     }));
-    (ranks.iter()).try_for_each(|rank| check_pairs(rank, &placed))?;
+    unpaired.into_iter().try_for_each(check_pairs)?;
     // SAFETY: the caller's promise.
     let Err(failure) = (unsafe { Rank::run_untyped(&placed) }) else {
         return Ok(Code::Success);
     };
-    (seats.iter().zip(ranks)).for_each(|(seat, rank)| seat.note_report(rank));
+    (distinct.iter().zip(ranks)).for_each(|(shared, rank)| shared.note_report(rank));
     Err(failure.into())
 }
 
@@ -227,7 +268,7 @@ unsafe fn run_jobs(jobs: Vec<Job>, refusal: Option<&Error>) -> Result {
             // SAFETY: the caller's promise.
             if let Some(slot) = unsafe { slot.as_mut() } {
                 *slot = Handle::NULL;
-                drop(Comm::remove(made.handle));
+                drop(Comm::remove(made.shared.handle));
             }
         }
         outcome = outcome
@@ -302,9 +343,14 @@ fn end() -> Result {
             std::mem::take(&mut group.calls)
         })
     });
-    if let Some(calls) = calls {
+    if let Some(mut calls) = calls {
         // SAFETY: promised to `submit_call`.
-        return unsafe { run_calls(&calls) };
+        let outcome = unsafe { run_calls(&calls) };
+        calls.clear();
+        calls.shrink_to(SPARE_CALLS);
+        // The list is gone if a destructor of the program's calls in.
+        let _ = SPARE.try_with(|spare| spare.set(calls));
+        return outcome;
     }
     let Some(group) = close()? else {
         return Ok(Code::Success);
@@ -320,7 +366,12 @@ fn end() -> Result {
 #[unsafe(no_mangle)]
 extern "C" fn ncclGroupStart() -> Code {
     entry("ncclGroupStart", || {
-        OPEN.with_borrow_mut(|group| group.depth += 1);
+        OPEN.with_borrow_mut(|group| {
+            if group.depth == 0 {
+                group.calls = SPARE.try_with(Cell::take).unwrap_or_default();
+            }
+            group.depth += 1;
+        });
         Ok(Code::Success)
     })
 }

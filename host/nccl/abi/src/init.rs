@@ -57,7 +57,7 @@ unsafe fn init_rank(
             ordinal.unwrap_or(0) as i32,
             settings,
         );
-        *handle = comm.handle;
+        *handle = comm.shared.handle;
         let own = Arc::clone(&comm);
         Ok(Job {
             work: Box::new(move || {
@@ -153,7 +153,7 @@ unsafe extern "C" fn ncclCommInitAll(
             let comm = Comm::new(place, device, settings.clone());
             comm.state().abort = rank.abort_handle();
             comm.install(rank);
-            *slot = comm.handle;
+            *slot = comm.shared.handle;
         }
         Ok(Code::Success)
     })

@@ -15,7 +15,7 @@ mod init;
 mod memory;
 mod operators;
 mod queries;
-mod seat;
+mod shared_rank;
 mod simulate;
 mod stages;
 mod status;

@@ -26,6 +26,7 @@ pub(crate) enum Operator {
     Loaded(Custom),
 }
 
+#[inline]
 pub(crate) fn data_type(number: c_int) -> Result<DataType> {
     use DataType::*;
     let all = [
@@ -37,12 +38,14 @@ pub(crate) fn data_type(number: c_int) -> Result<DataType> {
     found.ok_or_else(|| invalid(format!("{number} is not a ncclDataType_t")))
 }
 
+#[inline]
+pub(crate) fn built_in(number: c_int) -> Option<Reduction> {
+    BUILT_IN.get(usize::try_from(number).ok()?).copied()
+}
+
 pub(crate) fn reduction(comm: Handle, number: c_int, data_type: DataType) -> Result<Operator> {
-    if let Some(&built_in) = usize::try_from(number)
-        .ok()
-        .and_then(|index| BUILT_IN.get(index))
-    {
-        return Ok(Operator::BuiltIn(built_in, Factor::NONE));
+    if let Some(reduction) = built_in(number) {
+        return Ok(Operator::BuiltIn(reduction, Factor::NONE));
     }
     match Comm::find(comm)?.state().operators.get(&number) {
         Some(&(own, operator)) if own == data_type => Ok(operator),

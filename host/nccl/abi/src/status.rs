@@ -81,6 +81,7 @@ pub(crate) fn remember(message: &str) {
     *lock(&LAST_OF_PROCESS) = message.into();
 }
 
+#[cfg_attr(not(debug_assertions), inline(always))]
 pub(crate) fn without_panic<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
     catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|payload| {
         let text = (payload.downcast_ref::<String>().map(String::as_str))
@@ -93,16 +94,20 @@ pub(crate) fn without_panic<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
 }
 
 /// The body of an exported function.
+#[cfg_attr(not(debug_assertions), inline(always))]
 pub(crate) fn entry(name: &str, body: impl FnOnce() -> Result) -> Code {
     let verbosity = log::start();
-    without_panic(body).unwrap_or_else(|Error { code, message }| {
-        let message = format!("{name}: {message}");
-        if verbosity >= Verbosity::Warn {
-            tracing::warn!("{message}");
-        }
-        remember(&message);
-        code
-    })
+    without_panic(body).unwrap_or_else(|error| report(name, error, verbosity))
+}
+
+#[cold]
+fn report(name: &str, Error { code, message }: Error, verbosity: Verbosity) -> Code {
+    let message = format!("{name}: {message}");
+    if verbosity >= Verbosity::Warn {
+        tracing::warn!("{message}");
+    }
+    remember(&message);
+    code
 }
 
 /// Where a function's result goes. C passes it as a pointer.
@@ -111,6 +116,7 @@ pub(crate) fn required<T>(name: &str, pointer: Option<T>) -> Result<T> {
 }
 
 /// A C integer that must be below a bound.
+#[inline]
 pub(crate) fn below(name: &str, value: i32, bound: usize) -> Result<usize> {
     let found = usize::try_from(value).ok().filter(|&value| value < bound);
     found.ok_or_else(|| invalid(format!("{name} {value} is out of range for {bound} ranks")))

@@ -31,7 +31,7 @@ impl spin::RelaxStrategy for Doze {
 }
 
 /// The part of a communicator that calls need. It holds nothing once that has been dropped, so threads may keep it.
-pub(crate) struct Seat {
+pub(crate) struct SharedRank {
     pub handle: Handle,
     /// Locked for as long as a call runs, so all else is kept apart from it.
     pub rank: SpinMutex<Option<Rank>, Doze>,
@@ -39,14 +39,14 @@ pub(crate) struct Seat {
     shape: AtomicU64,
 }
 
-/// A seat with a count of references that is the thread's own.
-pub(crate) type Held = Rc<Arc<Seat>>;
+/// A shared rank with a count of references that is the thread's own.
+pub(crate) type Held = Rc<Arc<SharedRank>>;
 
 thread_local! {
     static RECENT: RefCell<Vec<Held>> = const { RefCell::new(Vec::new()) };
 }
 
-impl Seat {
+impl SharedRank {
     pub(crate) fn new() -> Arc<Self> {
         Arc::new(Self {
             handle: Handle::new(),
@@ -60,15 +60,15 @@ impl Seat {
         (self.shape).store((ranks as u64) << 32 | rank as u64, Relaxed);
     }
 
-    /// A communicator's seat and shape, if it can take a call.
-    #[inline]
+    /// A communicator's rank and shape, if it can take a call.
+    #[inline(always)]
     pub(crate) fn find_ready(handle: Handle) -> Result<(Held, (usize, usize))> {
         let look = |recent: &RefCell<Vec<Held>>| {
             let recent = recent.borrow();
-            let seat = recent.iter().find(|seat| seat.handle == handle)?;
-            let shape = seat.shape.load(Relaxed);
+            let shared = recent.iter().find(|shared| shared.handle == handle)?;
+            let shape = shared.shape.load(Relaxed);
             let parts = (shape as u32 as usize, (shape >> 32) as usize);
-            (shape != 0).then(|| (Rc::clone(seat), parts))
+            (shape != 0).then(|| (Rc::clone(shared), parts))
         };
         // The list is gone if a destructor of the program's calls in.
         (RECENT.try_with(look).ok().flatten()).map_or_else(|| Self::find_afresh(handle), Ok)
@@ -77,13 +77,13 @@ impl Seat {
     #[cold]
     fn find_afresh(handle: Handle) -> Result<(Held, (usize, usize))> {
         let comm = Comm::find(handle)?;
-        let (seat, shape) = (Rc::new(Arc::clone(&comm.seat)), comm.ready()?);
+        let (shared, shape) = (Rc::new(Arc::clone(&comm.shared)), comm.ready()?);
         let _ = RECENT.try_with(|recent| {
             let mut recent = recent.borrow_mut();
             recent.truncate(MOST_RECENT - 1);
-            recent.insert(0, Rc::clone(&seat));
+            recent.insert(0, Rc::clone(&shared));
         });
-        Ok((seat, shape))
+        Ok((shared, shape))
     }
 
     #[inline]

@@ -87,9 +87,10 @@ fn is_number(value: &Bound<'_, PyAny>) -> PyResult<bool> {
     value.is_instance(REAL.import(value.py(), "numbers", "Real")?)
 }
 
-/// What a call's keywords choose.
+/// What a call's keywords choose. Most calls have none, and are quicker to move without them.
 #[derive(Default)]
 struct Choices {
+    custom: Option<Custom>,
     summation: Option<Summation>,
     codec: Option<Codec>,
     epilogue: Option<(roundel::Epilogue, usize)>,
@@ -102,7 +103,7 @@ struct Choices {
 /// A call's arguments while they are being read.
 pub struct Draft<'py> {
     pub loans: Loans,
-    choices: Choices,
+    choices: Option<Box<Choices>>,
     factor: Option<Bound<'py, PyAny>>,
     epilogue: Option<Bound<'py, Epilogue>>,
     overlap: Option<Py<Overlap>>,
@@ -114,20 +115,26 @@ impl<'py> Draft<'py> {
         comm: &Bound<'py, Communicator>,
         how: Option<&Bound<'py, PyDict>>,
     ) -> PyResult<Self> {
-        let mut choices = Choices::default();
+        let mut choices = None::<Box<Choices>>;
         let (mut stream, mut factor, mut epilogue) = (None, None, None);
         each_keyword(how, KEYWORDS, |name, value| {
             match name {
                 "stream" => stream = Some(comm.get().stream_of(value)?),
                 "factor" => factor = Some(value.clone()),
-                "summation" => choices.summation = Some(options::summation(value)?),
+                "summation" => {
+                    choices.get_or_insert_default().summation = Some(options::summation(value)?)
+                }
                 "codec" => {
-                    choices.codec = Some(find("codec", value.extract()?, codecs::ALL, Codec::name)?)
+                    choices.get_or_insert_default().codec =
+                        Some(find("codec", value.extract()?, codecs::ALL, Codec::name)?)
                 }
                 "epilogue" => epilogue = Some(value.cast::<Epilogue>()?.clone()),
-                "algorithm" => choices.algorithm = Some(value.extract()?),
-                "protocol" => choices.protocol = Some(options::protocol(value.extract()?)?),
-                "channels" => choices.channels = Some(value.extract()?),
+                "algorithm" => choices.get_or_insert_default().algorithm = Some(value.extract()?),
+                "protocol" => {
+                    choices.get_or_insert_default().protocol =
+                        Some(options::protocol(value.extract()?)?)
+                }
+                "channels" => choices.get_or_insert_default().channels = Some(value.extract()?),
                 _ => return Ok(false),
             }
             Ok(true)
@@ -150,7 +157,7 @@ impl<'py> Draft<'py> {
     }
 
     pub fn name_algorithm(&mut self, name: String) {
-        self.choices.algorithm = Some(name);
+        self.choices.get_or_insert_default().algorithm = Some(name);
     }
 
     /// Takes the arrays that the rank has, and the name of the op if the call reduces.
@@ -183,6 +190,9 @@ impl<'py> Draft<'py> {
             }
             Some(_) => return Err(invalid("only a sum can have a factor")),
         };
+        if custom.is_some() {
+            self.choices.get_or_insert_default().custom = custom;
+        }
         if let Some(given) = self.epilogue.take() {
             self.take_epilogue(&given)?;
         }
@@ -190,7 +200,6 @@ impl<'py> Draft<'py> {
             kind,
             data_type,
             op: (reduction, factor),
-            custom,
             buffers: [input, output].map(|array| array.map(|it| it.buffer).unwrap_or_default()),
             choices: self.choices,
             loans: self.loans,
@@ -219,9 +228,12 @@ impl<'py> Draft<'py> {
 
     fn take_epilogue(&mut self, given: &Bound<'_, Epilogue>) -> PyResult<()> {
         let (python, given) = (given.py(), given.get());
-        self.choices.epilogue = Some((given.epilogue, given.row_len));
+        let choices = self.choices.get_or_insert_default();
+        choices.epilogue = Some((given.epilogue, given.row_len));
         for (name, value) in &given.scalars {
-            (self.choices.operands).push((name.clone(), Operand::Scalar(*value)));
+            choices
+                .operands
+                .push((name.clone(), Operand::Scalar(*value)));
         }
         for (name, tensor) in &given.tensors {
             let array = self.loans.read(name, tensor.bind(python))?;
@@ -230,7 +242,7 @@ impl<'py> Draft<'py> {
                 data_type: array.data_type,
                 is_writable: array.is_writable,
             };
-            self.choices.operands.push((name.clone(), operand));
+            choices.operands.push((name.clone(), operand));
         }
         Ok(())
     }
@@ -259,9 +271,8 @@ pub struct Request {
     kind: Kind,
     data_type: DataType,
     op: (Reduction, Factor),
-    custom: Option<Custom>,
     buffers: [Buffer; 2],
-    choices: Choices,
+    choices: Option<Box<Choices>>,
     pub loans: Loans,
     pub overlap: Option<Py<Overlap>>,
     /// If not, it has that of its first array.
@@ -273,13 +284,18 @@ impl Request {
     ///
     /// The rank is that of its draft's communicator, and the loans outlive the call.
     pub unsafe fn call(&self, rank: usize) -> roundel::Result<Call<'_>> {
-        let (choices, stream) = (&self.choices, self.loans.stream.unwrap_or(0));
+        let stream = self.loans.stream.unwrap_or(0);
         let (operation, data_type) = (self.kind.operation(), self.data_type);
-        // SAFETY: the caller's promise. The arrays lie in the rank's memory, and the function was found for the type.
-        let mut call = unsafe {
-            let mut call =
-                Call::untyped(rank, operation, data_type, self.op, self.buffers, stream)?;
-            if let Some(custom) = self.custom {
+        // SAFETY: the caller's promise. The arrays lie in the rank's memory.
+        let plain =
+            || unsafe { Call::untyped(rank, operation, data_type, self.op, self.buffers, stream) };
+        let Some(choices) = &self.choices else {
+            return plain();
+        };
+        let mut call = plain()?;
+        // SAFETY: the function was found for the type, and the operands lie in the rank's memory.
+        unsafe {
+            if let Some(custom) = choices.custom {
                 call = call.reducing_by(custom);
             }
             if let Some((epilogue, row_len)) = choices.epilogue {
@@ -288,8 +304,7 @@ impl Request {
             for (name, operand) in &choices.operands {
                 call = call.operand(name, *operand);
             }
-            call
-        };
+        }
         call = choices.summation.into_iter().fold(call, Call::summation);
         call = choices.codec.into_iter().fold(call, Call::codec);
         call = choices.protocol.into_iter().fold(call, Call::protocol);

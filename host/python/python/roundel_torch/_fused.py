@@ -8,7 +8,7 @@ from torch._C._distributed_c10d import _resolve_process_group
 from torch.distributed.distributed_c10d import GroupName
 
 from . import _checks
-from ._calls import is_dense, readable, store
+from ._calls import readable, store
 from ._error import translated
 from ._group import communicator
 
@@ -20,7 +20,7 @@ def _add_norm(
     _checks.ungrouped()
     comm = communicator(_resolve_process_group(GroupName(group_name)), partial.device)
     total, output = (partial.new_empty(partial.shape) for _ in range(2))
-    dense = residual if is_dense(residual) else readable(residual)
+    dense = readable(residual)
     operands = {"residual": dense, "weight": readable(weight), "output": output}
     if bias is not None:
         operands["bias"] = readable(bias)

@@ -125,12 +125,14 @@ impl Loans {
             let found = self.describe(source.bind(object.py()))?;
             return Ok(found.map(|found| Described { data_type, ..found }));
         }
-        self.owners.push(object.clone().unbind());
         if let Ok(shared) = object.cast_exact::<SharedArray>() {
+            self.owners.push(object.clone().unbind());
             return Ok(Some(shared.get().describe()));
         }
         let has_buffer = buffer::is_offered(object);
+        // On the host, an export keeps its array alive.
         if !(has_buffer && self.place == Place::Host) {
+            self.owners.push(object.clone().unbind());
             if let Some(found) = dlpack::exchange(object)? {
                 return Ok(Some(found));
             } else if let Some(found) = cuda::describe(object)? {

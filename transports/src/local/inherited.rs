@@ -1,6 +1,7 @@
 //! Shared pages that a forked child gets its own copy of, as it does of the heap.
 
 use std::cell::Cell;
+use std::collections::BTreeMap;
 use std::mem::ManuallyDrop;
 use std::sync::{Mutex, MutexGuard, Once};
 
@@ -11,11 +12,12 @@ use rustix::mm::{MprotectFlags, MremapFlags, mprotect, mremap_fixed};
 use super::shared_buffers::{ARENA, Arena};
 use crate::os::lock;
 
-static ALL: Mutex<Vec<Span>> = Mutex::new(Vec::new());
+/// By address.
+static ALL: Mutex<BTreeMap<usize, Span>> = Mutex::new(BTreeMap::new());
 
 /// What is held across a fork.
 struct Snapshot {
-    all: MutexGuard<'static, Vec<Span>>,
+    all: MutexGuard<'static, BTreeMap<usize, Span>>,
     /// One for each entry, if there was memory for it.
     copies: Vec<Option<MmapMut>>,
     /// Another thread's lock on it would last for ever in the child.
@@ -40,11 +42,11 @@ pub(super) unsafe fn add(pages: Span) {
         // SAFETY: the hooks do not unwind, and the child's makes only system calls.
         unsafe { libc::pthread_atfork(Some(before), Some(in_parent), Some(in_child)) };
     });
-    lock(&ALL).push(pages);
+    lock(&ALL).insert(pages.start().addr(), pages);
 }
 
 pub(super) fn remove(pages: Span) {
-    lock(&ALL).retain(|&known| known != pages);
+    lock(&ALL).remove(&pages.start().addr());
 }
 
 /// The copies are made here, since the parent may write its pages as soon as the fork has returned.
@@ -57,7 +59,7 @@ extern "C" fn before() {
     };
     let all = lock(&ALL);
     HELD.set(Some(ManuallyDrop::new(Snapshot {
-        copies: all.iter().map(copy).collect(),
+        copies: all.values().map(copy).collect(),
         all,
         _arena: lock(&ARENA),
     })));
@@ -76,7 +78,7 @@ extern "C" fn in_child() {
     else {
         return;
     };
-    for (pages, copy) in all.drain(..).zip(&mut copies) {
+    for (pages, copy) in all.values().zip(&mut copies) {
         let (start, len) = (pages.start().cast(), pages.size());
         // SAFETY: the child has no other thread, and each copy has the length of the pages whose place it takes.
         unsafe {
@@ -90,6 +92,6 @@ extern "C" fn in_child() {
             }
         }
     }
-    // The copies have moved, and their old addresses may be reused.
-    std::mem::forget(copies);
+    // The copies have moved, and their old addresses may be reused. The list is leaked, since freeing it is no system call.
+    std::mem::forget((copies, std::mem::take(&mut *all)));
 }

@@ -16,8 +16,9 @@ use crate::settings::Link;
 /// A device's default pool has this handle plus its ordinal.
 const FIRST_POOL: Handle = 0x100;
 const READ_AND_WRITE: u32 = 3;
-/// `CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE`.
+/// `CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL`.
 const DEVICE_OF_POINTER: u32 = 9;
+/// `CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE`.
 const POOL_OF_POINTER: u32 = 17;
 
 /// `CUmemPoolProps`.

@@ -243,6 +243,59 @@ fn ranks_of_a_process_share_one_import_that_outlives_the_first_to_leave() {
     });
 }
 
+/// Rank 1 is the root of `calls` reduces, and begins the last once rank 0 has made its own `sent` and is gone.
+fn reduce_late([sent, calls]: [usize; 2], destroys: bool) {
+    emulator().run(|| {
+        let statuses = in_processes(&config(), &[(0, 0), (1, 1)], |rank| {
+            let (Rank { comm, stream }, is_sender) = (&rank, rank.comm.rank() == 0);
+            let mut pid = rank.upload(&[std::process::id()]);
+            let call = Call::broadcast_in_place(&mut pid, 0, stream);
+            comm.run(call.protocol(Protocol::Ll)).unwrap();
+            let sender = format!("/proc/{}", rank.download(&pid)[0]);
+            for number in 0..if is_sender { sent } else { calls } {
+                while !is_sender && number + 1 == calls && std::fs::exists(&sender).unwrap() {
+                    thread::sleep(std::time::Duration::from_millis(10));
+                }
+                let mut buffer = rank.upload(&rank.data(number, 64));
+                let call = Call::reduce_in_place(&mut buffer, Op::Sum, 1, stream);
+                let call = call.algorithm("two_shot").protocol(Protocol::Simple);
+                // Only a plan with a rendezvous has the root write to the sender's memory.
+                assert!(comm.plan(&call).unwrap().unwrap().is_direct_if_shared());
+                let outcome = comm.run(call).and_then(|()| comm.synchronize());
+                if number == sent {
+                    let error = outcome.unwrap_err();
+                    assert_eq!(
+                        (error.kind(), error.culprit()),
+                        (ErrorKind::PeerLost, Some(0))
+                    );
+                    return;
+                }
+                outcome.unwrap();
+                assert!(is_sender || rank.download(&buffer) == rank.sum(number, 64));
+            }
+            match destroys {
+                true => rank.comm.destroy().unwrap(),
+                false => std::process::exit(0),
+            }
+        });
+        assert!(statuses.iter().all(ExitStatus::success), "{statuses:?}");
+    });
+}
+
+#[test]
+#[cfg_attr(not(has_default_targets), ignore = "needs the default PTX")]
+fn a_rank_that_has_sent_its_part_may_leave_before_its_peer_begins() {
+    for (calls, destroys) in [(1, true), (1, false), (2, true), (2, false)] {
+        reduce_late([calls; 2], destroys);
+    }
+}
+
+#[test]
+#[cfg_attr(not(has_default_targets), ignore = "needs the default PTX")]
+fn a_rank_that_has_left_without_sending_is_missed() {
+    reduce_late([0, 1], true);
+}
+
 #[test]
 #[cfg_attr(not(has_default_targets), ignore = "needs the default PTX")]
 fn processes_share_the_switch() {

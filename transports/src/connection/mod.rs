@@ -64,7 +64,7 @@ impl ConnectionKey {
     }
 
     /// The bytes of its memory.
-    pub(crate) fn len(self, members: &Members, ends: [usize; 2]) -> usize {
+    pub fn len(self, members: &Members, ends: [usize; 2]) -> usize {
         match self {
             Self::MAILBOXES => 3 * MAX_CHANNELS * mailbox::LEN,
             _ => self.fifo(members, ends).size(),

@@ -1,17 +1,15 @@
 //! The host's part in a [rendezvous](roundel_device::launch::rendezvous): the peer infos of a lane, and what each call lends.
 
-use std::collections::hash_map::Entry;
-
 use roundel_device::geometry::PACK;
 use roundel_device::launch::rendezvous::{Lent, Loan, PeerInfo};
 use roundel_device::launch::{MAX_CHANNELS, Span};
 use roundel_device::wire::mailbox;
-use roundel_transports::{ConnectionKey, Endpoint, Fault, Lane};
+use roundel_transports::{Connection, ConnectionKey, Endpoint, ErrorKind, Fault, Lane, Memory};
 use rustc_hash::FxHashMap;
 
 use super::Cuda;
 use super::loans::{Occasion, Registered};
-use super::windows::Windows;
+use super::memory::DeviceMemory;
 
 /// What a plan asks of a rank's buffers.
 #[derive(Clone, Copy, Debug)]
@@ -23,17 +21,48 @@ pub(super) struct Terms {
     pub multicasts: bool,
 }
 
-/// By peer: the mailboxes in this rank's memory, and in that peer's.
 #[derive(Default)]
-pub(super) struct Mailboxes(FxHashMap<usize, [roundel_transports::Connection; 2]>);
+pub(super) struct Mailboxes {
+    /// By peer: the address of the mailboxes in this rank's memory, and of those in that peer's.
+    addresses: FxHashMap<usize, [u64; 2]>,
+    /// Keeps them mapped.
+    connections: Vec<Connection>,
+}
 
 impl Mailboxes {
+    fn connect(
+        &mut self,
+        peer: usize,
+        endpoint: &Endpoint,
+        memory: &DeviceMemory,
+    ) -> Result<[u64; 2], Fault> {
+        if let Some(&known) = self.addresses.get(&peer) {
+            return Ok(known);
+        }
+        let key = ConnectionKey::MAILBOXES;
+        let mut keep = |connection| self.connections.push_mut(connection).start.address;
+        let inbox = keep(endpoint.connect_from(peer, key)?);
+        let outbox = match endpoint.connect_to(peer, key) {
+            Ok(connection) => keep(connection),
+            // A peer that only sends may have declined, done its part and left. If it has not, the kernel's wait finds that.
+            Err(fault)
+                if fault.kind == ErrorKind::PeerLost && endpoint.handle().fault().is_none() =>
+            {
+                let len = key.len(endpoint.members(), [endpoint.handle().rank(), peer]);
+                memory.allocate(len, &[])?.address
+            }
+            Err(fault) => return Err(fault),
+        };
+        self.addresses.insert(peer, [inbox, outbox]);
+        Ok([inbox, outbox])
+    }
+
     /// Connects a lane's ranks, and gives the bytes of its peer infos. `switch` is the multicast address of the windows, or zero.
     pub(super) fn peer_infos(
         &mut self,
         lane: Lane,
         endpoint: &Endpoint,
-        windows: &Windows,
+        memory: &DeviceMemory,
         switch: u64,
     ) -> Result<Vec<u8>, Fault> {
         let rank = endpoint.handle().rank();
@@ -48,16 +77,9 @@ impl Mailboxes {
                     ..PeerInfo::default()
                 });
             }
-            let ends = match self.0.entry(peer) {
-                Entry::Occupied(known) => known.into_mut(),
-                Entry::Vacant(new) => new.insert([
-                    endpoint.connect_from(peer, ConnectionKey::MAILBOXES)?,
-                    endpoint.connect_to(peer, ConnectionKey::MAILBOXES)?,
-                ]),
-            };
-            let [inbox, outbox] = ends.each_ref().map(|end| end.start.address);
+            let [inbox, outbox] = self.connect(peer, endpoint, memory)?;
             // Without a window nothing of that peer's is mapped, so it lends nothing.
-            let window = windows.of(peer).map_or(0, |window| window.address);
+            let window = memory.windows.of(peer).map_or(0, |window| window.address);
             Ok(PeerInfo {
                 inbox,
                 outbox,

@@ -145,9 +145,9 @@ impl Routes {
     ) -> Result<(), Fault> {
         if !self.introduced.contains(&lane) {
             let switch = self.switch.as_ref().map_or(0, Switch::window);
-            let peer_infos =
-                self.mailboxes
-                    .peer_infos(lane, endpoint, &self.memory.windows, switch)?;
+            let peer_infos = self
+                .mailboxes
+                .peer_infos(lane, endpoint, &self.memory, switch)?;
             // SAFETY: the lane has room for its peer infos, which no kernel has used, and the bytes outlive the upkeep.
             device.upkeep(|stream| unsafe {
                 upload(

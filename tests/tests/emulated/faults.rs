@@ -250,3 +250,26 @@ fn a_planned_shrink_lets_healthy_ranks_finish_their_calls() {
         });
     });
 }
+
+#[test]
+#[cfg_attr(not(has_default_targets), ignore = "needs the default PTX")]
+fn a_kernel_that_seldom_shows_its_wait_still_finds_its_peer_gone() {
+    emulator().run(|| {
+        on_threads(&with_buffers(config(), 8192), 0..2, |rank| {
+            let (Rank { comm, stream }, mut buffer) = (&rank, rank.upload(&rank.data(0, 10_000)));
+            if comm.rank() == 0 {
+                // After five seconds of spinning, the emulator gives a kernel little time, as a crowded GPU would.
+                std::thread::sleep(Duration::from_secs(6));
+                return rank.comm.destroy().unwrap();
+            }
+            let call = Call::reduce_in_place(&mut buffer, Op::Sum, 0, stream);
+            comm.run(call.algorithm("ring").protocol(Protocol::Ll).channels(1))
+                .unwrap();
+            let error = comm.synchronize().unwrap_err();
+            assert_eq!(
+                (error.kind(), error.culprit()),
+                (ErrorKind::PeerLost, Some(0))
+            );
+        });
+    });
+}

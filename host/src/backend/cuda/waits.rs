@@ -32,6 +32,8 @@ pub(super) struct Waits {
     all: BTreeMap<u64, Sighted>,
     /// That of the oldest wait, with its word and the time of the last inquiry.
     stall: Option<(u64, Stall, Moment)>,
+    /// The waits whose peers have been found lost once. A kernel that gets little time shows them again only in a later stall.
+    suspects: Vec<Wait>,
 }
 
 impl Waits {
@@ -72,7 +74,7 @@ impl Waits {
         let (_, stall, last) = self
             .stall
             .get_or_insert_with(|| (oldest, endpoint.stall(since), now));
-        stall.inquire(&waits, are_all)?;
+        stall.inquire_remembering(&waits, are_all, &mut self.suspects)?;
         *last = Moment::now();
         for wait in self.all.values_mut() {
             // Nothing was looking meanwhile.
@@ -101,6 +103,9 @@ impl Waits {
             }
         }
         self.all.retain(|_, wait| now - wait.last_seen < FORGOTTEN);
+        if self.all.is_empty() {
+            self.suspects.clear();
+        }
     }
 }
 

@@ -99,6 +99,21 @@ impl Stall {
         Ok(())
     }
 
+    /// [`Self::inquire`], for a rank that sees its waits so seldom that a stall may end between two findings. `suspects`
+    /// takes the waits whose peers were found lost from one stall to the next.
+    pub fn inquire_remembering(
+        &mut self,
+        waits: &[Wait],
+        are_all: bool,
+        suspects: &mut Vec<Wait>,
+    ) -> Result<(), Fault> {
+        self.suspects.clone_from(suspects);
+        self.inquire(waits, are_all)?;
+        suspects.retain(|wait| !waits.contains(wait));
+        suspects.extend(&self.suspects);
+        Ok(())
+    }
+
     fn publish(&mut self, waits: &[Wait], are_all: bool) {
         let state = &self.handle.0;
         if self.wait_state.waits != waits || !are_all || state.network.is_in_flight() {

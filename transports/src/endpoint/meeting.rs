@@ -32,6 +32,12 @@ impl Endpoint {
                     Ok(Ok(None))
                 }
                 Reply::Nobody => Err(handle.lose(peer)),
+                // It is late only because it waits for these, unless it has yet to hear that this rank has come.
+                Reply::Answered(Response::Absent(ranks), _)
+                    if !ranks.is_empty() && !ranks.contains(&handle.rank()) =>
+                {
+                    Ok(Err(ranks))
+                }
                 _ => Ok(Err(vec![peer])),
             }
         })

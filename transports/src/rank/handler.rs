@@ -80,7 +80,9 @@ impl RankState {
             }
             // Only a call that this rank has not made can need something new of it.
             _ if self.is_shrinking.load(Acquire) => return Err(Fault::shrinking(self.rank)),
-            (Request::Roster, None) => Response::Absent(lock(&self.awaited).clone()).into(),
+            (Request::Roster | Request::Meet(_), None) => {
+                Response::Absent(lock(&self.awaited).clone()).into()
+            }
             (_, None) => Response::Later.into(),
             (Request::Roster, Some(members)) => noting(
                 state,
@@ -102,7 +104,7 @@ impl RankState {
                         file: steps.file.clone(),
                         ..Response::Met.into()
                     },
-                    false => Response::Later.into(),
+                    false => Response::Absent(lock(&self.awaited).clone()).into(),
                 }
             }
             (Request::Arena, Some(members))

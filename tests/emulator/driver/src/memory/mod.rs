@@ -13,6 +13,7 @@ mod physical;
 mod pool;
 mod reservation;
 mod shareable;
+mod team;
 mod window;
 
 pub(crate) use allocation::Allocation;

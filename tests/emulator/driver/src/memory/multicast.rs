@@ -1,17 +1,14 @@
 //! Multicast objects: a team of devices, and the memory that each has bound.
 
 use std::fs::File;
-use std::io::{BufReader, Seek};
 use std::ops::Range;
-use std::os::unix::fs::FileExt;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 use std::{process, thread};
 
-use serde::{Deserialize, Serialize};
-
 use super::physical::{GRANULARITY, Physical, granular_size, whole_granules};
-use super::shareable::{Content, Descriptor, Label, Registry, host_refused, is_shareable};
+use super::shareable::{Content, Descriptor, Label, Registry, is_shareable};
+use super::team::{Binding, Change, Team};
 use crate::abi::Handle;
 use crate::device::MEMORY;
 use crate::driver::{Call, Driver};
@@ -32,32 +29,14 @@ pub(crate) struct MulticastProperties {
     flags: u64,
 }
 
-#[derive(Deserialize, Serialize)]
-struct Binding {
-    physical: u32,
-    /// Its place in the object.
-    range: Range<usize>,
-    memory: Label,
-    memory_offset: usize,
-    binder: Descriptor,
-}
-
-/// What the object's file holds, as JSON. Devices are physical, since processes number them differently.
-#[derive(Default, Deserialize, Serialize)]
-struct Team {
-    members: Vec<u32>,
-    bindings: Vec<Binding>,
-}
-
 /// The bound memory that this process has open: its own, and the peers' that its kernels have used.
 type Held = Vec<Arc<Physical>>;
 
 pub(crate) struct Multicast {
     pub(super) label: Label,
     devices: usize,
-    file: File,
-    /// This lock keeps out other threads, and the file's keeps out other processes.
-    held: Mutex<Held>,
+    descriptor: Descriptor,
+    state: Mutex<(Team, Held)>,
 }
 
 /// A stretch of an object in which no device's binding changes.
@@ -68,54 +47,38 @@ pub(super) struct Stretch {
 }
 
 impl Multicast {
-    fn new(label: Label, devices: usize, file: File) -> Self {
-        Self {
+    fn new(label: Label, devices: usize, file: File) -> Result<Self> {
+        Ok(Self {
             label,
             devices,
-            file,
-            held: Mutex::default(),
-        }
+            descriptor: Descriptor::of(&file),
+            state: Mutex::new((Team::new(devices, file)?, Held::new())),
+        })
     }
 
     pub(super) fn open(label: Label, devices: usize, descriptor: Descriptor) -> Result<Arc<Self>> {
-        OPEN.find_or(label, || Ok(Self::new(label, devices, descriptor.open()?)))
+        OPEN.find_or(label, || Self::new(label, devices, descriptor.open()?))
     }
 
     pub(super) fn descriptor(&self) -> Descriptor {
-        Descriptor::of(&self.file)
+        self.descriptor
     }
 
-    fn read(&self) -> Result<Team> {
-        (&self.file).rewind().map_err(host_refused)?;
-        // A longer text's tail may follow. Cutting it off would take a second write, which a kill could prevent.
-        let mut json = serde_json::Deserializer::from_reader(BufReader::new(&self.file));
-        Team::deserialize(&mut json).map_err(host_refused)
-    }
-
-    fn write(&self, team: &Team) -> Result {
-        let json = serde_json::to_vec(team).map_err(host_refused)?;
-        self.file.write_all_at(&json, 0).map_err(host_refused)
-    }
-
-    fn inspect<T>(&self, look: impl FnOnce(&mut Team, &mut Held) -> Result<T>) -> Result<T> {
-        let mut held = self.held.lock().unwrap_or_else(PoisonError::into_inner);
-        self.file.lock().map_err(host_refused)?;
-        let result = self.read().and_then(|mut team| {
-            let result = look(&mut team, &mut held);
-            held.retain(|memory| team.bindings.iter().any(|it| it.memory == memory.label));
-            result
-        });
-        self.file.unlock().map_err(host_refused)?;
+    fn with_team<T>(&self, act: impl FnOnce(&mut Team, &mut Held) -> Result<T>) -> Result<T> {
+        let (team, held) = &mut *self.state.lock().unwrap_or_else(PoisonError::into_inner);
+        team.catch_up()?;
+        let result = act(team, held);
+        held.retain(|memory| team.bindings.iter().any(|it| it.memory == memory.label));
         result
     }
 
-    fn change(&self, edit: impl FnOnce(&mut Team, &mut Held) -> Result) -> Result {
-        self.inspect(|team, held| edit(team, held).and_then(|()| self.write(team)))
+    fn change(&self, change: &Change) -> Result {
+        self.with_team(|team, _| team.change(change))
     }
 
     pub(super) fn check_member(&self, physical: u32) -> Result {
         ensure!(
-            self.inspect(|team, _| Ok(team.members.contains(&physical)))?,
+            self.with_team(|team, _| Ok(team.members.contains(&physical)))?,
             INVALID_DEVICE,
             "GPU {physical} has not been added to the multicast object"
         );
@@ -123,7 +86,7 @@ impl Multicast {
     }
 
     pub(super) fn stretch_at(&self, offset: usize) -> Result<Stretch> {
-        self.inspect(|team, held| {
+        self.with_team(|team, held| {
             let (mut range, mut found) = (0..self.label.len, Vec::new());
             for &member in &team.members {
                 let covers = |it: &&Binding| it.physical == member && it.range.contains(&offset);
@@ -152,11 +115,8 @@ impl Multicast {
 impl Drop for Multicast {
     /// A process that lets go of the object takes its memory with it.
     fn drop(&mut self) {
-        let _ = self.change(|team, _| {
-            team.bindings
-                .retain(|it| it.binder.process != process::id());
-            Ok(())
-        });
+        let process = process::id();
+        let _ = self.change(&Change::Leave { process });
     }
 }
 
@@ -215,46 +175,20 @@ impl Driver {
         granular_size(len)?;
         ensure!(len <= MEMORY, OUT_OF_MEMORY, "no device has {len} bytes");
         let label = Label::new(Content::Multicast { devices }, len, is_shareable);
-        let object = Multicast::new(label, devices, label.create_file()?);
-        object.write(&Team::default())?;
-        OPEN.find_or(label, || Ok(object))
+        OPEN.find_or(label, || {
+            Multicast::new(label, devices, label.create_file()?)
+        })
     }
 
     pub(crate) fn add_to_multicast(&self, handle: Handle, ordinal: i32) -> Result {
         let (object, physical) = (self.multicast(handle)?, self.physical(ordinal)?);
-        object.change(|team, _| {
-            ensure!(
-                !team.members.contains(&physical),
-                INVALID_VALUE,
-                "device {ordinal} has already been added"
-            );
-            ensure!(
-                team.members.len() < object.devices,
-                INVALID_VALUE,
-                "the team already has its {} devices",
-                object.devices
-            );
-            team.members.push(physical);
-            // Sums must not depend on which rank came first, or a seed would not repeat them.
-            team.members.sort_unstable();
-            Ok(())
-        })
+        object.change(&Change::Add { physical })
     }
 
     pub(crate) fn unbind(&self, handle: Handle, ordinal: i32, offset: usize, len: usize) -> Result {
         let (object, physical) = (self.multicast(handle)?, self.physical(ordinal)?);
         let range = fitting(offset, len, object.label, "multicast object")?;
-        object.change(|team, _| {
-            let matches = |it: &Binding| it.physical == physical && it.range == range;
-            let Some(index) = team.bindings.iter().position(matches) else {
-                bail!(
-                    INVALID_VALUE,
-                    "device {ordinal} has no binding of exactly {len} bytes at offset {offset}"
-                );
-            };
-            team.bindings.swap_remove(index);
-            Ok(())
-        })
+        object.change(&Change::Unbind { physical, range })
     }
 }
 
@@ -263,7 +197,7 @@ impl Call {
     pub(super) fn await_team(&mut self, object: &Multicast) -> Result {
         let (start, patience) = (Instant::now(), self.settings.patience);
         loop {
-            let added = object.inspect(|team, _| Ok(team.members.len()))?;
+            let added = object.with_team(|team, _| Ok(team.members.len()))?;
             if added == object.devices {
                 return Ok(());
             }
@@ -298,22 +232,14 @@ impl Call {
         self.await_team(&object)?;
         let physical = memory.physical;
         object.check_member(physical)?;
-        object.change(|team, held| {
-            let overlaps = |it: &Binding| {
-                it.physical == physical && it.range.start < range.end && range.start < it.range.end
-            };
-            ensure!(
-                !team.bindings.iter().any(overlaps),
-                INVALID_VALUE,
-                "GPU {physical} already has memory bound there"
-            );
-            team.bindings.push(Binding {
+        object.with_team(|team, held| {
+            team.change(&Change::Bind(Binding {
                 physical,
                 range,
                 memory: memory.label,
                 memory_offset,
                 binder: memory.descriptor(),
-            });
+            }))?;
             held.push(memory);
             Ok(())
         })

@@ -95,7 +95,7 @@ impl Descriptor {
         serde_json::from_str(json).ok()
     }
 
-    /// Opens the file afresh. A duplicate would share its lock.
+    /// Opens the file afresh. A duplicate would share its position.
     pub(super) fn open(self) -> Result<File> {
         let file = File::options().read(true).write(true).open(self.path());
         file.map_err(host_refused)

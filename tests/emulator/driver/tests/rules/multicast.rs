@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use std::{process, thread};
 
 use cudarc::driver::{CudaFunction, PushKernelArg};
+use rustix::process::{Pid, Signal, WaitOptions, kill_process, waitpid};
 
 use crate::gpu::*;
 use crate::mapping::*;
@@ -246,6 +247,48 @@ fn a_peer_that_has_gone_is_a_fault() {
             );
         });
     }
+}
+
+#[test]
+fn a_stopped_process_holds_up_no_other() {
+    switched().deadline(Duration::from_secs(60)).run(|| {
+        result::init().unwrap();
+        let rebind = |device, object, memory| {
+            let calls = [
+                bind(object, 0, memory, 0, GRANULE, 0),
+                unbind(object, device, 0, GRANULE),
+            ];
+            assert_eq!(calls, [CUDA_SUCCESS; 2]);
+        };
+        let join = |device, object| {
+            let gpu = Gpu::new(device as usize);
+            assert_eq!(add_device(object, device), CUDA_SUCCESS);
+            (gpu, create(device, GRANULE, SHAREABLE).unwrap())
+        };
+        if let Some(device) = role() {
+            let (object, parent) = (import(0).unwrap(), parent_id());
+            let (_gpu, memory) = join(device, object);
+            while parent_id() == parent {
+                rebind(device, object, memory);
+            }
+            return;
+        }
+        let object = new_object(2, GRANULE).unwrap();
+        let mut other = spawn(1, export(object).unwrap());
+        let (_gpu, memory) = join(0, object);
+        let pid = Pid::from_child(&other);
+        // Binding waits for the other to join.
+        rebind(0, object, memory);
+        for _ in 0..100 {
+            thread::sleep(Duration::from_millis(1));
+            kill_process(pid, Signal::STOP).unwrap();
+            waitpid(Some(pid), WaitOptions::UNTRACED).unwrap();
+            rebind(0, object, memory);
+            kill_process(pid, Signal::CONT).unwrap();
+        }
+        other.kill().unwrap();
+        other.wait().unwrap();
+    });
 }
 
 #[test]

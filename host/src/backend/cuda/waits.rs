@@ -7,9 +7,13 @@ use std::time::Duration;
 use roundel_device::launch::{Cause, Report, Status};
 use roundel_transports::{Endpoint, Fault, Moment, Need, Stall, Wait};
 
-/// A wait that has not shown itself for so long is taken to have ended.
-const FORGOTTEN: Duration = Duration::from_secs(2);
-/// One that has shown itself more lately than this may be a sign of progress.
+/// A wait that has not shown itself for so long has ended, or else its kernel gets little time. No more of a gap than this
+/// counts towards the timeout, since a graph's later replay could by chance show the same word.
+const LONGEST_GAP: Duration = Duration::from_secs(2);
+/// Waits are forgotten only when there are more than this. A rank that is stuck makes no new ones, so it reaches its
+/// deadline however seldom they show.
+const MOST_REMEMBERED: usize = 1024;
+/// A wait that has shown itself more lately than this may be a sign of progress.
 const RECENT: Duration = Duration::from_millis(300);
 /// A kernel that was not running may not have seen what a peer has sent. So a wait must show itself this often before
 /// each inquiry.
@@ -17,6 +21,9 @@ const SIGHTINGS_TO_INQUIRE: u32 = 5;
 /// Only an inquiry that covers all of a rank's waits can find a cycle. So the oldest wait shows itself up to this often
 /// while the others catch up.
 const SIGHTINGS_TO_GO_ALONE: u32 = 3 * SIGHTINGS_TO_INQUIRE;
+
+/// A wait's word, and the label of its call.
+type WaitId = (u64, u64);
 
 struct Sighted {
     report: Report,
@@ -28,10 +35,9 @@ struct Sighted {
 
 #[derive(Default)]
 pub(super) struct Waits {
-    /// By word.
-    all: BTreeMap<u64, Sighted>,
-    /// That of the oldest wait, with its word and the time of the last inquiry.
-    stall: Option<(u64, Stall, Moment)>,
+    all: BTreeMap<WaitId, Sighted>,
+    /// That of the oldest wait, with the time of the last inquiry.
+    stall: Option<(WaitId, Stall, Moment)>,
     /// The waits whose peers have been found lost once. A kernel that gets little time shows them again only in a later stall.
     suspects: Vec<Wait>,
 }
@@ -41,9 +47,10 @@ impl Waits {
     pub(super) fn survey(&mut self, status: &Status, endpoint: &Endpoint) -> Result<(), Fault> {
         let now = Moment::now();
         self.sight(status, now);
-        self.stall.take_if(|(word, ..)| {
+        self.forget(now);
+        self.stall.take_if(|(id, ..)| {
             self.all
-                .get(word)
+                .get(id)
                 .is_none_or(|wait| now - wait.last_seen > RECENT + Stall::PAUSE)
         });
         let is_steady = |wait: &Sighted| {
@@ -52,13 +59,13 @@ impl Waits {
         let steady = self.all.iter().filter(|(_, wait)| is_steady(wait));
         let Some((&oldest, since)) = steady
             .clone()
-            .map(|(word, wait)| (word, wait.since))
+            .map(|(id, wait)| (id, wait.since))
             .min_by_key(|&(_, since)| since)
         else {
             return Ok(());
         };
-        let is_early = |(word, _, last): &(u64, Stall, Moment)| {
-            now - *last < Stall::PAUSE || !is_steady(&self.all[word])
+        let is_early = |(id, _, last): &(WaitId, Stall, Moment)| {
+            now - *last < Stall::PAUSE || !is_steady(&self.all[id])
         };
         let are_all = self
             .all
@@ -89,22 +96,28 @@ impl Waits {
                 .iter()
                 .filter(|cell| cell.load(Relaxed) != 0)
                 .map(|cell| cell.swap(0, Relaxed));
-            for (word, report) in words.filter_map(|word| Some((word, Report::decode(word)?))) {
-                let fresh = Sighted {
-                    report,
-                    label: 0,
-                    since: now,
-                    last_seen: now,
-                    sightings: 0,
-                };
-                let wait = self.all.entry(word).or_insert(fresh);
-                (wait.label, wait.last_seen, wait.sightings) =
-                    (label.load(Relaxed), now, wait.sightings + 1);
-            }
+            words.for_each(|word| self.note((word, label.load(Relaxed)), now));
         }
-        self.all.retain(|_, wait| now - wait.last_seen < FORGOTTEN);
-        if self.all.is_empty() {
-            self.suspects.clear();
+    }
+
+    fn note(&mut self, id @ (word, label): WaitId, now: Moment) {
+        let Some(report) = Report::decode(word) else {
+            return;
+        };
+        let wait = self.all.entry(id).or_insert(Sighted {
+            report,
+            label,
+            since: now,
+            last_seen: now,
+            sightings: 0,
+        });
+        wait.since += (now - wait.last_seen).saturating_sub(LONGEST_GAP);
+        (wait.last_seen, wait.sightings) = (now, wait.sightings + 1);
+    }
+
+    fn forget(&mut self, now: Moment) {
+        if self.all.len() > MOST_REMEMBERED {
+            (self.all).retain(|_, wait| now - wait.last_seen < LONGEST_GAP);
         }
     }
 }
@@ -126,6 +139,45 @@ impl Sighted {
             },
             call: endpoint.recall(self.label),
             place: Some((channel, step.into())),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn word(step: u32) -> u64 {
+        let report = Report {
+            cause: Cause::AwaitsData,
+            channel: 0,
+            peer: 1,
+            step,
+        };
+        report.encode()
+    }
+
+    #[test]
+    fn a_wait_that_seldom_shows_itself_still_nears_its_deadline() {
+        let (mut waits, mut now) = (Waits::default(), Moment::now());
+        for _ in 0..SIGHTINGS_TO_INQUIRE {
+            now += Duration::from_secs(60);
+            waits.forget(now);
+            waits.note((word(7), 1), now);
+        }
+        let wait = &waits.all[&(word(7), 1)];
+        assert_eq!(wait.sightings, SIGHTINGS_TO_INQUIRE);
+        assert_eq!(now - wait.since, (SIGHTINGS_TO_INQUIRE - 1) * LONGEST_GAP);
+    }
+
+    #[test]
+    fn waits_that_have_ended_do_not_pile_up() {
+        let (mut waits, mut now) = (Waits::default(), Moment::now());
+        for step in 0..5000 {
+            now += Duration::from_millis(10);
+            waits.note((word(step), 1), now);
+            waits.forget(now);
+            assert!((1..=MOST_REMEMBERED).contains(&waits.all.len()));
         }
     }
 }

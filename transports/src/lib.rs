@@ -19,6 +19,8 @@ mod local;
 mod net;
 mod os;
 mod rank;
+#[cfg(test)]
+mod testing;
 mod topology;
 
 pub use bootstrap::InitParams;

@@ -48,3 +48,20 @@ impl Endpoint {
         lock(&self.handle.0.steps).file = None;
     }
 }
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_rank_that_is_a_step_behind_at_start_up_passes_on_the_blame() {
+        let joined = crate::testing::join("aaa", |_, _| {});
+        let ranks = Vec::from_iter(joined.into_iter().map(Result::unwrap));
+        ranks[2].set_timeout(std::time::Duration::from_secs(2));
+        [0, 2, 2].iter().for_each(|&rank| ranks[rank].step(None));
+        std::thread::scope(|scope| {
+            scope.spawn(|| ranks[0].meet(1).unwrap());
+            let outcome = ranks[2].meet(0);
+            ranks[1].step(None);
+            assert_eq!(outcome.unwrap_err().culprit, Some(1));
+        });
+    }
+}

@@ -117,17 +117,3 @@ fn a_rank_that_leaves_is_named_only_when_it_is_needed() {
     assert_fault(&fault, PeerLost, "rank 1 has exited");
     assert_eq!(fault.culprit, Some(1));
 }
-
-#[test]
-fn a_rank_that_is_a_step_behind_at_start_up_passes_on_the_blame() {
-    let joined = super::harness::join("aaa", |_, _| {});
-    let ranks = Vec::from_iter(joined.into_iter().map(Result::unwrap));
-    ranks[2].set_timeout(std::time::Duration::from_secs(2));
-    [0, 2, 2].iter().for_each(|&rank| ranks[rank].step(None));
-    std::thread::scope(|scope| {
-        scope.spawn(|| ranks[0].meet(1).unwrap());
-        let outcome = ranks[2].meet(0);
-        ranks[1].step(None);
-        assert_eq!(outcome.unwrap_err().culprit, Some(1));
-    });
-}

@@ -1,7 +1,7 @@
 //! A job whose ranks one thread drives.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 use std::{ptr, slice, thread};
 
 use roundel_device::element::{DataType, Fold};
@@ -9,14 +9,10 @@ use roundel_device::wire::simple::{DIGEST, FOLD, fold_word};
 use roundel_device::wire::{Format, Protocol, SLOTS};
 
 use crate::connection::Staging;
+pub(super) use crate::testing::*;
 use crate::*;
 
-pub(super) const SLOT_LEN: u32 = 16 << 10;
 pub(super) const HEADER: usize = Format::of(Protocol::Simple).header as usize;
-/// Counters cross 2^32 in the first lap of the slots.
-pub(super) const FIRST_STEP: u64 = (1 << 32) - 3;
-/// For what should not time out.
-const LONG: Duration = Duration::from_secs(60);
 
 pub(super) const CALL: Record = Record {
     lane: Lane::COLLECTIVES,
@@ -24,84 +20,11 @@ pub(super) const CALL: Record = Record {
     signature: [0; 4],
 };
 
-#[derive(Debug)]
-struct Plain;
-
-impl CallFormatter for Plain {
-    fn describe(&self, call: &Record) -> String {
-        format!("call {}", call.signature[0])
-    }
-
-    fn disagreement(&self, calls: [(usize, Record); 2]) -> Option<String> {
-        let told = calls.map(|(rank, call)| format!("rank {rank} made {}", self.describe(&call)));
-        Some(told.join(", but "))
-    }
-
-    fn needs_all(&self, _: &Record) -> bool {
-        true
-    }
-}
-
-/// On loopback, and without verbs unless a variable says otherwise.
-pub(super) fn options(variables: &[(&str, &str)]) -> Options {
-    let defaults = [("ROUNDEL_SOCKET_IFNAME", "lo"), ("ROUNDEL_IB_DISABLE", "1")];
-    let find = |wanted: &str| {
-        let found = (variables.iter().chain(&defaults)).find(|(name, _)| *name == wanted);
-        found.map(|(_, value)| value.to_string())
-    };
-    Options::read(find).unwrap()
-}
-
 pub(super) fn reducer() -> Reducer {
     Reducer::start("127.0.0.1:0", &options(&[])).unwrap()
 }
 
-/// Joins a rank for each letter, which names its node.
-pub(super) fn join(
-    nodes: &str,
-    adjust: impl Fn(usize, &mut InitParams) + Sync,
-) -> Vec<Result<Endpoint, Fault>> {
-    let id = JobId::local().unwrap();
-    let join = |rank, node: char| {
-        let mut params = InitParams {
-            settings: Settings {
-                ranks: nodes.len(),
-                max_blocks: None,
-                transport: None,
-                allows_p2p: true,
-                allows_shm: true,
-                p2p_level: Default::default(),
-                direct: false,
-                has_foreign_buffers: false,
-                slot_lens: [SLOT_LEN; 3],
-                network_slot_lens: [SLOT_LEN; 3],
-                first_step: FIRST_STEP,
-                streams: 1,
-                queue_pairs: 1,
-                cross_nic: None,
-                reducers: ServerList::default(),
-                nvls: false,
-            },
-            options: options(&[]).into(),
-            abort: None,
-            parent: None,
-            call_formatter: &Plain,
-            tuning_table: Vec::new(),
-        };
-        adjust(rank, &mut params);
-        let options = Arc::make_mut(&mut params.options);
-        (options.node, options.timeout) = (Some(node.into()), LONG);
-        params.settings.reducers = ServerList::of(&params.options.reducers);
-        Endpoint::join(id, rank, &LocalDevice::host(), &params)
-    };
-    thread::scope(|scope| {
-        let start = |(rank, node)| scope.spawn(move || join(rank, node));
-        let ranks = Vec::from_iter(nodes.chars().enumerate().map(start));
-        ranks.into_iter().map(|rank| rank.join().unwrap()).collect()
-    })
-}
-
-/// The same with these reducers, where nothing goes wrong.
+/// As [`join`], with these reducers, where nothing goes wrong.
 pub(super) fn job_with(
     nodes: &str,
     reducers: &[impl ToString + Sync],

@@ -64,6 +64,22 @@ pub(super) fn copies_strings(len: usize) -> bool {
     }
 }
 
+/// The copy that [`copies_strings`] recommends. The C library's chooses well, except that it may take a loop on AMD's CPUs.
+///
+/// # Safety
+///
+/// Both are valid for `len` bytes, and are the same or do not overlap.
+#[inline(always)]
+pub(super) unsafe fn copy_local(source: *const u8, target: *mut u8, len: usize) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        match *IS_AMD && source != target.cast_const() {
+            true => copy_string(source, target, len),
+            false => target.copy_from(source, len),
+        }
+    }
+}
+
 /// Copies by the CPU's string instruction, which fills whole lines without reading them. A later store cannot overtake it.
 ///
 /// # Safety

@@ -16,7 +16,7 @@ mod x86;
 
 use std::sync::LazyLock;
 
-use super::cache::{IS_ZEN_5_OR_LATER, copies_strings, copy_string};
+use super::cache::{copies_strings, copy_local};
 use crate::element::{DataType, Fold};
 use crate::mean::Weight;
 pub use custom::{Combine, LoadedFold, Loops};
@@ -104,11 +104,7 @@ impl Folds {
                 (sources, targets, len, mode.streamed, mode.looks_ahead)
                 && copies_strings(len)
             {
-                // The C library may choose a loop on AMD's CPUs.
-                match *IS_ZEN_5_OR_LATER && *source != target.cast_const() {
-                    true => copy_string(*source, *target, len),
-                    false => target.copy_from(*source, len),
-                }
+                copy_local(*source, *target, len);
             } else if mode.streamed != 0 || len >= ALIGN_FROM {
                 self.fold_aligned(sources, targets, len, mode);
             } else {

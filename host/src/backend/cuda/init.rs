@@ -182,7 +182,7 @@ impl Cuda {
         endpoint.step(None);
         (0..endpoint.settings().ranks)
             .filter(|&peer| peer != rank && endpoint.members().have_one_context(rank, peer))
-            .try_for_each(|peer| endpoint.meet(peer).map(drop))
+            .try_for_each(|peer| endpoint.meet(peer, &[]).map(drop))
             .map_err(|fault| self.fail(fault))
     }
 }

@@ -70,10 +70,11 @@ impl Switch {
     }
 
     fn take_steps(own_ranks: &[(&Arc<Device>, &Endpoint)]) -> Result<Vec<Self>, Fault> {
+        let endpoints = Vec::from_iter(own_ranks.iter().map(|&(_, endpoint)| endpoint));
         // A node's first rank comes before its others here too, if this thread has it.
         let switches = own_ranks
             .iter()
-            .map(|(device, endpoint)| Self::open(device, endpoint));
+            .map(|(device, endpoint)| Self::open(device, endpoint, &endpoints));
         let mut switches = switches.collect::<Result<Vec<_>, _>>()?;
         let meet = |switches: &[Self]| {
             own_ranks
@@ -84,7 +85,7 @@ impl Switch {
                 .zip(own_ranks)
                 .try_for_each(|(switch, (_, endpoint))| {
                     let mut peers = switch.ranks.iter().filter(|&&peer| peer != switch.rank);
-                    peers.try_for_each(|&peer| endpoint.meet(peer).map(drop))
+                    peers.try_for_each(|&peer| endpoint.meet(peer, &endpoints).map(drop))
                 })
         };
         // Binding would wait in the driver for every GPU to join, where no timeout reaches.
@@ -97,7 +98,7 @@ impl Switch {
         meet(&switches).map(|()| switches)
     }
 
-    fn open(device: &Device, endpoint: &Endpoint) -> Result<Self, Fault> {
+    fn open(device: &Device, endpoint: &Endpoint, held_up: &[&Endpoint]) -> Result<Self, Fault> {
         let (rank, settings) = (endpoint.handle().rank(), endpoint.settings());
         let (ranks, slot_len) = (
             node_of(endpoint, rank),
@@ -133,7 +134,7 @@ impl Switch {
                 &device.context,
                 ranks.len(),
                 lens,
-                Some(endpoint.meet(ranks[0])?.ok_or_else(lack)?),
+                Some(endpoint.meet(ranks[0], held_up)?.ok_or_else(lack)?),
             )?
         };
         multicast.join()?;

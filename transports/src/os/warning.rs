@@ -34,7 +34,12 @@ pub(crate) struct Warnings(Duration);
 
 impl Warnings {
     pub(crate) fn before(timeout: Duration) -> Self {
-        Self((timeout / 2).min(Duration::from_secs(60)))
+        Self((timeout / 2).clamp(Duration::from_nanos(1), Duration::from_secs(60)))
+    }
+
+    /// Leaves out those that were due by then.
+    pub(crate) fn skip(&mut self, waited: Duration) {
+        while self.due(waited).is_some() {}
     }
 
     /// The time that has just been passed, if one has.

@@ -31,6 +31,8 @@ struct Sighted {
     since: Moment,
     last_seen: Moment,
     sightings: u32,
+    /// How long it had lasted when it was last the oldest of an inquiry.
+    inquired_until: Duration,
 }
 
 #[derive(Default)]
@@ -78,9 +80,15 @@ impl Waits {
         let waits = steady.map(|(_, wait)| wait.describe(endpoint));
         // Through the switch, one role may wait for another of its own rank, whose wait then says why.
         let waits = Vec::from_iter(waits.filter(|wait| wait.peer != endpoint.handle().rank()));
-        let (_, stall, last) = self
-            .stall
-            .get_or_insert_with(|| (oldest, endpoint.stall(since), now));
+        let (id, stall, last) = self.stall.get_or_insert_with(|| {
+            let inquired_until = self.all[&oldest].inquired_until;
+            (
+                oldest,
+                endpoint.stall(since).warned_until(inquired_until),
+                now,
+            )
+        });
+        (self.all.entry(*id)).and_modify(|wait| wait.inquired_until = now - wait.since);
         stall.inquire_remembering(&waits, are_all, &mut self.suspects)?;
         *last = Moment::now();
         for wait in self.all.values_mut() {
@@ -110,6 +118,7 @@ impl Waits {
             since: now,
             last_seen: now,
             sightings: 0,
+            inquired_until: Duration::ZERO,
         });
         wait.since += (now - wait.last_seen).saturating_sub(LONGEST_GAP);
         (wait.last_seen, wait.sightings) = (now, wait.sightings + 1);

@@ -56,6 +56,12 @@ impl Stall {
         }
     }
 
+    /// Leaves out the warnings that an earlier stall has given, in the first so much of the same wait.
+    pub fn warned_until(mut self, waited: Duration) -> Self {
+        self.warnings.skip(waited);
+        self
+    }
+
     /// Fails if the rank's waits, which it has polled since the last inquiry, can never end or have lasted too long.
     /// `are_all` tells whether nothing else of the rank can move.
     pub fn inquire(&mut self, waits: &[Wait], are_all: bool) -> Result<(), Fault> {

@@ -100,3 +100,11 @@ fn warnings_start_at_a_minute_and_double() {
     let due = (0..500).filter_map(|second| warnings.due(Duration::from_secs(second)));
     assert!(due.eq([60, 120, 240, 480].map(Duration::from_secs)));
 }
+
+#[test]
+fn warnings_that_were_given_are_not_repeated() {
+    let mut warnings = Warnings::before(Duration::MAX);
+    warnings.skip(Duration::from_secs(130));
+    let due = (130..500).filter_map(|second| warnings.due(Duration::from_secs(second)));
+    assert!(due.eq([240, 480].map(Duration::from_secs)));
+}

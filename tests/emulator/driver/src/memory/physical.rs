@@ -10,7 +10,7 @@ use super::directory::Directory;
 use super::pages::Pages;
 use super::shareable::{Content, Descriptor, Label, Registry, host_refused, is_shareable};
 use crate::driver::Driver;
-use crate::error::{Result, ensure, no_flags};
+use crate::error::{Result, bail, ensure, no_flags};
 use crate::settings::MOST_DEVICES;
 
 /// The unit of physical memory, mappings and bindings.
@@ -77,14 +77,17 @@ impl Physical {
 
     pub(super) fn open(label: Label, physical: u32, descriptor: Descriptor) -> Result<Arc<Self>> {
         OPEN.find_or(label, || {
-            // A process's number, or a descriptor's, may have passed to another.
-            ensure!(
-                descriptor.label() == Some(label),
-                INVALID_VALUE,
-                "process {} has ended or is out of reach",
-                descriptor.process
-            );
-            Self::new(label, physical, descriptor.open()?, None)
+            // A process's number, or a descriptor's, may have passed to another, even while it is being opened.
+            let is_it = |descriptor: Descriptor| descriptor.label() == Some(label);
+            let file = is_it(descriptor).then(|| descriptor.open()).transpose()?;
+            let Some(file) = file.filter(|file| is_it(Descriptor::of(file))) else {
+                let process = descriptor.process;
+                bail!(
+                    INVALID_VALUE,
+                    "process {process} has ended or is out of reach"
+                );
+            };
+            Self::new(label, physical, file, None)
         })
     }
 

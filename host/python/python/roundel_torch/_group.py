@@ -2,6 +2,7 @@
 
 PyTorch's own group would do that too. But it wraps a Python backend's work in one that can only wait and give a
 future, so `is_completed` would stay false and a receive from any rank would fail. This group takes the wrapper off.
+Going round the dispatcher would be faster, but would skip its hooks, such as the check for NaNs.
 """
 
 # mypy: disable-error-code="override, assignment"

@@ -20,7 +20,7 @@ mod net;
 mod os;
 mod rank;
 #[cfg(test)]
-mod testing;
+mod tests;
 mod topology;
 
 pub use bootstrap::InitParams;

@@ -57,7 +57,7 @@ mod tests {
     use std::thread;
     use std::time::Duration;
 
-    use crate::testing::join;
+    use crate::tests::join;
 
     /// One thread has ranks 0 and 3, and awaits rank 1 as either. Rank 2 is a step ahead, and asks rank 0.
     #[test]

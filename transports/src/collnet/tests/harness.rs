@@ -9,7 +9,7 @@ use roundel_device::wire::simple::{DIGEST, FOLD, fold_word};
 use roundel_device::wire::{Format, Protocol, SLOTS};
 
 use crate::connection::Staging;
-pub(super) use crate::testing::*;
+pub(super) use crate::tests::*;
 use crate::*;
 
 pub(super) const HEADER: usize = Format::of(Protocol::Simple).header as usize;

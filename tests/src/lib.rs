@@ -26,7 +26,7 @@ pub fn usual_built_ins() -> Vec<Algorithm> {
 
 /// The longest sweeps take one in so many of their cases: all of them under `ROUNDEL_TEST_THOROUGH`, which CI sets.
 pub fn thinning() -> usize {
-    if cfg!(is_thorough) { 1 } else { 4 }
+    if cfg!(is_thorough) { 1 } else { 8 }
 }
 
 /// Runs `body` for each rank on a thread of its own, and returns the results in rank order.

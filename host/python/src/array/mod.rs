@@ -3,12 +3,14 @@
 mod buffer;
 mod cuda;
 mod dlpack;
+mod ndarray;
 pub mod shared;
 
 use pyo3::prelude::*;
 use roundel::DataType;
 use roundel::raw::Buffer;
 use roundel_foreign::Place;
+use smallvec::SmallVec;
 
 use self::buffer::Export;
 use self::shared::SharedArray;
@@ -44,7 +46,7 @@ pub struct Loans {
     pub stream: Option<usize>,
     /// The arrays' own streams, without repeats.
     pub producers: Vec<usize>,
-    pub owners: Vec<Py<PyAny>>,
+    pub owners: SmallVec<[Py<PyAny>; 2]>,
     exports: Vec<Export>,
 }
 
@@ -54,7 +56,7 @@ impl Loans {
             place,
             stream,
             producers: Vec::new(),
-            owners: Vec::new(),
+            owners: SmallVec::new(),
             exports: Vec::new(),
         }
     }
@@ -130,8 +132,12 @@ impl Loans {
             return Ok(Some(shared.get().describe()));
         }
         let has_buffer = buffer::is_offered(object);
-        // On the host, an export keeps its array alive.
-        if !(has_buffer && self.place == Place::Host) {
+        if has_buffer && self.place == Place::Host {
+            if let Some(found) = ndarray::describe(object) {
+                self.owners.push(object.clone().unbind());
+                return Ok(Some(found));
+            }
+        } else {
             self.owners.push(object.clone().unbind());
             if let Some(found) = dlpack::exchange(object)? {
                 return Ok(Some(found));
@@ -144,6 +150,7 @@ impl Loans {
                 return Ok(None);
             }
         }
+        // On the host, an export keeps its array alive.
         let (found, export) = buffer::describe(object)?;
         self.exports.push(export);
         Ok(Some(found))

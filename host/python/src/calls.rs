@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use pyo3::prelude::*;
-use pyo3::types::{PyDict, PyRange, PyRangeMethods};
+use pyo3::types::{PyRange, PyRangeMethods};
 use roundel::Collective;
 use roundel::raw::{Buffer, Operation};
 
@@ -12,11 +12,10 @@ use crate::communicator::Communicator;
 use crate::error::invalid;
 use crate::group::{self, submit};
 use crate::options::natural;
-use crate::request::{Draft, Kind};
+use crate::request::{Draft, How, Kind};
 
 type This<'py> = Bound<'py, Communicator>;
 type Object<'py> = Bound<'py, PyAny>;
-type Keywords<'py> = Bound<'py, PyDict>;
 type Arrays = [Option<Array>; 2];
 
 fn collective(collective: Collective, root: usize) -> Kind {
@@ -49,7 +48,7 @@ fn in_place_or_apart(
 fn run<'py>(
     this: &This<'py>,
     (kind, op): (Kind, Option<&str>),
-    how: Option<&Keywords<'py>>,
+    how: How<'_, 'py>,
     arrays: impl FnOnce(&mut Draft<'py>) -> PyResult<Arrays>,
 ) -> PyResult<()> {
     let mut draft = Draft::new(this, how)?;
@@ -63,7 +62,7 @@ fn by_blocks<'py>(
     (which, op): (Collective, Option<&str>),
     (input, output): (&Object<'py>, Option<&Object<'py>>),
     counts: Option<Vec<usize>>,
-    how: Option<&Keywords<'py>>,
+    how: How<'_, 'py>,
 ) -> PyResult<()> {
     let Communicator { index, ranks, .. } = *this.get();
     if counts.is_some() && output.is_none() {
@@ -98,15 +97,38 @@ fn range_of(given: &Bound<'_, PyRange>) -> PyResult<Range<usize>> {
     }
 }
 
-#[pymethods]
-impl Communicator {
-    #[pyo3(signature = (input, output = None, *, op = "sum", **how))]
+/// Defines methods whose second parameter gathers the keywords that every call takes.
+///
+/// With `**`, Python would build a tuple and a dict for each call.
+macro_rules! calls {
+    ($(#[pyo3(signature = $signature:tt)] fn $name:ident<$py:lifetime> $parameters:tt -> PyResult<()> $body:block)*) => {$(
+        calls!($name $py $signature $parameters $body [stream factor summation codec epilogue algorithm protocol channels]);
+    )*};
+    (
+        $name:ident $py:lifetime ($($signature:tt)*)
+        ($this:ident: $this_type:ty, $how:ident: $how_type:ty $(, $($parameters:tt)*)?)
+        $body:block [$($keyword:ident)*]
+    ) => {
+        #[pymethods]
+        impl Communicator {
+            #[pyo3(signature = ($($signature)*, $($keyword = None),*))]
+            #[allow(clippy::too_many_arguments)]
+            fn $name<$py>($this: $this_type, $($($parameters)*)? $($keyword: Option<&Object<$py>>),*) -> PyResult<()> {
+                let $how: $how_type = &[$((stringify!($keyword), $keyword)),*];
+                $body
+            }
+        }
+    };
+}
+
+calls!(
+    #[pyo3(signature = (input, output = None, *, op = "sum"))]
     fn all_reduce<'py>(
         this: &This<'py>,
+        how: How<'_, 'py>,
         input: &Object<'py>,
         output: Option<&Object<'py>>,
         op: &str,
-        how: Option<&Keywords<'py>>,
     ) -> PyResult<()> {
         let kind = collective(Collective::AllReduce, 0);
         run(this, (kind, Some(op)), how, |draft| {
@@ -114,13 +136,13 @@ impl Communicator {
         })
     }
 
-    #[pyo3(signature = (input, output = None, *, counts = None, **how))]
+    #[pyo3(signature = (input, output = None, *, counts = None))]
     fn all_gather<'py>(
         this: &This<'py>,
+        how: How<'_, 'py>,
         input: &Object<'py>,
         output: Option<&Object<'py>>,
         #[pyo3(from_py_with = natural)] counts: Option<Vec<usize>>,
-        how: Option<&Keywords<'py>>,
     ) -> PyResult<()> {
         by_blocks(
             this,
@@ -131,14 +153,14 @@ impl Communicator {
         )
     }
 
-    #[pyo3(signature = (input, output = None, *, op = "sum", counts = None, **how))]
+    #[pyo3(signature = (input, output = None, *, op = "sum", counts = None))]
     fn reduce_scatter<'py>(
         this: &This<'py>,
+        how: How<'_, 'py>,
         input: &Object<'py>,
         output: Option<&Object<'py>>,
         op: &str,
         #[pyo3(from_py_with = natural)] counts: Option<Vec<usize>>,
-        how: Option<&Keywords<'py>>,
     ) -> PyResult<()> {
         by_blocks(
             this,
@@ -149,13 +171,13 @@ impl Communicator {
         )
     }
 
-    #[pyo3(signature = (input, output = None, *, root, **how))]
+    #[pyo3(signature = (input, output = None, *, root))]
     fn broadcast<'py>(
         this: &This<'py>,
+        how: How<'_, 'py>,
         input: Option<&Object<'py>>,
         output: Option<&Object<'py>>,
         #[pyo3(from_py_with = natural)] root: usize,
-        how: Option<&Keywords<'py>>,
     ) -> PyResult<()> {
         let is_root = root == this.get().index;
         run(
@@ -170,14 +192,14 @@ impl Communicator {
         )
     }
 
-    #[pyo3(signature = (input, output = None, *, root, op = "sum", **how))]
+    #[pyo3(signature = (input, output = None, *, root, op = "sum"))]
     fn reduce<'py>(
         this: &This<'py>,
+        how: How<'_, 'py>,
         input: &Object<'py>,
         output: Option<&Object<'py>>,
         #[pyo3(from_py_with = natural)] root: usize,
         op: &str,
-        how: Option<&Keywords<'py>>,
     ) -> PyResult<()> {
         let is_root = root == this.get().index;
         run(
@@ -191,14 +213,14 @@ impl Communicator {
         )
     }
 
-    #[pyo3(signature = (input, output = None, *, counts = None, ranges = None, **how))]
+    #[pyo3(signature = (input, output = None, *, counts = None, ranges = None))]
     fn all_to_all<'py>(
         this: &This<'py>,
+        how: How<'_, 'py>,
         input: &Object<'py>,
         output: Option<&Object<'py>>,
         #[pyo3(from_py_with = natural)] counts: Option<[Vec<usize>; 2]>,
         ranges: Option<[Vec<Bound<'py, PyRange>>; 2]>,
-        how: Option<&Keywords<'py>>,
     ) -> PyResult<()> {
         let kind = match (counts, ranges) {
             (None, None) => Kind::Plain(Operation::AllToAll { counts: None }),
@@ -215,14 +237,14 @@ impl Communicator {
         })
     }
 
-    #[pyo3(signature = (input, output = None, *, root, counts = None, **how))]
+    #[pyo3(signature = (input, output = None, *, root, counts = None))]
     fn gather<'py>(
         this: &This<'py>,
+        how: How<'_, 'py>,
         input: &Object<'py>,
         output: Option<&Object<'py>>,
         #[pyo3(from_py_with = natural)] root: usize,
         #[pyo3(from_py_with = natural)] counts: Option<Vec<usize>>,
-        how: Option<&Keywords<'py>>,
     ) -> PyResult<()> {
         let output = output.filter(|_| root == this.get().index);
         run(this, (Kind::Gather(root, counts), None), how, |draft| {
@@ -230,14 +252,14 @@ impl Communicator {
         })
     }
 
-    #[pyo3(signature = (input, output, *, root, counts = None, **how))]
+    #[pyo3(signature = (input, output, *, root, counts = None))]
     fn scatter<'py>(
         this: &This<'py>,
+        how: How<'_, 'py>,
         input: Option<&Object<'py>>,
         output: &Object<'py>,
         #[pyo3(from_py_with = natural)] root: usize,
         #[pyo3(from_py_with = natural)] counts: Option<Vec<usize>>,
-        how: Option<&Keywords<'py>>,
     ) -> PyResult<()> {
         let input = input.filter(|_| root == this.get().index);
         run(this, (Kind::Scatter(root, counts), None), how, |draft| {
@@ -245,12 +267,12 @@ impl Communicator {
         })
     }
 
-    #[pyo3(signature = (input, peer, **how))]
+    #[pyo3(signature = (input, peer, *))]
     fn send<'py>(
         this: &This<'py>,
+        how: How<'_, 'py>,
         input: &Object<'py>,
         #[pyo3(from_py_with = natural)] peer: usize,
-        how: Option<&Keywords<'py>>,
     ) -> PyResult<()> {
         let kind = Kind::Plain(Operation::Send { peer });
         run(this, (kind, None), how, |draft| {
@@ -258,12 +280,12 @@ impl Communicator {
         })
     }
 
-    #[pyo3(signature = (output, peer, **how))]
+    #[pyo3(signature = (output, peer, *))]
     fn recv<'py>(
         this: &This<'py>,
+        how: How<'_, 'py>,
         output: &Object<'py>,
         #[pyo3(from_py_with = natural)] peer: usize,
-        how: Option<&Keywords<'py>>,
     ) -> PyResult<()> {
         let kind = Kind::Plain(Operation::Recv { peer });
         run(this, (kind, None), how, |draft| {
@@ -271,21 +293,21 @@ impl Communicator {
         })
     }
 
-    #[pyo3(signature = (**how))]
-    fn barrier<'py>(this: &This<'py>, how: Option<&Keywords<'py>>) -> PyResult<()> {
+    #[pyo3(signature = (*))]
+    fn barrier<'py>(this: &This<'py>, how: How<'_, 'py>) -> PyResult<()> {
         run(this, (Kind::Plain(Operation::Barrier), None), how, |_| {
             Ok([None; 2])
         })
     }
 
-    #[pyo3(signature = (name, input, output, *, op = None, **how))]
+    #[pyo3(signature = (name, input, output, *, op = None))]
     fn custom<'py>(
         this: &This<'py>,
+        how: How<'_, 'py>,
         name: String,
         input: &Object<'py>,
         output: &Object<'py>,
         op: Option<&str>,
-        how: Option<&Keywords<'py>>,
     ) -> PyResult<()> {
         let kind = Kind::Plain(Operation::Promised {
             collective: op.map_or(Collective::Custom, |_| Collective::CustomReduce),
@@ -296,7 +318,10 @@ impl Communicator {
             apart(draft, Some(input), Some(output))
         })
     }
+);
 
+#[pymethods]
+impl Communicator {
     #[pyo3(signature = (pieces, output, *, stream = None))]
     fn invariant_sum<'py>(
         this: &This<'py>,
@@ -307,9 +332,7 @@ impl Communicator {
         if group::is_open() {
             return Err(invalid("`invariant_sum` cannot be in a group"));
         }
-        let how = PyDict::new(this.py());
-        how.set_item("stream", stream)?;
-        let mut draft = Draft::new(this, Some(&how))?;
+        let mut draft = Draft::new(this, &[("stream", stream)])?;
         let output = draft.loans.write("output", output)?;
         let mut buffers = Vec::new();
         for piece in &pieces {

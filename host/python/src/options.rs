@@ -15,25 +15,27 @@ use crate::names::find;
 const OPTIONS: &str =
     "timeout, summation, transport, direct, buffer_sizes, max_blocks, reducers, nvls, variables";
 
-/// Gives `take` each keyword that is not `None`. It returns false for one that is not among the `known`.
-pub fn each_keyword<'py>(
+/// Names the keyword in an error that is not Roundel's own.
+pub fn of_keyword(python: Python<'_>, name: &str, error: PyErr) -> PyErr {
+    match error.is_instance_of::<crate::error::Error>(python) {
+        true => error,
+        false => invalid(format!("`{name}` is wrong: {error}")),
+    }
+}
+
+/// Gives `take` each keyword that is not `None`. It returns false for one that is not among the [`OPTIONS`].
+fn each_keyword<'py>(
     keywords: Option<&Bound<'py, PyDict>>,
-    known: &str,
     mut take: impl FnMut(&str, &Bound<'py, PyAny>) -> PyResult<bool>,
 ) -> PyResult<()> {
     for (name, value) in keywords.into_iter().flatten() {
         let name: &str = name.extract()?;
         let is_known = match value.is_none() {
-            true => known.split(", ").any(|known| known == name),
-            false => take(name, &value).map_err(|error| {
-                match error.is_instance_of::<crate::error::Error>(value.py()) {
-                    true => error,
-                    false => invalid(format!("`{name}` is wrong: {error}")),
-                }
-            })?,
+            true => OPTIONS.split(", ").any(|known| known == name),
+            false => take(name, &value).map_err(|error| of_keyword(value.py(), name, error))?,
         };
         if !is_known {
-            let message = format!("there is no option `{name}`; choose from {known}");
+            let message = format!("there is no option `{name}`; choose from {OPTIONS}");
             return Err(PyTypeError::new_err(message));
         }
     }
@@ -83,7 +85,7 @@ pub fn protocol(name: &str) -> PyResult<Protocol> {
 pub fn config(options: Option<&Bound<'_, PyDict>>) -> PyResult<Config> {
     log::start();
     let mut config = Config::new();
-    each_keyword(options, OPTIONS, |name, value| {
+    each_keyword(options, |name, value| {
         let so_far = std::mem::take(&mut config);
         config = match name {
             "timeout" => so_far.timeout(duration(value)?),

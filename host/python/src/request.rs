@@ -12,10 +12,11 @@ use crate::array::{Array, Loans};
 use crate::communicator::Communicator;
 use crate::error::invalid;
 use crate::names::{find, type_name};
-use crate::options::{self, each_keyword};
+use crate::options::{self, of_keyword};
 use crate::streams::{self, Overlap};
 
-const KEYWORDS: &str = "stream, factor, summation, codec, epilogue, algorithm, protocol, channels";
+/// A call's keywords by name, with the values that were given.
+pub type How<'a, 'py> = &'a [(&'static str, Option<&'a Bound<'py, PyAny>>)];
 
 /// An [`Operation`] that owns its counts.
 pub enum Kind {
@@ -111,13 +112,10 @@ pub struct Draft<'py> {
 }
 
 impl<'py> Draft<'py> {
-    pub fn new(
-        comm: &Bound<'py, Communicator>,
-        how: Option<&Bound<'py, PyDict>>,
-    ) -> PyResult<Self> {
+    pub fn new(comm: &Bound<'py, Communicator>, how: How<'_, 'py>) -> PyResult<Self> {
         let mut choices = None::<Box<Choices>>;
         let (mut stream, mut factor, mut epilogue) = (None, None, None);
-        each_keyword(how, KEYWORDS, |name, value| {
+        let mut take = |name: &str, value: &Bound<'py, PyAny>| {
             match name {
                 "stream" => stream = Some(comm.get().stream_of(value)?),
                 "factor" => factor = Some(value.clone()),
@@ -135,10 +133,15 @@ impl<'py> Draft<'py> {
                         Some(options::protocol(value.extract()?)?)
                 }
                 "channels" => choices.get_or_insert_default().channels = Some(value.extract()?),
-                _ => return Ok(false),
+                _ => unreachable!("no call has the keyword `{name}`"),
             }
-            Ok(true)
-        })?;
+            Ok(())
+        };
+        for &(name, value) in how {
+            if let Some(value) = value {
+                take(name, value).map_err(|error| of_keyword(comm.py(), name, error))?;
+            }
+        }
         let overlap = streams::open_overlap(comm);
         if let Some(overlap) = &overlap {
             if stream.is_some() {

@@ -2,6 +2,7 @@
 
 import array
 import ctypes
+import inspect
 from datetime import timedelta
 
 import numpy as np
@@ -90,9 +91,10 @@ def test_a_wrong_argument_is_named_and_harms_nothing(comm, call, words):
 
 
 def test_an_unknown_keyword_is_refused(comm):
-    with pytest.raises(TypeError, match="no option `sumation`; choose from .*summation"):
+    with pytest.raises(TypeError, match="all_reduce.* unexpected keyword argument 'sumation'"):
         comm.all_reduce(np.ones(1), sumation=None)
-    with pytest.raises(TypeError, match="no option `time_out`"):
+    assert "summation" in inspect.signature(comm.all_reduce).parameters
+    with pytest.raises(TypeError, match="no option `time_out`; choose from timeout"):
         roundel.Communicator.init_all(["cpu"], time_out=1)
 
 

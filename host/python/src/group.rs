@@ -4,11 +4,15 @@ use std::cell::RefCell;
 
 use pyo3::prelude::*;
 use roundel::raw::Rank;
+use smallvec::SmallVec;
 
 use crate::blocking::blocking;
 use crate::communicator::{Communicator, ended};
 use crate::error::{invalid, raise};
 use crate::request::Request;
+
+/// The lists of a short group stay on the stack.
+type Few<T> = SmallVec<[T; 4]>;
 
 #[derive(Default)]
 struct Open {
@@ -27,6 +31,7 @@ pub fn is_open() -> bool {
 }
 
 /// Runs or enqueues a call, now or at the end of the thread's group.
+#[inline(always)]
 pub fn submit(comm: &Bound<'_, Communicator>, request: Request) -> PyResult<()> {
     if is_open() {
         OPEN.with_borrow_mut(|open| open.calls.push((comm.clone().unbind(), request)));
@@ -42,7 +47,7 @@ pub fn submit(comm: &Bound<'_, Communicator>, request: Request) -> PyResult<()> 
 fn run(python: Python<'_>, calls: &[(Py<Communicator>, Request)]) -> PyResult<()> {
     // In one order, so that two threads cannot each hold what the other needs.
     let address = |comm: &Communicator| std::ptr::from_ref(comm).addr();
-    let mut comms = Vec::from_iter(calls.iter().map(|(comm, _)| comm.get()));
+    let mut comms = Few::from_iter(calls.iter().map(|(comm, _)| comm.get()));
     comms.sort_by_key(|comm| address(comm));
     comms.dedup_by_key(|comm| address(comm));
     comms.iter().try_for_each(|comm| comm.take_turn(python))?;
@@ -50,8 +55,8 @@ fn run(python: Python<'_>, calls: &[(Py<Communicator>, Request)]) -> PyResult<()
         || (calls.iter()).filter_map(|(comm, call)| Some((comm.get().gpu.as_ref()?, call)));
     let enqueued = blocking(python, || {
         let ranks = comms.iter().map(|comm| comm.lock_rank());
-        let ranks = ranks.collect::<roundel::Result<Vec<_>>>()?;
-        let mut made = Vec::with_capacity(calls.len());
+        let ranks = ranks.collect::<roundel::Result<Few<_>>>()?;
+        let mut made = Few::with_capacity(calls.len());
         for (comm, request) in calls {
             let index = comms.partition_point(|other| address(other) < address(comm.get()));
             let rank = ranks[index].as_ref().ok_or_else(ended)?;
@@ -59,7 +64,7 @@ fn run(python: Python<'_>, calls: &[(Py<Communicator>, Request)]) -> PyResult<()
             made.push((rank, unsafe { request.call(rank.rank()) }?));
         }
         on_gpus().try_for_each(|(gpu, request)| gpu.before(request))?;
-        let placed = Vec::from_iter(made.iter().map(|(rank, call)| (*rank, call)));
+        let placed = Few::from_iter(made.iter().map(|(rank, call)| (*rank, call)));
         // SAFETY: as above.
         unsafe { Rank::run_untyped(&placed) }
     });

@@ -112,6 +112,7 @@ pub struct Draft<'py> {
 }
 
 impl<'py> Draft<'py> {
+    #[inline(always)]
     pub fn new(comm: &Bound<'py, Communicator>, how: How<'_, 'py>) -> PyResult<Self> {
         let mut choices = None::<Box<Choices>>;
         let (mut stream, mut factor, mut epilogue) = (None, None, None);
@@ -164,6 +165,7 @@ impl<'py> Draft<'py> {
     }
 
     /// Takes the arrays that the rank has, and the name of the op if the call reduces.
+    #[inline(always)]
     pub fn finish(
         mut self,
         comm: &Communicator,
@@ -286,6 +288,7 @@ impl Request {
     /// # Safety
     ///
     /// The rank is that of its draft's communicator, and the loans outlive the call.
+    #[inline(always)]
     pub unsafe fn call(&self, rank: usize) -> roundel::Result<Call<'_>> {
         let stream = self.loans.stream.unwrap_or(0);
         let (operation, data_type) = (self.kind.operation(), self.data_type);

@@ -61,7 +61,27 @@ impl Loans {
         }
     }
 
+    #[inline(always)]
     pub fn read(&mut self, role: &str, object: &Bound<'_, PyAny>) -> PyResult<Array> {
+        let (source, viewed_as) = match object.cast_exact::<View>().map(Bound::get) {
+            Ok(view) => (view.source.bind(object.py()), Some(view.data_type)),
+            Err(_) => (object, None),
+        };
+        if self.place == Place::Host
+            && let Some(array) = ndarray::plain(source, viewed_as)
+        {
+            self.owners.push(source.clone().unbind());
+            return Ok(array);
+        }
+        self.read_by_protocol(role, source, viewed_as)
+    }
+
+    fn read_by_protocol(
+        &mut self,
+        role: &str,
+        object: &Bound<'_, PyAny>,
+        viewed_as: Option<DataType>,
+    ) -> PyResult<Array> {
         let refuse = |flaw: &str| Err(invalid(format!("the {role} {flaw}")));
         let found = match self.describe(object) {
             Ok(Some(found)) => found,
@@ -91,7 +111,7 @@ impl Loans {
         } else if !found.is_contiguous {
             return refuse("is not contiguous, in C's order");
         }
-        let data_type = match found.data_type {
+        let data_type = match viewed_as.map_or(found.data_type, Ok) {
             Ok(data_type) => data_type,
             Err(name) => {
                 return refuse(&format!(
@@ -112,6 +132,7 @@ impl Loans {
         })
     }
 
+    #[inline(always)]
     pub fn write(&mut self, role: &str, object: &Bound<'_, PyAny>) -> PyResult<Array> {
         let array = self.read(role, object)?;
         match array.is_writable {
@@ -121,23 +142,13 @@ impl Loans {
     }
 
     fn describe(&mut self, object: &Bound<'_, PyAny>) -> PyResult<Option<Described>> {
-        if let Ok(view) = object.cast_exact::<View>() {
-            let View { source, data_type } = view.get();
-            let data_type = Ok(*data_type);
-            let found = self.describe(source.bind(object.py()))?;
-            return Ok(found.map(|found| Described { data_type, ..found }));
-        }
         if let Ok(shared) = object.cast_exact::<SharedArray>() {
             self.owners.push(object.clone().unbind());
             return Ok(Some(shared.get().describe()));
         }
         let has_buffer = buffer::is_offered(object);
-        if has_buffer && self.place == Place::Host {
-            if let Some(found) = ndarray::describe(object) {
-                self.owners.push(object.clone().unbind());
-                return Ok(Some(found));
-            }
-        } else {
+        // On the host, an export keeps its array alive.
+        if !(has_buffer && self.place == Place::Host) {
             self.owners.push(object.clone().unbind());
             if let Some(found) = dlpack::exchange(object)? {
                 return Ok(Some(found));
@@ -150,7 +161,6 @@ impl Loans {
                 return Ok(None);
             }
         }
-        // On the host, an export keeps its array alive.
         let (found, export) = buffer::describe(object)?;
         self.exports.push(export);
         Ok(Some(found))

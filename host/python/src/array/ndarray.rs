@@ -6,10 +6,10 @@ use numpy::npyffi::{self, NPY_TYPES};
 use numpy::{PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods};
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
+use roundel::DataType;
 use roundel::raw::Buffer;
-use roundel_foreign::Place;
 
-use super::Described;
+use super::{Array, buffer};
 use crate::names::type_of_kind;
 
 /// Another flag may change what the buffer protocol says, as does the private one that deprecates writing.
@@ -31,7 +31,9 @@ fn is_ndarray(object: &Bound<'_, PyAny>) -> bool {
     static CLASS: PyOnceLock<Option<Py<PyAny>>> = PyOnceLock::new();
     let (python, class) = (object.py(), object.get_type());
     // A program that has no use for NumPy must not import it.
-    if CLASS.get(python).is_none() && !class.name().is_ok_and(|name| name == "ndarray") {
+    if CLASS.get(python).is_none()
+        && !(buffer::is_offered(object) && class.name().is_ok_and(|name| name == "ndarray"))
+    {
         return false;
     }
     let known = CLASS.get_or_init(python, || import_class(python));
@@ -40,7 +42,7 @@ fn is_ndarray(object: &Bound<'_, PyAny>) -> bool {
 
 /// Returns `None` for all that is left to the buffer protocol. A reference keeps the array from being resized.
 #[inline]
-pub(super) fn describe(object: &Bound<'_, PyAny>) -> Option<Described> {
+pub(super) fn plain(object: &Bound<'_, PyAny>, viewed_as: Option<DataType>) -> Option<Array> {
     if !is_ndarray(object) {
         return None;
     }
@@ -51,19 +53,21 @@ pub(super) fn describe(object: &Bound<'_, PyAny>) -> Option<Described> {
         (array, header.data, header.flags)
     };
     let dtype = array.dtype();
+    let (kind, size) = (dtype.kind(), dtype.itemsize());
     let is_plain = flags & !PLAIN_FLAGS == 0
+        && array.is_c_contiguous()
         && dtype.num() < NPY_TYPES::NPY_NTYPES_LEGACY as c_int
+        && matches!(kind, b'i' | b'u' | b'f')
         && dtype.is_native_byteorder() != Some(false);
-    let data_type = type_of_kind(dtype.kind(), dtype.itemsize()).filter(|_| is_plain)?;
-    Some(Described {
+    let data_type = viewed_as
+        .or_else(|| type_of_kind(kind, size))
+        .filter(|_| is_plain)?;
+    Some(Array {
         buffer: Buffer {
             address: data.expose_provenance(),
-            len: array.len() * data_type.size(),
+            len: array.len() * size,
         },
-        data_type: Ok(data_type),
-        place: Some(Place::Host),
-        is_contiguous: array.is_c_contiguous(),
+        data_type,
         is_writable: flags & npyffi::NPY_ARRAY_WRITEABLE != 0,
-        stream: None,
     })
 }

@@ -3,6 +3,10 @@
 import array
 import ctypes
 import inspect
+import re
+import subprocess
+import sys
+import weakref
 from datetime import timedelta
 
 import numpy as np
@@ -104,6 +108,60 @@ def test_a_group_keeps_its_arrays_from_being_resized(comm):
         with pytest.raises(BufferError):
             values.clear()
     values.clear()
+
+
+def test_a_group_keeps_numpys_arrays_alive_and_whole(comm):
+    outputs = [np.zeros(4) for _ in range(9)]
+    with roundel.Group():
+        for number, output in enumerate(outputs):
+            comm.all_reduce(values := np.full(4, float(number)), output)
+        with pytest.raises(ValueError, match="resize"):
+            values.resize(1 << 20)
+        last = weakref.ref(values)
+        del values
+        assert last() is not None
+    assert last() is None
+    assert_array_equal(outputs, [[number] * 4 for number in range(9)])
+
+
+LAYOUTS = {
+    "flat": lambda values: values,
+    "rows": lambda values: values.reshape(2, 3, 2),
+    "columns": lambda values: values.reshape(3, 4).T,
+    "one column": lambda values: values.reshape(1, 12).T,
+    "tail": lambda values: values[5:],
+    "strided": lambda values: values[::2],
+    "reversed": lambda values: values[::-1],
+    "scalar": lambda values: values[3:4].reshape(()),
+    "empty": lambda values: values.reshape(3, 4)[:0],
+    "read-only": lambda values: np.broadcast_to(values, 12),
+    "not to be written": lambda values: np.broadcast_arrays(values, np.ones((1, 12)))[0],
+    "misaligned": lambda values: np.ndarray(12, values.dtype, bytearray(b"\0" + values.tobytes()), 1),
+    "subclass": lambda values: values.view(np.recarray),
+}
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("wrap", [lambda given: given, lambda given: roundel.View(given, "bfloat16")])
+def test_numpys_array_is_read_as_its_buffer_is(on_ranks, layout, wrap):
+    def outcome(comm, dtype, offer):
+        values = LAYOUTS[layout](np.arange(comm.rank, comm.rank + 12).astype(dtype))
+        try:
+            comm.all_reduce(wrap(offer(values)))
+        except roundel.ArgumentError as error:
+            return re.sub("0x[0-9a-f]+", "", str(error))
+        return values.tolist()
+
+    def work(comm):
+        for dtype in [*"?bBhHiIlLqQefdFS", ">i4", ">f8", "<f4", "i4,f4"]:
+            assert outcome(comm, dtype, lambda values: values) == outcome(comm, dtype, memoryview), dtype
+
+    on_ranks(2, work)
+
+
+def test_a_program_without_numpy_does_not_import_it():
+    program = "import roundel, sys; roundel.Communicator.init_all(['cpu'])[0].all_reduce(bytearray(4))"
+    subprocess.run([sys.executable, "-c", f"{program}; assert 'numpy' not in sys.modules"], check=True, timeout=60)
 
 
 def test_a_records_field_may_have_any_name(comm):

@@ -45,6 +45,7 @@ fn in_place_or_apart(
     }
 }
 
+// The steps from here to the runtime are inlined by force, since each would otherwise copy the whole draft or request.
 fn run<'py>(
     this: &This<'py>,
     (kind, op): (Kind, Option<&str>),

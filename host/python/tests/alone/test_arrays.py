@@ -6,6 +6,7 @@ import inspect
 import re
 import subprocess
 import sys
+import tracemalloc
 import weakref
 from datetime import timedelta
 
@@ -157,6 +158,20 @@ def test_numpys_array_is_read_as_its_buffer_is(on_ranks, layout, wrap):
             assert outcome(comm, dtype, lambda values: values) == outcome(comm, dtype, memoryview), dtype
 
     on_ranks(2, work)
+
+
+def test_numpys_plain_arrays_are_not_exported(comm):
+    # NumPy keeps a record with each array that it has exported.
+    def bytes_kept(offer):
+        arrays = [np.ones(4) for _ in range(1000)]
+        tracemalloc.start()
+        for values in arrays:
+            comm.all_reduce(offer(values))
+        kept, _ = tracemalloc.get_traced_memory()
+        tracemalloc.stop()
+        return kept
+
+    assert 4 * bytes_kept(lambda values: values) < bytes_kept(memoryview)
 
 
 def test_a_program_without_numpy_does_not_import_it():

@@ -13,6 +13,9 @@ const HITS_FOR_A_MISS: u16 = 64;
 /// Six misses in a row change the verdict, whatever came before.
 const PROOF: u16 = 6 * HITS_FOR_A_MISS;
 
+/// Below this, streaming to a far slot gains nothing on a Zen 5's string copy.
+const SHORTEST_STREAM: usize = 64 << 10;
+
 /// The ticks of a load from memory on this machine. `None` on other makers' CPUs, where no gain has been measured.
 static MEMORY_LATENCY: LazyLock<Option<u64>> = LazyLock::new(|| IS_AMD.then(memory_latency));
 
@@ -49,13 +52,21 @@ impl Distance {
         self.evidence >= PROOF && len >= LONGEST_RECLAIM
     }
 
-    /// Whether a payload that lies whole in other memory is best copied as a string, which serves at any distance.
+    /// Whether a payload that lies whole in other memory is better copied as a string than by a loop, at any distance.
     ///
     /// A loop's stores must first fetch each line back from the receiver's core, and on a Zen 5 that takes up to four times
     /// as long. It has been measured on no other CPU.
     #[inline(always)]
     pub(super) fn prefers_string(&self, len: usize) -> bool {
         self.has_fast_strings && len >= LONGEST_RECLAIM
+    }
+
+    /// [`Self::prefers_string`], for a slot. A string reads the payload again, so a pass that `has_own_target` anyway does
+    /// better to stream a long one to a far slot as it goes.
+    #[inline(always)]
+    pub(super) fn prefers_string_to_slot(&self, len: usize, has_own_target: bool) -> bool {
+        let streams = has_own_target && len >= SHORTEST_STREAM && self.bypasses_cache(len);
+        self.prefers_string(len) && !streams
     }
 
     /// Runs a load. If it finds something other than `known`, it must have fetched the line from the peer.
@@ -137,6 +148,22 @@ mod tests {
             assert!(is_far_after(100, 110) && is_far_after(100, 10));
             assert!(!is_far_after(6, 50));
         }
+    }
+
+    #[test]
+    fn only_a_long_payload_with_two_targets_is_streamed_to_a_far_zen_5() {
+        let is_string = |evidence, len, has_own_target| {
+            let distance = Distance {
+                evidence,
+                has_fast_strings: true,
+                ..Distance::default()
+            };
+            distance.prefers_string_to_slot(len, has_own_target)
+        };
+        assert!(!is_string(PROOF, SHORTEST_STREAM, true));
+        assert!(is_string(PROOF - 1, SHORTEST_STREAM, true));
+        assert!(is_string(PROOF, SHORTEST_STREAM - 1, true));
+        assert!(is_string(PROOF, SHORTEST_STREAM, false));
     }
 
     #[test]

@@ -373,13 +373,17 @@ impl<const OPERANDS: usize> Slice<'_, OPERANDS> {
                 (target.map(<*mut u8>::cast_const)).filter(|_| !step.accumulates && streamed == 0)
             }
         };
+        let has_own_target = !targets.is_empty();
         let mut strings = ArrayVec::<*mut u8, OPERANDS>::new();
         if is_simple {
             for &link in self.to() {
                 let link = &mut senders[link];
                 match self.outbound(link) {
                     Outbound::Fifo if result.is_some() && skips_slot(link) => {}
-                    Outbound::Fifo if whole.is_some() && link.end.distance.prefers_string(len) => {
+                    Outbound::Fifo
+                        if whole.is_some()
+                            && (link.end.distance).prefers_string_to_slot(len, has_own_target) =>
+                    {
                         strings.push(link.end.payload(at, len));
                     }
                     Outbound::Fifo if link.end.distance.bypasses_cache(len) => {

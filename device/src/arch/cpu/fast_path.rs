@@ -176,8 +176,10 @@ impl Move {
         // The order of two operands does not matter.
         let first = received.or(local).ok_or(Stop::OutOfBounds)?;
         let second = received.and(local);
+        let has_own_target = target.is_some_and(|target| second.is_some() || target != first);
         let is_string = (second.is_none() || target.is_some())
-            && (to.as_ref()).is_some_and(|to| to.distance.prefers_string(len));
+            && (to.as_ref())
+                .is_some_and(|to| to.distance.prefers_string_to_slot(len, has_own_target));
         let (slot, string) = (slot.filter(|_| !is_string), slot.filter(|_| is_string));
         let sources = [first.cast_const(), second.unwrap_or(first)];
         // With nowhere else to go, the result of a fold replaces the lines' payload.

@@ -35,9 +35,9 @@ impl Contender {
                     .args(first)
                     .args(case.arguments(matches!(self.launch, Launch::Sharing(..))))
                     .args(sizes)
-                    // Containers run as root, which Open MPI otherwise refuses.
                     // NumPy's threads would spin on the ranks' cores during the first size.
                     .env("OPENBLAS_NUM_THREADS", "1")
+                    // Containers run as root, which Open MPI otherwise refuses.
                     .env("OMPI_ALLOW_RUN_AS_ROOT", "1")
                     .env("OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1")
                     .envs([

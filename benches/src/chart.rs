@@ -45,7 +45,7 @@ fn panel(area: &Area<'_>, results: &Results) -> Result<()> {
             .map(|point| (point.bytes as f64).log10()),
     );
     let mut chart = ChartBuilder::on(area)
-        .caption(results.kind.name(), (FONT, 17))
+        .caption(&results.title, (FONT, 17))
         .margin(12)
         .x_label_area_size(24)
         .y_label_area_size(40)

@@ -1,11 +1,12 @@
 //! Times collectives in Roundel and its rivals, and prints the ratios.
 //!
 //! The distance between a shared machine's cores changes from second to second. So contenders take turns, and
-//! each is judged by its median over the rounds. `benches/side-by-side` installs the peers and runs this.
+//! each is judged by the median of its turns at one distance. `benches/side-by-side` installs the peers and runs this.
 
 mod case;
 mod chart;
 mod contender;
+mod distance;
 mod field;
 mod report;
 mod timing;
@@ -17,7 +18,9 @@ use anyhow::{Result, ensure};
 use clap::{Parser, ValueEnum};
 
 use crate::case::{Case, Kind, Operator, Point, Type};
-use crate::report::Results;
+use crate::contender::Contender;
+use crate::distance::Distance;
+use crate::report::{Results, median};
 
 #[derive(Parser)]
 #[command(about = "Times collectives in Roundel and its rivals, and prints the ratios")]
@@ -118,25 +121,81 @@ fn main() -> Result<()> {
         options.min_bytes <= options.max_bytes,
         "--min-bytes is above --max-bytes"
     );
-    let (contenders, mut all) = (field::of(&options)?, Vec::new());
+    let contenders = field::of(&options)?;
+    let turns = take_turns(&options, &contenders)?;
+    let distances = Distance::all_among(turns.iter().flat_map(|turn| turn.probes).collect());
+    let mut all = Vec::new();
     for &kind in &options.collectives {
-        let (points, mut rounds) = (options.points(), vec![Vec::new(); contenders.len()]);
-        for round in 0..options.rounds as usize {
-            eprintln!("{}: round {} of {}", kind.name(), round + 1, options.rounds);
+        for distance in &distances {
+            all.extend(report(&options, &contenders, &turns, kind, distance));
+        }
+    }
+    ensure!(
+        !all.is_empty(),
+        "the cores moved too often; give more --rounds"
+    );
+    (options.chart).map_or(Ok(()), |path| chart::write(&path, &all))
+}
+
+/// One contender's sweep of a collective.
+struct Turn {
+    kind: Kind,
+    contender: usize,
+    /// The distance between the cores before it, and after.
+    probes: [f64; 2],
+    microseconds: Vec<f64>,
+}
+
+/// Every round has all the collectives, so that each meets whatever distances the run does.
+fn take_turns(options: &Options, contenders: &[Contender]) -> Result<Vec<Turn>> {
+    let (points, mut turns) = (options.points(), Vec::new());
+    for round in 0..options.rounds as usize {
+        eprintln!("round {} of {}", round + 1, options.rounds);
+        for &kind in &options.collectives {
             // Each round starts with another contender, so that none always follows the same one.
-            for turn in (0..contenders.len()).map(|turn| (turn + round) % contenders.len()) {
-                rounds[turn].push(contenders[turn].measure(options.case(kind), &points)?);
+            for contender in (0..contenders.len()).map(|turn| (turn + round) % contenders.len()) {
+                let before = distance::probe()?;
+                let microseconds = contenders[contender].measure(options.case(kind), &points)?;
+                turns.push(Turn {
+                    kind,
+                    contender,
+                    probes: [before, distance::probe()?],
+                    microseconds,
+                });
             }
         }
-        println!(
-            "{}, {} ranks{}, {} interleaved rounds",
-            kind.name(),
-            options.ranks,
-            if options.tcp { " over TCP" } else { "" },
-            options.rounds
-        );
-        all.push_mut(Results::new(kind, &contenders, points, &rounds))
-            .print();
     }
-    (options.chart).map_or(Ok(()), |path| chart::write(&path, &all))
+    Ok(turns)
+}
+
+/// Prints a collective's times at one distance, if every contender has had a turn there.
+fn report(
+    options: &Options,
+    contenders: &[Contender],
+    turns: &[Turn],
+    kind: Kind,
+    distance: &Distance,
+) -> Option<Results> {
+    let (mut rounds, mut probes) = (vec![Vec::new(); contenders.len()], Vec::new());
+    for turn in (turns.iter()).filter(|turn| turn.kind == kind && distance.holds(turn.probes)) {
+        rounds[turn.contender].push(turn.microseconds.clone());
+        probes.extend(turn.probes);
+    }
+    let title = match distance.name {
+        Some(name) => format!("{}, {name}", kind.name()),
+        None => kind.name().to_owned(),
+    };
+    let Some(fewest @ 1..) = rounds.iter().map(Vec::len).min() else {
+        println!("{title}: not every contender had a turn at this distance\n");
+        return None;
+    };
+    println!(
+        "{title}: {} ranks{}, cores {:.0} ns apart, at least {fewest} turns each",
+        options.ranks,
+        if options.tcp { " over TCP" } else { "" },
+        median(probes)
+    );
+    let results = Results::new(title, contenders, options.points(), &rounds);
+    results.print();
+    Some(results)
 }

@@ -1,18 +1,18 @@
 //! Medians and ratios, as a Markdown table.
 
-use crate::case::{Kind, Point};
+use crate::case::Point;
 use crate::contender::Contender;
 
-/// One collective's sweep.
+/// One collective's sweep, at one distance between the cores.
 pub(crate) struct Results {
-    pub kind: Kind,
+    pub title: String,
     pub points: Vec<Point>,
     /// Each contender's name, and its microseconds at each point.
     pub ours: Vec<(&'static str, Vec<f64>)>,
     rivals: Vec<(&'static str, Vec<f64>)>,
 }
 
-fn median(mut samples: Vec<f64>) -> f64 {
+pub(crate) fn median(mut samples: Vec<f64>) -> f64 {
     samples.sort_by(f64::total_cmp);
     samples[(samples.len() - 1) / 2].midpoint(samples[samples.len() / 2])
 }
@@ -45,7 +45,7 @@ fn row(cells: impl IntoIterator<Item = String>) {
 impl Results {
     /// `rounds[contender][round][point]` is in microseconds.
     pub(crate) fn new(
-        kind: Kind,
+        title: String,
         contenders: &[Contender],
         points: Vec<Point>,
         rounds: &[Vec<Vec<f64>>],
@@ -61,7 +61,7 @@ impl Results {
             side.push((contender.name, (0..points.len()).map(middle).collect()));
         }
         Self {
-            kind,
+            title,
             points,
             ours,
             rivals,
@@ -92,7 +92,7 @@ impl Results {
             let least = ratios.iter().copied().fold(f64::INFINITY, f64::min);
             summary += &format!(
                 "{}, {name}: geometric mean {:.2}, least {least:.2}\n",
-                self.kind.name(),
+                self.title,
                 geometric_mean(&ratios)
             );
             let cells = ratios.iter().map(|ratio| format!("{ratio:.2}"));
@@ -117,7 +117,7 @@ mod tests {
         assert_eq!(median(vec![40.0, 10.0, 30.0]), 30.0);
         assert!((geometric_mean(&[2.0, 8.0]) - 4.0).abs() < 1e-12);
         let results = Results {
-            kind: Kind::AllReduce,
+            title: String::new(),
             points: Vec::new(),
             ours: Vec::new(),
             rivals: vec![("a", vec![9.0, 10.0]), ("b", vec![3.0, 12.0])],

@@ -191,7 +191,7 @@ impl Worker {
     }
 }
 
-fn pin(rank: usize) -> Result<()> {
+pub(crate) fn pin(rank: usize) -> Result<()> {
     let (allowed, mut own) = (sched_getaffinity(None)?, CpuSet::new());
     let mut cores = (0..CpuSet::MAX_CPU).filter(|&cpu| allowed.is_set(cpu));
     own.set(cores.nth(rank).context("too few cores")?);

@@ -61,11 +61,11 @@ impl Distance {
         self.has_fast_strings && len >= LONGEST_RECLAIM
     }
 
-    /// [`Self::prefers_string`], for a slot. A string reads the payload again, so a pass that `has_own_target` anyway does
-    /// better to stream a long one to a far slot as it goes.
+    /// [`Self::prefers_string`], for a slot. A string reads the payload again, so if a pass that is made anyway
+    /// `can_stream`, it does better to stream a long one to a far slot as it goes.
     #[inline(always)]
-    pub(super) fn prefers_string_to_slot(&self, len: usize, has_own_target: bool) -> bool {
-        let streams = has_own_target && len >= SHORTEST_STREAM && self.bypasses_cache(len);
+    pub(super) fn prefers_string_to_slot(&self, len: usize, can_stream: bool) -> bool {
+        let streams = can_stream && len >= SHORTEST_STREAM && self.bypasses_cache(len);
         self.prefers_string(len) && !streams
     }
 
@@ -152,13 +152,13 @@ mod tests {
 
     #[test]
     fn only_a_long_payload_with_two_targets_is_streamed_to_a_far_zen_5() {
-        let is_string = |evidence, len, has_own_target| {
+        let is_string = |evidence, len, can_stream| {
             let distance = Distance {
                 evidence,
                 has_fast_strings: true,
                 ..Distance::default()
             };
-            distance.prefers_string_to_slot(len, has_own_target)
+            distance.prefers_string_to_slot(len, can_stream)
         };
         assert!(!is_string(PROOF, SHORTEST_STREAM, true));
         assert!(is_string(PROOF - 1, SHORTEST_STREAM, true));

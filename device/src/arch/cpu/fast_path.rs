@@ -176,10 +176,11 @@ impl Move {
         // The order of two operands does not matter.
         let first = received.or(local).ok_or(Stop::OutOfBounds)?;
         let second = received.and(local);
-        let has_own_target = target.is_some_and(|target| second.is_some() || target != first);
+        let operands = 1 + usize::from(second.is_some());
+        let can_stream = target.is_some_and(|target| second.is_some() || target != first)
+            && work.folds.can_stream(operands);
         let is_string = (second.is_none() || target.is_some())
-            && (to.as_ref())
-                .is_some_and(|to| to.distance.prefers_string_to_slot(len, has_own_target));
+            && (to.as_ref()).is_some_and(|to| to.distance.prefers_string_to_slot(len, can_stream));
         let (slot, string) = (slot.filter(|_| !is_string), slot.filter(|_| is_string));
         let sources = [first.cast_const(), second.unwrap_or(first)];
         // With nowhere else to go, the result of a fold replaces the lines' payload.
@@ -194,7 +195,7 @@ impl Move {
                 ..Mode::default()
             };
             let (sources, targets) = (
-                &sources[..1 + usize::from(second.is_some())],
+                &sources[..operands],
                 &targets[..1 + usize::from(targets[0] != result)],
             );
             // SAFETY: `FastPath::new` found `len` bytes at each offset, and a slot or the staging holds as many.

@@ -130,3 +130,33 @@ unsafe fn fold_in_pairs(
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::arch::cpu::reduce::{DataType, Fold};
+
+    struct Xor;
+
+    // SAFETY: any byte is a `u8`.
+    unsafe impl Combine for Xor {
+        type Element = u8;
+
+        fn combine(left: u8, right: u8) -> u8 {
+            left ^ right
+        }
+    }
+
+    #[test]
+    fn a_users_reduction_streams_only_its_copies() {
+        extern "C" fn panicked(_: *const u8, _: *const u8, _: *mut u8, _: usize) -> bool {
+            false
+        }
+        // SAFETY: the plugin's loop touches nothing.
+        static LOOPS: [Loops; 2] = [Loops::of::<Xor>(), unsafe { Loops::loaded(panicked, 1) }];
+        for folds in LOOPS.iter().map(Loops::folds) {
+            assert!(folds.can_stream(1) && !folds.can_stream(2));
+        }
+        assert!(Folds::new(DataType::F32, Fold::Sum).can_stream(2));
+    }
+}

@@ -83,6 +83,12 @@ impl Folds {
         }
     }
 
+    /// Whether [`Self::fold`] of this many sources heeds [`Mode::streamed`].
+    #[inline]
+    pub fn can_stream(&self, sources: usize) -> bool {
+        sources == 1 || !self.kernels.is_custom
+    }
+
     /// Writes `(sources[0] op sources[1]) op sources[2] ...` to every target, in one pass over `len` bytes.
     ///
     /// One source is a bit-exact copy.

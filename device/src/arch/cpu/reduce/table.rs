@@ -25,6 +25,8 @@ pub(super) struct Kernels {
     pub element_size: usize,
     /// A plugin's loop, which takes the place of those with several sources.
     pub loaded: Option<LoadedFold>,
+    /// Whether the loops with several sources are a user's, which know only plain stores.
+    pub is_custom: bool,
 }
 
 impl Kernels {
@@ -75,6 +77,7 @@ const fn general<S: Simd, F: Format, O: Operation, Scaled: Format>() -> Kernels 
         divide: None,
         element_size: F::SIZE,
         loaded: None,
+        is_custom: false,
     }
 }
 
@@ -83,6 +86,7 @@ pub(super) const fn custom<S: Simd>(fold: FoldKernel, element_size: usize) -> Ke
     let mut kernels = general::<S, u8, Sum, u8>();
     kernels.folds = [kernels.folds[0], [fold; 3], [fold; 3]];
     kernels.element_size = element_size;
+    kernels.is_custom = true;
     kernels
 }
 
@@ -90,6 +94,7 @@ pub(super) const fn custom<S: Simd>(fold: FoldKernel, element_size: usize) -> Ke
 pub(super) const fn loaded<S: Simd>(fold: LoadedFold, element_size: usize) -> Kernels {
     Kernels {
         loaded: Some(fold),
+        is_custom: true,
         element_size,
         ..general::<S, u8, Sum, u8>()
     }

@@ -373,7 +373,8 @@ impl<const OPERANDS: usize> Slice<'_, OPERANDS> {
                 (target.map(<*mut u8>::cast_const)).filter(|_| !step.accumulates && streamed == 0)
             }
         };
-        let has_own_target = !targets.is_empty();
+        let is_in_f32 = step.accumulates || work.arithmetic.is_mean && !is_copy;
+        let can_stream = !targets.is_empty() && !is_in_f32 && work.folds.can_stream(sources.len());
         let mut strings = ArrayVec::<*mut u8, OPERANDS>::new();
         if is_simple {
             for &link in self.to() {
@@ -382,7 +383,7 @@ impl<const OPERANDS: usize> Slice<'_, OPERANDS> {
                     Outbound::Fifo if result.is_some() && skips_slot(link) => {}
                     Outbound::Fifo
                         if whole.is_some()
-                            && (link.end.distance).prefers_string_to_slot(len, has_own_target) =>
+                            && (link.end.distance).prefers_string_to_slot(len, can_stream) =>
                     {
                         strings.push(link.end.payload(at, len));
                     }
@@ -415,7 +416,7 @@ impl<const OPERANDS: usize> Slice<'_, OPERANDS> {
             targets.push(stage()?.as_mut_ptr());
         }
 
-        if (step.accumulates || work.arithmetic.is_mean && !is_copy) && !targets.is_empty() {
+        if is_in_f32 && !targets.is_empty() {
             // SAFETY: as below.
             unsafe { self.fold_in_f32(&sources, &targets, len, at / self.pitch()) };
         } else if !targets.is_empty() {

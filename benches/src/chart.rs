@@ -51,7 +51,7 @@ fn panel(area: &Area<'_>, results: &Results) -> Result<()> {
         .y_label_area_size(40)
         .build_cartesian_2d(
             sizes[0]..sizes[sizes.len() - 1].max(sizes[0] + 1.0),
-            -2.0..3.0,
+            -3.5..3.0,
         )?;
     chart
         .configure_mesh()
@@ -59,7 +59,7 @@ fn panel(area: &Area<'_>, results: &Results) -> Result<()> {
         .bold_line_style(BLACK.mix(0.1))
         .label_style((FONT, 14))
         .x_labels(4)
-        .y_labels(6)
+        .y_labels(7)
         .x_label_formatter(&|x: &f64| size(10_f64.powf(*x).round() as usize))
         .y_label_formatter(&|y: &f64| format!("{}×", y.exp2()))
         .draw()?;

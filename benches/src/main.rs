@@ -22,6 +22,9 @@ use crate::contender::Contender;
 use crate::distance::Distance;
 use crate::report::{Results, median};
 
+/// The cores may move away and back within a turn, and a median of fewer would not hide that. A quick run makes do with less.
+const FEWEST_TURNS: usize = 3;
+
 #[derive(Parser)]
 #[command(about = "Times collectives in Roundel and its rivals, and prints the ratios")]
 struct Options {
@@ -168,7 +171,7 @@ fn take_turns(options: &Options, contenders: &[Contender]) -> Result<Vec<Turn>> 
     Ok(turns)
 }
 
-/// Prints a collective's times at one distance, if every contender has had a turn there.
+/// Prints a collective's times at one distance, if every contender has had enough turns there.
 fn report(
     options: &Options,
     contenders: &[Contender],
@@ -185,10 +188,11 @@ fn report(
         Some(name) => format!("{}, {name}", kind.name()),
         None => kind.name().to_owned(),
     };
-    let Some(fewest @ 1..) = rounds.iter().map(Vec::len).min() else {
-        println!("{title}: not every contender had a turn at this distance\n");
+    let fewest = rounds.iter().map(Vec::len).min()?;
+    if fewest < FEWEST_TURNS.min(options.rounds.div_ceil(3) as usize) {
+        println!("{title}: a contender had too few turns at this distance; give more --rounds\n");
         return None;
-    };
+    }
     println!(
         "{title}: {} ranks{}, cores {:.0} ns apart, at least {fewest} turns each",
         options.ranks,
